@@ -1,0 +1,10 @@
+add_library(base STATIC
+    error.c
+    guest_memory.c
+    io.c
+    log.c
+    state.c
+    sync.c
+    units.c
+    unix_socket.c
+)

@@ -1,0 +1,39 @@
+/* virtio-blk on a raw file or a block device. These are for the control thread. */
+#pragma once
+
+#include "devices/rate_limit.h"
+#include "virtio/device.h"
+
+#include <limits.h>
+
+#define BLOCK_SERIAL_BYTES 20
+
+enum block_engine {
+    BLOCK_ENGINE_AUTO, /* io_uring where the host allows it. */
+    BLOCK_ENGINE_URING,
+    BLOCK_ENGINE_SYNC,
+};
+
+struct block_config {
+    char path[PATH_MAX];
+    char serial[BLOCK_SERIAL_BYTES + 1];
+    bool read_only;
+    bool direct;
+    bool raw;          /* The user vouches for the format: do not refuse a qcow2 header. */
+    bool ignore_flush; /* Offer no flush, and never sync but when the monitor asks. */
+    enum block_engine engine;
+    struct rate_limit_config limit;
+};
+
+/* A `swappable` disk has a socket pair for block_swap(). */
+struct virtio_device *block_create(const struct block_config *config, bool swappable,
+                                   const struct virtio_host *host, struct error *err);
+
+/*
+ * Opens and checks config->path and sends it to the device's thread, which finishes its I/O, takes
+ * the new disk, tells the guest and settles. block_swap_error() then gives an errno or 0.
+ */
+int block_swap(struct virtio_device *device, const struct block_config *config, struct error *err);
+int block_swap_error(const struct virtio_device *device);
+
+void block_set_limit(struct virtio_device *device, const struct rate_limit_config *limit);

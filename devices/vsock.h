@@ -1,0 +1,17 @@
+/* virtio-vsock streams over Unix sockets. This is for the control thread. */
+#pragma once
+
+#include "virtio/device.h"
+
+#include <limits.h>
+
+#define VSOCK_CONNECTIONS_MAX 1024
+
+struct vsock_config {
+    char path[PATH_MAX]; /* The host connects here; the guest's port P leads to PATH_P. */
+    uint32_t cid;
+};
+
+/* Once this has succeeded, the caller unlinks config->path. */
+struct virtio_device *vsock_create(const struct vsock_config *config,
+                                   const struct virtio_host *host, struct error *err);

@@ -1,0 +1,50 @@
+/*
+ * Events and metrics as JSON lines. Control thread only. After telemetry_open() nothing here
+ * allocates or blocks: a line that finds no room is dropped whole, and counted.
+ */
+#pragma once
+
+#include "vmm/config/config.h"
+
+struct jail_layer {
+    const char *name;
+    const char *missing; /* Why the layer is not in force, or NULL if it is. */
+};
+
+struct named_count {
+    const char *name;
+    uint64_t count;
+};
+
+struct device_metrics {
+    const char *kind; /* "block", "net", "vsock" or "console". */
+    const char *id;
+    const struct virtio_counters *counters;
+};
+
+struct metrics {
+    const struct named_count *exits; /* By reason, over all vCPUs. */
+    size_t exit_count;
+    const struct device_metrics *devices;
+    size_t device_count;
+};
+
+struct telemetry;
+
+/* Opens the events, log and metrics files that the configuration names. */
+struct telemetry *telemetry_open(const struct config *config, struct error *err);
+void telemetry_close(struct telemetry *telemetry);
+
+void telemetry_start(struct telemetry *telemetry, const struct config *config,
+                     const struct jail_layer *layers, size_t layer_count);
+/* A boot phase that ended at this monotonic time. */
+void telemetry_phase(struct telemetry *telemetry, const char *name, uint64_t time_ns);
+/* An event with no fields: "paused", "resumed", "snapshot". */
+void telemetry_note(struct telemetry *telemetry, const char *event);
+void telemetry_fault(struct telemetry *telemetry, const char *device, const char *reason);
+void telemetry_refusal(struct telemetry *telemetry, const char *device,
+                       const struct egress_refusal *refusal);
+void telemetry_metrics(struct telemetry *telemetry, const struct metrics *metrics);
+/* The last event. `detail` and `metrics` may be NULL. */
+void telemetry_exit(struct telemetry *telemetry, const char *reason, int exit_code,
+                    const char *detail, const struct metrics *metrics);
