@@ -1,0 +1,52 @@
+/*
+ * Root images, as libthimble sees them. Any thread. The CMake target is `image`; it needs only
+ * libc.
+ *
+ * A ready file-system image needs only image_read(). All else is the work of a separate program,
+ * libexec/thimble/thimble-image:
+ *
+ *     resolve [--path] SOURCE   imports SOURCE into the cache unless it is there or is ready, and
+ *                               describes the image; --path prints just its absolute path and "\n"
+ *     import SOURCE FILE        writes the image, with its settings, to FILE, and describes it
+ *     prune [--older-than TIME] empties the cache, and prints {"removed": N, "freed_bytes": N}
+ *     scratch FILE SIZE         makes an empty scratch disk (SIZE as for --memory); FILE must not
+ *                               exist; prints nothing
+ *
+ * SOURCE is a directory, a tar file, an OCI layout, a `docker save` archive or a ready image. A
+ * description is one line of JSON:
+ *
+ *     {"path": "...", "type": "squashfs", "size_bytes": N, "env": ["A=b"], "user": "",
+ *      "workdir": "", "entrypoint": [], "cmd": []}
+ *
+ * It exits with 0, or with 1 after writing only the reason to stderr. With --progress before the
+ * subcommand, a long import also reports there as it goes. The cache is $THIMBLE_STATE_DIR/.images,
+ * else $XDG_CACHE_HOME/thimble/images, else ~/.cache/thimble/images. Its files never change, but
+ * `prune` unlinks them: what must outlast that (a snapshot) takes a hard link or a copy.
+ */
+#pragma once
+
+#include "base/error.h"
+
+/* Relative to the prefix, which is the parent of the directory of `thimble`. */
+#define IMAGE_TOOL_PATH         "libexec/thimble/thimble-image"
+#define IMAGE_INITRD_PATH       "share/thimble/init.cpio"
+#define IMAGE_DEFAULT_ROOT_PATH "share/thimble/busybox.img"
+
+struct image {
+    const char *type; /* For SETUP's root_type: "squashfs", "ext4" or "erofs". */
+    uint64_t size_bytes;
+    /* The image's settings. The texts may be NULL; the lists end with NULL and may be empty. */
+    const char *user;
+    const char *workdir;
+    const char **env;
+    const char **entrypoint;
+    const char **cmd;
+    void *storage;
+};
+
+/*
+ * Returns 1 if `path` is a ready image, 0 if it is something else that `resolve` may take, or -1.
+ * After 1, call image_free(); that is also harmless after the others.
+ */
+int image_read(const char *path, struct image *image, struct error *err);
+void image_free(struct image *image);
