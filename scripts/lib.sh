@@ -1,0 +1,85 @@
+# Shared by the development scripts, which source it. Progress goes to stderr, results to stdout.
+# shellcheck shell=bash
+
+set -euo pipefail
+shopt -s inherit_errexit
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+CACHE=${THIMBLE_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/thimble-dev}
+PATH=$PATH:/usr/sbin:/sbin
+export ROOT
+
+say() {
+    printf 'dev: %s\n' "$*" >&2
+}
+
+die() {
+    say "$@"
+    exit 1
+}
+
+# A short hash of stdin, to name a cache entry by what went into it.
+digest() {
+    sha256sum | cut -c1-16
+}
+
+# lock NAME: holds a lock in the cache, which checkouts share, until this shell or subshell ends.
+lock() {
+    local fd
+    mkdir -p "$CACHE/locks"
+    exec {fd}>"$CACHE/locks/$1"
+    flock --nonblock "$fd" && return
+    say "waiting for another process that is preparing $1"
+    flock "$fd"
+}
+
+# cached NAME KEY COMMAND...: prints the directory of a cache entry. If there is none yet, COMMAND
+# gets an empty directory as its last argument, to fill. An entry appears whole or not at all.
+cached() {
+    local name=$1 entry=$CACHE/$1-$2
+    shift 2
+    [[ -d $entry ]] || (
+        lock "$name"
+        [[ -d $entry ]] && exit
+        rm -rf "$entry.partial"
+        mkdir "$entry.partial"
+        "$@" "$entry.partial" >&2
+        mv "$entry.partial" "$entry"
+    )
+    echo "$entry"
+}
+
+# busybox_tree DIR: the start of an initramfs, with Debian's static BusyBox and a link for each applet.
+busybox_tree() {
+    local applet
+    mkdir -p "$1"/{bin,dev,proc,sys,tmp,mnt}
+    for applet in $(/bin/busybox --list); do
+        ln -s busybox "$1/bin/$applet"
+    done
+    cp --remove-destination /bin/busybox "$1/bin/busybox"
+}
+
+# pack_initramfs DIR FILE: archives DIR, and removes it.
+pack_initramfs() {
+    (cd "$1" && find . | cpio --quiet --create --format newc --owner 0:0) >"$2"
+    rm -rf "$1"
+}
+
+# configure_release and configure_sanitized: make build/ and build-san/, unless they are there.
+configure_release() {
+    [[ -f $ROOT/build/build.ninja ]] ||
+        cmake -S "$ROOT" -B "$ROOT/build" -G Ninja -DCMAKE_C_COMPILER=gcc >&2
+}
+
+configure_sanitized() {
+    [[ -f $ROOT/build-san/build.ninja ]] ||
+        cmake -S "$ROOT" -B "$ROOT/build-san" -G Ninja -DCMAKE_C_COMPILER=clang -DTHIMBLE_SANITIZE=ON >&2
+}
+
+# stage_guest_files BUILD-DIR: puts the default kernel and BusyBox where the programs look for them.
+stage_guest_files() {
+    local kernel
+    kernel=$("$ROOT/guest-kernel-config/build.sh" default)
+    install -D --compare --mode 644 "$kernel" "$1/share/thimble/vmlinux"
+    install -D --compare /bin/busybox "$1/share/thimble/busybox"
+}
