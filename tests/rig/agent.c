@@ -1,0 +1,222 @@
+/*
+ * PID 1 in the rig. Runs one shell script for rig.py, and carries its streams and its exit status
+ * over one virtio serial port. rig.py describes the frames.
+ */
+#include <err.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <poll.h>
+#include <pty.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define SCRIPT_PATH "/run/rig/job"
+
+enum frame_kind {
+    FRAME_STDIN,
+    FRAME_STDOUT,
+    FRAME_STDERR,
+    FRAME_READY,
+    FRAME_SCRIPT,
+    FRAME_RESIZE,
+    FRAME_START,
+    FRAME_EXIT,
+};
+
+struct frame {
+    uint16_t kind;
+    uint16_t length;
+    uint8_t data[UINT16_MAX];
+};
+
+#define FRAME_HEADER_BYTES 4
+
+/* Both ends of the command's stdin, stdout and stderr. */
+struct streams {
+    int ours[3];
+    int theirs[3];
+};
+
+static bool write_all(int fd, const void *data, size_t length)
+{
+    for (size_t done = 0; done < length;) {
+        ssize_t count = write(fd, (const char *)data + done, length - done);
+        if (count < 0)
+            return false;
+        done += (size_t)count;
+    }
+    return true;
+}
+
+static void read_all(int port, void *data, size_t length)
+{
+    for (size_t done = 0; done < length;) {
+        ssize_t count = read(port, (char *)data + done, length - done);
+        if (count <= 0)
+            err(1, "read from the host");
+        done += (size_t)count;
+    }
+}
+
+static void receive_frame(int port, struct frame *frame)
+{
+    read_all(port, frame, FRAME_HEADER_BYTES);
+    read_all(port, frame->data, frame->length);
+}
+
+static void send_frame(int port, const struct frame *frame)
+{
+    if (!write_all(port, frame, FRAME_HEADER_BYTES + frame->length))
+        err(1, "write to the host");
+}
+
+/* The driver adds the port some time after it is loaded. */
+static int open_port(void)
+{
+    glob_t found;
+    while (glob("/dev/vport*", 0, NULL, &found) != 0)
+        usleep(10000);
+    int port = open(found.gl_pathv[0], O_RDWR | O_CLOEXEC);
+    if (port < 0)
+        err(1, "open %s", found.gl_pathv[0]);
+    globfree(&found);
+    return port;
+}
+
+/* Saves the script, and returns which streams are a terminal: one bit each. */
+static unsigned receive_script(int port)
+{
+    int script = open(SCRIPT_PATH, O_WRONLY | O_CREAT, 0600);
+    struct frame frame = {.kind = FRAME_READY};
+    send_frame(port, &frame);
+    for (receive_frame(port, &frame); frame.kind == FRAME_SCRIPT; receive_frame(port, &frame))
+        if (!write_all(script, frame.data, frame.length))
+            err(1, "write " SCRIPT_PATH);
+    close(script);
+    return frame.data[0];
+}
+
+static struct streams open_streams(unsigned terminals)
+{
+    struct streams streams;
+    int master = -1;
+    int slave = -1;
+    if (terminals && openpty(&master, &slave, NULL, NULL, NULL) < 0)
+        err(1, "openpty");
+    for (int fd = 0; fd < 3; fd++) {
+        int ends[2];
+        if (terminals & (1U << fd)) {
+            streams.ours[fd] = master;
+            streams.theirs[fd] = slave;
+        } else if (pipe(ends) == 0) {
+            streams.ours[fd] = ends[fd == STDIN_FILENO];
+            streams.theirs[fd] = ends[fd != STDIN_FILENO];
+        } else {
+            err(1, "pipe");
+        }
+    }
+    return streams;
+}
+
+static void run_script(const struct streams *streams)
+{
+    setsid();
+    for (int fd = 0; fd < 3; fd++)
+        dup2(streams->theirs[fd], fd);
+    ioctl(STDIN_FILENO, TIOCSCTTY, 0);
+    closefrom(3);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    execl("/bin/bash", "bash", SCRIPT_PATH, NULL);
+    err(1, "bash");
+}
+
+/* A process of its own, so that a command that does not read holds up nothing else. */
+static void pass_input(int port, int input)
+{
+    struct frame frame;
+    for (;;) {
+        receive_frame(port, &frame);
+        if (frame.kind == FRAME_RESIZE)
+            ioctl(input, TIOCSWINSZ, frame.data);
+        else if (frame.length == 0)
+            close(input);
+        else
+            write_all(input, frame.data, frame.length);
+    }
+}
+
+/* Reaps every child that has ended. Returns the command's exit status, or -1 while it runs. */
+static int reap(int signals, pid_t command)
+{
+    struct signalfd_siginfo info;
+    read_all(signals, &info, sizeof info);
+    int status;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
+        if (pid == command)
+            return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    return -1;
+}
+
+/* Returns once the command has ended and all that it wrote has been sent. */
+static int pass_output(int port, const struct streams *streams, int signals, pid_t command)
+{
+    struct pollfd sources[3] = {
+        {signals, POLLIN, 0},
+        [FRAME_STDOUT] = {streams->ours[STDOUT_FILENO], POLLIN, 0},
+        [FRAME_STDERR] = {streams->ours[STDERR_FILENO], POLLIN, 0},
+    };
+    if (sources[FRAME_STDERR].fd == sources[FRAME_STDOUT].fd)
+        sources[FRAME_STDERR].fd = -1;
+    int status = -1;
+    while (poll(sources, 3, status < 0 ? -1 : 0) > 0) {
+        if (sources[0].revents && (status = reap(signals, command)) >= 0) {
+            kill(-1, SIGKILL);
+            sources[0].fd = -1;
+        }
+        for (int kind = FRAME_STDOUT; kind <= FRAME_STDERR; kind++) {
+            if (!sources[kind].revents)
+                continue;
+            struct frame frame;
+            frame.kind = (uint16_t)kind;
+            ssize_t count = read(sources[kind].fd, frame.data, sizeof frame.data);
+            if (count < 0)
+                err(1, "read the command's output");
+            frame.length = (uint16_t)count;
+            send_frame(port, &frame);
+        }
+    }
+    return status;
+}
+
+int main(void)
+{
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &blocked, NULL);
+    int signals = signalfd(-1, &blocked, SFD_CLOEXEC);
+
+    int port = open_port();
+    /* This process keeps the command's ends open, so reading its output never meets an end. */
+    struct streams streams = open_streams(receive_script(port));
+    pid_t command = fork();
+    if (command == 0)
+        run_script(&streams);
+    if (fork() == 0)
+        pass_input(port, streams.ours[STDIN_FILENO]);
+    if (streams.ours[STDIN_FILENO] != streams.ours[STDOUT_FILENO])
+        close(streams.ours[STDIN_FILENO]);
+
+    struct frame frame = {.kind = FRAME_EXIT, .length = 1};
+    frame.data[0] = (uint8_t)pass_output(port, &streams, signals, command);
+    send_frame(port, &frame);
+    pause();
+}
