@@ -1,0 +1,28 @@
+#!/bin/bash
+# Installs the packages of packages.txt that are missing.
+# shellcheck source=scripts/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+list_missing() {
+    # dpkg-query fails when a name is unknown to it, and still lists the others.
+    # shellcheck disable=SC2016
+    dpkg-query --show --showformat '${db:Status-Status} ${Package}\n' "${wanted[@]}" 2>/dev/null |
+        sed -n 's/^installed //p' | grep -vxFf - <(printf '%s\n' "${wanted[@]}") || true
+}
+
+command -v dpkg-query >/dev/null ||
+    die "./dev needs Debian 12 or 13; elsewhere, install the like of scripts/packages.txt and use cmake"
+mapfile -t wanted < <(grep '^[a-z]' "$ROOT/scripts/packages.txt")
+[[ -n $(list_missing) ]] || exit 0
+
+lock packages
+mapfile -t missing < <(list_missing)
+((${#missing[@]})) || exit 0
+apt=(env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 -o Acquire::Retries=3)
+if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "as root, run: apt-get install --no-install-recommends ${missing[*]}"
+    apt=(sudo "${apt[@]}")
+fi
+say "installing ${missing[*]}"
+"${apt[@]}" -qq update </dev/null >&2 || say "some of apt's sources failed; going on with the others"
+"${apt[@]}" -q install --yes --no-install-recommends "${missing[@]}" </dev/null >&2

@@ -1,0 +1,52 @@
+#!/bin/bash
+# Checks the given files, or all that git knows or would add, with each linter that reads their kind.
+# shellcheck source=scripts/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+# Debian has no recent ruff.
+readonly ruff_version=0.14.0
+
+install_ruff() {
+    say "installing ruff $ruff_version"
+    /usr/bin/python3 -m venv "$1"
+    "$1/bin/python" -m pip install --quiet "ruff==$ruff_version"
+}
+
+# check PATTERN COMMAND...: runs COMMAND on the files whose path matches, if there are any.
+check() {
+    local pattern=$1 matching
+    shift
+    mapfile -t matching < <(printf '%s\n' "${files[@]}" | grep -P "$pattern")
+    ((${#matching[@]} == 0)) || "$@" "${matching[@]}" || failed+=("${1##*/}")
+}
+
+# The sanitized build has every target, and clang's flags. Building it makes the generated headers.
+tidy() {
+    configure_sanitized
+    ((named_files)) || cmake --build build-san >/dev/null
+    printf '%s\0' "$@" | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p build-san \
+        --extra-arg=-fno-caret-diagnostics
+}
+
+ruff() {
+    local venv
+    venv=$(cached ruff "$ruff_version" install_ruff)
+    "$venv/bin/ruff" check --quiet "$@" && "$venv/bin/ruff" format --quiet --diff "$@"
+}
+
+readonly named_files=$#
+if ((named_files)); then
+    mapfile -t files < <(realpath --relative-to "$ROOT" "$@")
+else
+    mapfile -t files < <(cd "$ROOT" && git ls-files --cached --others --exclude-standard |
+        grep -vxFf <(git ls-files --deleted))
+fi
+cd "$ROOT"
+
+failed=()
+check '\.[ch]$' clang-format --dry-run --Werror
+check '\.(sh|bash)$|^dev$|^\.ci/run$' shellcheck --external-sources
+check '\.py$' ruff
+check '^(?!tests/system/).*\.py$' /usr/bin/mypy
+check '\.c$' tidy
+((${#failed[@]} == 0)) || die "these found faults: ${failed[*]}"

@@ -1,0 +1,57 @@
+#!/bin/bash
+# Runs the checks. Usage: test.sh [--slow] [STAGE...] [-- PYTEST-ARGUMENT...]
+# shellcheck source=scripts/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+stage_unit() {
+    ctest --test-dir build --label-regex unit --parallel "$(nproc)" --output-on-failure
+}
+
+stage_sanitize() {
+    configure_sanitized && cmake --build build-san &&
+        ctest --test-dir build-san --label-regex 'unit|fuzz' --parallel "$(nproc)" --output-on-failure
+}
+
+stage_lint() {
+    scripts/lint.sh
+}
+
+stage_system() {
+    tests/system/run.sh build "${pytest_arguments[@]}"
+}
+
+# Runs stages in turn, and marks their lines. A failure does not stop the later ones.
+run_stages() {
+    local stage start result
+    for stage; do
+        start=$SECONDS result=passed
+        "stage_$stage" 2>&1 | sed -u "s/^/[$stage] /" || result=FAILED
+        echo "$stage $result in $((SECONDS - start)) s" >>"$results"
+    done
+}
+
+native=() system=() pytest_arguments=()
+while (($#)); do
+    case $1 in
+    unit | sanitize | lint) native+=("$1") ;;
+    system) system=(system) ;;
+    --slow) pytest_arguments+=(--slow) ;;
+    --) pytest_arguments+=("${@:2}") && break ;;
+    *) die "no stage '$1'; there are: unit, sanitize, lint, system" ;;
+    esac
+    shift
+done
+if ((${#native[@]} + ${#system[@]} == 0)); then
+    native=(unit sanitize lint) system=(system)
+fi
+
+cd "$ROOT"
+scripts/build.sh
+results=$(mktemp)
+trap 'rm -f "$results"' EXIT
+# The system tests take longest and cannot fill every core; the other stages get what they leave.
+(renice -n 10 -p "$BASHPID" >/dev/null && run_stages "${native[@]}") &
+run_stages "${system[@]}"
+wait $!
+cat "$results"
+! grep -q FAILED "$results"
