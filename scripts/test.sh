@@ -35,7 +35,7 @@ while (($#)); do
     case $1 in
     unit | sanitize | lint) native+=("$1") ;;
     system) system=(system) ;;
-    --slow) pytest_arguments+=(--slow) ;;
+    --slow) pytest_arguments+=(-m "") ;;
     --) pytest_arguments+=("${@:2}") && break ;;
     *) die "no stage '$1'; there are: unit, sanitize, lint, system" ;;
     esac

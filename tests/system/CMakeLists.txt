@@ -1,0 +1,9 @@
+add_executable(probe guest/endpoint.c guest/init.c guest/main.c guest/traffic.c)
+thimble_link_static(probe)
+set_target_properties(probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+# The sanitizers' own system calls would break the monitor's filters.
+if(NOT THIMBLE_SANITIZE)
+    add_test(NAME system COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run.sh ${PROJECT_BINARY_DIR})
+    set_tests_properties(system PROPERTIES LABELS system TIMEOUT 7200)
+endif()

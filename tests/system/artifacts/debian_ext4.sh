@@ -1,0 +1,23 @@
+#!/bin/bash
+# debian_tar as a disk, with the probe as its init and BusyBox's ip, poweroff and reboot.
+# shellcheck source=tests/system/artifacts/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+make_artifact() {
+    local tar
+    tar=$("$(dirname "$0")/debian_tar.sh")
+    mkdir "$1.tree"
+    fakeroot bash -eu -s "$tar" "$probe" "$1" <<'END'
+cd "$3.tree"
+tar --extract --file "$1"
+install --strip "$2" /bin/busybox usr/local/bin/
+ln -s /usr/local/bin/probe sbin/init
+for applet in ip poweroff reboot; do
+    ln -s busybox "usr/local/bin/$applet"
+done
+mkfs.ext4 -q -d . "$3" 1G
+END
+    rm -rf "$1.tree"
+}
+
+artifact debian.ext4 "$(dirname "$0")/debian_tar.sh" "${probe_sources[@]}"

@@ -1,0 +1,33 @@
+#!/bin/bash
+# For debian_kernel: loads its drivers, then enters the disk that root= names, or else runs the probe.
+# shellcheck source=tests/system/artifacts/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+make_artifact() {
+    busybox_tree "$1.tree"
+    install --strip "$probe" "$1.tree/bin/probe"
+    copy_debian_modules "$1.tree/modules" virtio_mmio virtio_console virtio_blk virtio_net \
+        vmw_vsock_virtio_transport pvpanic-mmio button evdev ext4
+    cat >"$1.tree/init" <<'END'
+#!/bin/sh
+mount -t devtmpfs dev /dev
+mount -t proc proc /proc
+for module in /modules/*; do
+    insmod "$module"
+done
+mode=ro
+for word in $(cat /proc/cmdline); do
+    case $word in
+    root=*) root=${word#root=} ;;
+    ro | rw) mode=$word ;;
+    esac
+done
+[ -n "$root" ] || exec /bin/probe
+mount -t ext4 -o "$mode" "$root" /mnt
+exec switch_root /mnt /sbin/init
+END
+    chmod +x "$1.tree/init"
+    pack_initramfs "$1.tree" "$1"
+}
+
+artifact debian.initramfs "$(debian_kernel)"/boot/config-* "${probe_sources[@]}"

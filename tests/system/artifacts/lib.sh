@@ -1,0 +1,32 @@
+# Shared by the scripts beside it. Each prints the path of one cached file that tests need.
+# shellcheck shell=bash
+# shellcheck source=scripts/lib.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../../../scripts/lib.sh"
+source "$ROOT/scripts/debian.sh"
+
+# artifact FILE [INPUT...]: prints the path of the cached FILE, which the calling script's function
+# `make_artifact PATH` writes. It is made anew when that script or an INPUT file has changed.
+artifact() {
+    local file=$1 key entry
+    shift
+    key=$(cat "$0" "$@" | digest)
+    entry=$(cached "test-$file" "$key" make_artifact_in "$file")
+    echo "$entry/$file"
+}
+
+make_artifact_in() {
+    say "making $1 for the tests"
+    make_artifact "$2/$1"
+}
+
+# The tests' tool for guests, and its sources to name as inputs.
+# shellcheck disable=SC2034
+readonly probe=$THIMBLE_BUILD_DIR/tests/system/probe probe_sources=("$ROOT"/tests/system/guest/*)
+
+# bootstrap_debian TAR PACKAGE...: a minimal root of this machine's Debian release.
+bootstrap_debian() {
+    local tar=$1
+    shift
+    debian_sources | mmdebstrap --variant=apt --format=tar --include="$*" \
+        --dpkgopt='path-exclude=/usr/share/'{doc,info,locale,man}'/*' "$(debian_codename)" "$tar" -
+}

@@ -1,0 +1,3 @@
+#!/bin/bash
+# The vmlinux of the peers profile.
+exec "$(dirname "$0")/../../../guest-kernel-config/build.sh" peers

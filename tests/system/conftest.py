@@ -1,0 +1,69 @@
+"""Fixtures of the system tests. run.sh collects them outside the rig, then runs them in it."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness.lab import Lab  # noqa: E402
+from harness.paths import ARTIFACTS  # noqa: E402
+
+TEST_LIMIT_S = 900
+SLOW_TEST_LIMIT_S = 3600
+
+ARTIFACT_SCRIPTS = {
+    script.stem: script
+    for script in Path(__file__).parent.glob("artifacts/*.sh")
+    if script.stem != "lib"
+}
+
+
+def artifact_fixture(name):
+    return pytest.fixture(name=name, scope="session")(lambda: (ARTIFACTS / name).resolve())
+
+
+globals().update({f"_{name}": artifact_fixture(name) for name in ARTIFACT_SCRIPTS})
+
+
+def build_artifact(name):
+    script = subprocess.run([ARTIFACT_SCRIPTS[name]], stdout=subprocess.PIPE, text=True)
+    if script.returncode:
+        pytest.exit(f"the artifact {name} could not be made", 1)
+    ARTIFACTS.mkdir(parents=True, exist_ok=True)
+    (ARTIFACTS / name).unlink(missing_ok=True)
+    (ARTIFACTS / name).symlink_to(script.stdout.splitlines()[-1])
+
+
+def pytest_collection_finish(session):
+    if "THIMBLE_RIG" in os.environ:
+        return
+    if not session.config.option.collectonly:
+        pytest.exit("these tests change the machine that they run on: use ./dev test system", 2)
+    used = {name for item in session.items for name in item.fixturenames}
+    for name in sorted(used & ARTIFACT_SCRIPTS.keys()):
+        build_artifact(name)
+
+
+@pytest.fixture(autouse=True)
+def _time_limit(request):
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test hangs"))
+    signal.alarm(SLOW_TEST_LIMIT_S if request.node.get_closest_marker("slow") else TEST_LIMIT_S)
+    yield
+    signal.alarm(0)
+
+
+def open_lab(tmp_path_factory, initramfs):
+    # Anybody may enter, so that a test can run a program as the ordinary user.
+    tmp_path_factory.getbasetemp().chmod(0o755)
+    lab = Lab(tmp_path_factory.mktemp("lab"))
+    lab.dir.chmod(0o777)
+    yield lab
+    lab.close()
+
+
+lab = pytest.fixture(name="lab")(open_lab)
+module_lab = pytest.fixture(name="module_lab", scope="module")(open_lab)

@@ -1,0 +1,30 @@
+"""The other tests trust the probe to notice damaged data."""
+
+import pytest
+
+from harness.paths import PROBE
+
+
+@pytest.mark.parametrize(
+    ("damage", "complaint"),
+    [
+        ("cat", ""),
+        ("tr a b", "wrong data"),
+        ("head -c 299999", "ends at byte 299999"),
+        ("tail -c +9", "wrong data"),
+        ("(cat; echo)", "longer"),
+    ],
+)
+def test_a_damaged_stream_is_noticed(lab, damage, complaint):
+    pipeline = lab.spawn(
+        "sh", "-c", f'"$0" send - 7 300000 | {damage} | "$0" receive - 7 300000', PROBE
+    )
+    assert pipeline.wait() == (1 if complaint else 0)
+    assert complaint in pipeline.stderr.text
+
+
+@pytest.mark.parametrize(("seed", "status"), [(1, 0), (2, 1)])
+def test_an_exchange_needs_the_same_seed_on_both_sides(lab, seed, status):
+    server = lab.probe("exchange", f"unix-listen:{lab.dir}/socket", 1, 1_000_001, 3)
+    client = lab.probe("exchange", f"unix:{lab.dir}/socket", seed, 1_000_001, 3)
+    assert (server.wait(), client.wait()) == (status, status)
