@@ -7,6 +7,8 @@
 #include <limits.h>
 
 #define BLOCK_SERIAL_BYTES 20
+/* The kernel threads that a disk's io_uring may add to the process. */
+#define BLOCK_WORKERS_MAX 8
 
 enum block_engine {
     BLOCK_ENGINE_AUTO, /* io_uring where the host allows it. */

@@ -5,6 +5,11 @@
 
 #include <limits.h>
 
+/* Output that waits for its reader, and input that waits for the guest: this much of each. */
+#define CONSOLE_BACKLOG_BYTES (64 * KIB)
+/* A reader that takes nothing for this long no longer holds up the guest or a flush. */
+#define CONSOLE_PATIENCE_NS (3 * NS_PER_S)
+
 enum console_backend {
     CONSOLE_STDIO,
     CONSOLE_OFF,

@@ -1,0 +1,52 @@
+/* What the block device's set-up and its handling of requests share. */
+#pragma once
+
+#include "devices/block/bounce.h"
+#include "devices/limiter.h"
+
+#include <sys/queue.h>
+
+/* A chain also holds the header and the status. */
+#define BLOCK_SEGMENTS_MAX      (VIRTQ_CHAIN_MAX - 2)
+#define BLOCK_SEGMENT_MAX_BYTES (256 * KIB)
+#define BLOCK_REQUEST_MAX_BYTES (64 * MIB)
+#define BLOCK_DISCARD_MAX_BYTES GIB
+
+struct block_request {
+    SLIST_ENTRY(block_request) link;
+    uint32_t type;
+    uint8_t *status;       /* In guest memory. */
+    uint32_t size_bytes;   /* Of the data. */
+    uint32_t answer_bytes; /* The data that success writes to the guest. */
+    struct engine_job job;
+    struct virtq_chain chain;
+};
+
+struct block {
+    struct virtio_device device;
+    char serial[BLOCK_SERIAL_BYTES];
+    bool read_only;
+    bool written;
+    struct engine engine;
+    struct virtio_watch completions;
+    struct limiter limiter;
+
+    struct block_memory {
+        uint8_t bounce[BOUNCE_BYTES];
+        struct block_request requests[ENGINE_DEPTH];
+    } * memory;
+    unsigned requests_touched; /* Freed ones are used first, so the rest cost no memory. */
+    SLIST_HEAD(, block_request) free, slow;
+
+    int swap_send_fd, swap_receive_fd;
+    _Atomic bool swap_pending; /* While it is not, the control thread may read the disk's facts. */
+    _Atomic int swap_error;
+};
+
+static inline struct block *block_of(const struct virtio_device *device)
+{
+    return CONTAINER_OF(device, struct block, device);
+}
+
+void block_work(struct virtio_device *device);
+void block_drain(struct virtio_device *device);
