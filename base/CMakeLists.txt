@@ -1,4 +1,5 @@
 add_library(base STATIC
+    directory.c
     error.c
     guest_memory.c
     io.c

@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "guest/wire.h"
+#include "guest/tree.h"
 
 #define COPY_DEFAULT_MAX_BYTES   (16 * GIB)
 #define COPY_DEFAULT_MAX_ENTRIES UINT64_C(1000000)
@@ -23,15 +23,12 @@ struct copy_request {
     uint64_t max_entries; /* Out: likewise. */
 };
 
-struct copy_totals {
-    uint64_t entries;
-    uint64_t bytes;
-    uint64_t skipped;
-};
-
 int copy_to_guest(struct wire_link *link, const struct copy_request *request,
                   struct copy_totals *totals, struct error *err);
 
-/* Whatever the guest sends, nothing is written outside the destination, and no set-ID bit. */
+/*
+ * Whatever the guest sends, nothing is written outside the destination. The umask applies, set-ID
+ * bits are dropped, and a destination that is a symbolic link is refused.
+ */
 int copy_from_guest(struct wire_link *link, const struct copy_request *request,
                     struct copy_totals *totals, struct error *err);

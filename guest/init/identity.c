@@ -1,0 +1,125 @@
+#include "guest/init/identity.h"
+
+#include "guest/init/hex.h"
+#include "guest/init/network.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/random.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
+#define DRAFT_PATH "/etc/.thimble-draft"
+#define HOSTS_PATH "/etc/hosts"
+/* Ends the lines of /etc/hosts that are ours to replace. */
+#define HOSTS_MARK " # thimble\n"
+
+static int reseed(const char *hexadecimal, struct error *err)
+{
+    struct {
+        int entropy_bits;
+        int size_bytes;
+        uint8_t bytes[PROTOCOL_ENTROPY_BYTES];
+    } seed = {PROTOCOL_ENTROPY_BYTES * CHAR_BIT, PROTOCOL_ENTROPY_BYTES};
+
+    if (!hex_parse(hexadecimal, '\0', seed.bytes, sizeof(seed.bytes)))
+        return error_config(err, "the entropy is not %zu bytes in hexadecimal", sizeof(seed.bytes));
+    AUTO_CLOSE int fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
+    if (fd < 0 || ioctl(fd, RNDADDENTROPY, &seed) < 0 || ioctl(fd, RNDRESEEDCRNG) < 0)
+        return error_host(err, "cannot reseed the guest's random numbers: %m");
+    return 0;
+}
+
+static int set_clock(uint64_t time_ns, struct error *err)
+{
+    struct timespec now = {(time_t)(time_ns / NS_PER_S), (long)(time_ns % NS_PER_S)};
+
+    return clock_settime(CLOCK_REALTIME, &now) < 0
+               ? error_host(err, "cannot set the guest's clock: %m")
+               : 0;
+}
+
+static FILE *open_draft(void)
+{
+    FILE *draft = fopen(DRAFT_PATH, "we");
+
+    if (!draft && errno == ENOENT && mkdir("/etc", 0755) == 0)
+        draft = fopen(DRAFT_PATH, "we");
+    return draft;
+}
+
+/*
+ * A rename also replaces a dangling link, as many images have for resolv.conf. On a full disk the
+ * old file stays: the guest must still start, so that its user can make room.
+ */
+static void publish_draft(FILE *draft, const char *path)
+{
+    bool is_whole = !ferror(draft);
+
+    if (fclose(draft) != 0 || !is_whole || rename(DRAFT_PATH, path) < 0)
+        unlink(DRAFT_PATH);
+}
+
+static void copy_foreign_hosts(FILE *draft)
+{
+    FILE *old = fopen(HOSTS_PATH, "re");
+    AUTO_FREE char *line = NULL;
+    size_t capacity = 0;
+
+    if (!old)
+        return;
+    while (getline(&line, &capacity, old) > 0) {
+        if (!strstr(line, HOSTS_MARK))
+            (void)fputs(line, draft);
+    }
+    (void)fclose(old);
+}
+
+static int set_host_name(const char *name, struct error *err)
+{
+    if (sethostname(name, strlen(name)) < 0)
+        return error_config(err, "cannot name the guest \"%s\": the limit is 64 bytes", name);
+
+    FILE *draft = open_draft();
+    if (draft) {
+        (void)fprintf(draft, "%s\n", name);
+        publish_draft(draft, "/etc/hostname");
+    }
+    draft = open_draft();
+    if (draft) {
+        (void)fprintf(draft,
+                      "127.0.0.1\tlocalhost" HOSTS_MARK "::1\tlocalhost" HOSTS_MARK
+                      "127.0.1.1\t%s" HOSTS_MARK,
+                      name);
+        copy_foreign_hosts(draft);
+        publish_draft(draft, HOSTS_PATH);
+    }
+    return 0;
+}
+
+static void set_name_servers(const struct frame *request)
+{
+    FILE *draft = open_draft();
+
+    if (!draft)
+        return;
+    for (const char *server = NULL; (server = frame_next(request, "dns", server));)
+        (void)fprintf(draft, "nameserver %s\n", server);
+    publish_draft(draft, "/etc/resolv.conf");
+}
+
+int identity_refresh(const struct frame *request, struct error *err)
+{
+    const char *entropy = frame_text(request, "entropy");
+    const char *host_name = frame_text(request, "hostname");
+    uint64_t time_ns = frame_number(request, "time_ns", 0);
+
+    if ((entropy && reseed(entropy, err) < 0) || (time_ns != 0 && set_clock(time_ns, err) < 0) ||
+        (host_name && set_host_name(host_name, err) < 0))
+        return -1;
+    if (frame_text(request, "dns"))
+        set_name_servers(request);
+    return network_configure(request, err);
+}

@@ -1,0 +1,29 @@
+/* thimble-init: PID 1 of a guest. It serves guest/protocol.h. */
+#include "guest/init/loop.h"
+#include "guest/init/process.h"
+#include "guest/init/root.h"
+#include "guest/init/session.h"
+
+#include <stdio.h>
+#include <sys/stat.h>
+
+static int serve(struct error *err)
+{
+    if (getpid() != 1)
+        return error_arguments(err, "this program runs only as the first process of a guest");
+    umask(S_IWGRP | S_IWOTH);
+    process_become_init();
+    if (root_prepare(err) < 0 || session_start_serving(err) < 0)
+        return -1;
+    return loop_run(err);
+}
+
+/* When PID 1 ends the kernel panics, and so the host learns that the guest failed. */
+int main(void)
+{
+    struct error err;
+
+    serve(&err);
+    (void)fprintf(stderr, "thimble-init: %s\n", err.message);
+    return EXIT_FAILURE;
+}

@@ -1,0 +1,86 @@
+#include "guest/init/transfer.h"
+
+#include "guest/init/loop.h"
+#include "guest/init/process.h"
+#include "guest/init/user.h"
+#include "guest/tree.h"
+
+#include <sys/syscall.h>
+
+#define WORKER_FD 3
+
+struct transfer {
+    struct task task;
+    struct channel channel;
+};
+
+static int receive_files(struct wire_link *link, const struct frame *request, struct error *err)
+{
+    const char *name = frame_text(request, "name");
+    struct copy_totals totals;
+    struct user user;
+
+    if (user_find(frame_text(request, "user"), &user, err) < 0)
+        return -1;
+    struct tree_target target = {
+        .path = frame_text(request, "path"),
+        .name = name ? name : ".",
+        .trusted = true,
+        .owner = user.owner,
+        .max_bytes = UINT64_MAX,
+        .max_entries = UINT64_MAX,
+    };
+    return tree_receive(link, &target, &totals, err);
+}
+
+/* The worker must not keep init's pipes and sockets open, or their readers would see no end. */
+static int run_worker(int fd, const struct frame *request)
+{
+    struct wire_link link = {.fd = WORKER_FD};
+    struct wire_buffer answer = {0};
+    struct copy_totals totals;
+    struct error err;
+
+    if (dup2(fd, WORKER_FD) < 0 || syscall(SYS_close_range, WORKER_FD + 1, UINT_MAX, 0) < 0)
+        return EXIT_FAILURE;
+    process_become_ordinary();
+    int result = request->type == FRAME_PUT
+                     ? receive_files(&link, request, &err)
+                     : tree_send(&link, frame_text(request, "path"), &totals, &err);
+    if (result < 0) {
+        error_prefix(&err, "in the guest");
+        wire_begin(&answer, FRAME_ERROR);
+        wire_add_text(&answer, "message", err.message);
+    } else if (request->type == FRAME_PUT) {
+        wire_begin(&answer, FRAME_OK);
+    }
+    return wire_send(&link, &answer, &err) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static void run_transfer(struct task *task)
+{
+    if (task->child != 0)
+        return;
+    channel_finish(&CONTAINER_OF(task, struct transfer, task)->channel);
+    task->is_finished = true;
+}
+
+int transfer_start(struct channel *channel, const struct frame *request, struct error *err)
+{
+    if (!frame_text(request, "path"))
+        return error_config(err, "a copy needs a path");
+    struct transfer *transfer = task_create(sizeof(*transfer), run_transfer);
+    if (!transfer)
+        return error_host(err, "the guest has too many commands and connections");
+
+    pid_t worker = fork();
+    if (worker == 0)
+        _exit(run_worker(channel->fd, request));
+    if (worker < 0) {
+        transfer->task.is_finished = true;
+        return error_host(err, "the guest cannot start another process: %m");
+    }
+    transfer->task.child = worker;
+    transfer->channel = channel_take(channel);
+    return 0;
+}

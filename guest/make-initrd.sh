@@ -1,0 +1,14 @@
+#!/bin/sh
+# make-initrd.sh BUSYBOX INIT OUTPUT: an uncompressed initramfs of thimble-init and its mount points.
+set -eu
+busybox=$1 init=$2 output=$3
+
+tree=$(mktemp -d)
+trap 'rm -rf "$tree"' EXIT
+mkdir -p "$(dirname "$output")"
+install -m 755 "$init" "$tree/init"
+cd "$tree"
+mkdir -m 755 dev image layer root
+touch -d @0 ./*
+printf '%s\n' * | "$busybox" cpio -o -H newc -R 0:0 >"$output.new"
+mv "$output.new" "$output"
