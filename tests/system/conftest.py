@@ -1,5 +1,6 @@
 """Fixtures of the system tests. run.sh collects them outside the rig, then runs them in it."""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -46,6 +47,24 @@ def pytest_collection_finish(session):
     used = {name for item in session.items for name in item.fixturenames}
     for name in sorted(used & ARTIFACT_SCRIPTS.keys()):
         build_artifact(name)
+
+
+def pytest_runtestloop(session):
+    """Rigs that run side by side share out the modules: each takes the next that nobody has."""
+    claims = os.environ.get("THIMBLE_TEST_CLAIMS")
+    if not claims:
+        return None
+    for module in dict.fromkeys(item.path for item in session.items):
+        try:
+            Path(claims, module.name).mkdir()
+        except FileExistsError:
+            continue
+        items = [item for item in session.items if item.path == module]
+        for item, following in itertools.pairwise([*items, None]):
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+            if session.shouldfail:
+                raise session.Failed(session.shouldfail)
+    return True
 
 
 @pytest.fixture(autouse=True)

@@ -24,6 +24,7 @@ class Link:
     name: str  # the tap's name, or passt's socket
     host: str
     guest: str
+    process: Process | None = None  # passt
 
     def guest_setup(self, interface="eth0"):
         """The command that brings up the guest's side."""
@@ -116,6 +117,24 @@ class Lab:
         self.defer(run, "losetup", "--detach", device)
         return device
 
+    def mount(self, *arguments):
+        """Mounts a file system on a new directory, and returns that."""
+        directory = self.path("mount")
+        directory.mkdir()
+        run("mount", *arguments, directory)
+        self.defer(run, "umount", "--lazy", directory)
+        return directory
+
+    def sysctl(self, name, value):
+        setting = Path("/proc/sys", *name.split("."))
+        self.defer(setting.write_text, setting.read_text())
+        setting.write_text(str(value))
+
+    def start_script(self, script, *flags, **options):
+        """Starts a guest whose init is a shell script, with /dev mounted."""
+        initrd = self.initrd({"script": f"#!/bin/sh\nmount -t devtmpfs dev /dev\n{script}\n"})
+        return self.start("--cmdline", "rdinit=/script", *flags, initrd=initrd, **options)
+
     def initrd(self, files):
         """The BusyBox initramfs plus executable files, {name: text}, in directories that it has."""
         entries = [cpio_entry(name, 0o100755, text.encode()) for name, text in files.items()]
@@ -142,7 +161,7 @@ class Lab:
         path = self.path("passt")
         link = Link(f"passt={path}", str(path), "10.0.2.2", "10.0.2.15")
         flags = f"--foreground --runas 0 -4 -a {link.guest} -n 24 -g {link.host}".split()
-        self.spawn("passt", *flags, "--socket", path)
+        link.process = self.spawn("passt", *flags, "--socket", path)
         wait_until(lambda: is_listening(path), "passt's socket")
         return link
 

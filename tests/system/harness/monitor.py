@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from pathlib import Path
 
 from harness.process import PATIENCE_S, Process, wait_until
@@ -81,3 +82,24 @@ class Monitor(Process, Shell):
             "control" if task.name == str(self.pid) else (task / "comm").read_text().strip(): task
             for task in tasks
         }
+
+    def wait_idle(self):
+        """Waits until no thread but the vCPUs has run at all for half a second."""
+
+        def run_times():
+            tasks = (task for name, task in self.threads().items() if not name.startswith("vcpu"))
+            return [(task / "schedstat").read_text() for task in tasks]
+
+        def is_idle():
+            before = run_times()
+            time.sleep(0.5)
+            return run_times() == before
+
+        wait_until(is_idle, "the monitor to be idle")
+
+    def refusal(self, status=152):
+        """Waits for a refusal, which comes before any guest runs, and returns its message."""
+        assert self.wait() == status, self.stderr.text
+        assert not self.stdout.data
+        assert not self.events("start")
+        return self.stderr.text
