@@ -1,0 +1,6 @@
+add_executable(stopwatch stopwatch.c)
+add_executable(first-line first_line.c)
+foreach(target stopwatch first-line)
+    thimble_link_static(${target})
+    set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endforeach()
