@@ -10,5 +10,15 @@ add_library(devices STATIC
     block/request.c
     console.c
     limiter.c
+    net/filter.c
+    net/net.c
+    net/receive.c
+    net/rules.c
+    net/transmit.c
+    vsock/from_guest.c
+    vsock/host.c
+    vsock/table.c
+    vsock/to_guest.c
+    vsock/vsock.c
 )
 target_link_libraries(devices PUBLIC virtio ${URING_ARCHIVE})

@@ -6,6 +6,9 @@
 #include <limits.h>
 
 #define VSOCK_CONNECTIONS_MAX 1024
+/* The credit of each connection: what the guest may send ahead of the host's reading. */
+#define VSOCK_WINDOW_BYTES (128 * KIB)
+#define VSOCK_HANDSHAKE_NS (10 * NS_PER_S)
 
 struct vsock_config {
     char path[PATH_MAX]; /* The host connects here; the guest's port P leads to PATH_P. */

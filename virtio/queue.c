@@ -70,6 +70,11 @@ const char *virtq_open(struct virtq *queue, const struct guest_memory *memory,
     return NULL;
 }
 
+uint16_t virtq_offered(const struct virtq *queue)
+{
+    return load_acquire(&queue->available->idx);
+}
+
 /* Asks for a notification once the driver's index passes `seen`, and loads that index again. */
 static uint16_t ask_for_notification(struct virtq *queue, uint16_t seen)
 {
@@ -80,14 +85,12 @@ static uint16_t ask_for_notification(struct virtq *queue, uint16_t seen)
         guest_memory_mark_dirty(queue->memory, available_event, sizeof(*available_event));
         barrier_store_load();
     }
-    return load_acquire(&queue->available->idx);
+    return virtq_offered(queue);
 }
 
-uint16_t virtq_watch_available(struct virtq *queue)
+bool virtq_await(struct virtq *queue, uint16_t target)
 {
-    if (queue->size == 0)
-        return queue->next_available;
-    return ask_for_notification(queue, load_acquire(&queue->available->idx));
+    return (int16_t)(ask_for_notification(queue, target - 1) - target) >= 0;
 }
 
 /* An indirect table need not be aligned. */
@@ -184,7 +187,7 @@ bool virtq_pop(struct virtq *queue, enum virtq_direction direction, struct virtq
     if (queue->size == 0 || queue->fault)
         return false;
 
-    uint16_t index = load_acquire(&queue->available->idx);
+    uint16_t index = virtq_offered(queue);
     if (index == queue->next_available)
         index = ask_for_notification(queue, index);
     if (index == queue->next_available)

@@ -52,8 +52,11 @@ const char *virtq_open(struct virtq *queue, const struct guest_memory *memory,
 bool virtq_pop(struct virtq *queue, enum virtq_direction direction, struct virtq_chain *chain);
 /* Gives back the chain that was taken last. A device holds no chain while it is paused. */
 void virtq_unpop(struct virtq *queue, uint16_t head);
-/* Returns the driver's index, and has the guest notify the device when it moves. */
-uint16_t virtq_watch_available(struct virtq *queue);
+
+/* These two are for an open queue. How many chains the driver has ever offered, modulo 2^16. */
+uint16_t virtq_offered(const struct virtq *queue);
+/* Whether that count has reached `target`. If not, the guest will notify the device when it has. */
+bool virtq_await(struct virtq *queue, uint16_t target);
 
 /* Completes a chain. The guest sees nothing of that before virtq_publish(). */
 void virtq_complete(struct virtq *queue, uint16_t head, uint32_t written_bytes);

@@ -1,0 +1,167 @@
+/* Frames on their way from the guest. */
+#include "base/sync.h"
+#include "devices/net/internal.h"
+
+#include <endian.h>
+
+/* Smaller frames to a stream are gathered into one write, which is cheaper than one each. */
+#define WORTH_A_WRITE_BYTES (16 * KIB)
+
+/* At most NET_REFUSALS_MAX a second. */
+static void report_refusal(struct net *net, const char *reason, const struct packet *packet)
+{
+    struct virtio_device *device = &net->device;
+    uint64_t now_ns = virtio_now_ns(device);
+
+    virtio_count(&device->counters.dropped, 1);
+    if (now_ns - net->refusals_since_ns >= NS_PER_S) {
+        net->refusals_since_ns = now_ns;
+        net->refusals_offered = 0;
+    }
+    if (net->refusals_offered == NET_REFUSALS_MAX)
+        return;
+    net->refusals_offered++;
+
+    struct egress_refusal refusal = {
+        .reason = reason, .port = packet->port, .protocol = packet->datagram.protocol};
+    if (packet->has_destination)
+        address_format(packet->datagram.destination, refusal.destination);
+    pthread_mutex_lock(&device->lock);
+    if (net->refusal_count < NET_REFUSALS_MAX)
+        net->refusals[net->refusal_count++] = refusal;
+    pthread_mutex_unlock(&device->lock);
+    event_signal(device->host->control_fd);
+}
+
+/* Section 5.1.6.2. Clears the fields that mean nothing. */
+static bool offload_is_sound(const struct virtio_device *device, struct virtio_net_hdr_v1 *header,
+                             size_t length)
+{
+    header->flags &= VIRTIO_NET_HDR_F_NEEDS_CSUM;
+    header->num_buffers = 0;
+    if (header->flags == 0)
+        header->csum_start = header->csum_offset = 0;
+    else if (!virtio_has(device, VIRTIO_NET_F_CSUM) ||
+             !range_fits((size_t)header->csum_start + header->csum_offset, 2, length))
+        return false;
+
+    if (header->gso_type == VIRTIO_NET_HDR_GSO_NONE) {
+        header->hdr_len = header->gso_size = 0;
+        return true;
+    }
+    return header->flags != 0 && header->gso_size > 0 &&
+           ((header->gso_type == VIRTIO_NET_HDR_GSO_TCPV4 &&
+             virtio_has(device, VIRTIO_NET_F_HOST_TSO4)) ||
+            (header->gso_type == VIRTIO_NET_HDR_GSO_TCPV6 &&
+             virtio_has(device, VIRTIO_NET_F_HOST_TSO6)));
+}
+
+/* These two return 0 or an errno. */
+static int send_to_tap(struct net *net, const struct iov_list *frame)
+{
+    if (writev(net->link.fd, frame->parts, (int)frame->count) >= 0)
+        return 0;
+    if (errno == EAGAIN)
+        net->link.ready &= ~EPOLLOUT;
+    return errno;
+}
+
+static int send_to_stream(struct net *net, struct iov_list *frame)
+{
+    if (frame->size_bytes >= WORTH_A_WRITE_BYTES)
+        return backlog_send_or_add(&net->outgoing, &net->link, frame) < 0 ? errno : 0;
+    backlog_add(&net->outgoing, frame);
+    return 0;
+}
+
+static void flush_stream(struct net *net)
+{
+    while (net->outgoing.used_bytes > 0 && (net->link.ready & EPOLLOUT)) {
+        if (backlog_send(&net->outgoing, &net->link) < 0) {
+            backlog_drop(&net->outgoing, net->outgoing.used_bytes);
+            virtio_count(&net->device.counters.errors, 1);
+        }
+    }
+}
+
+/* Returns 0 if the frame was sent or refused by the filter, or an errno. */
+static int send_frame(struct net *net, const struct iov_list *buffer)
+{
+    struct frame_copy copy;
+    struct packet packet;
+
+    if (buffer->size_bytes < NET_HEADER_BYTES + ETH_HLEN ||
+        buffer->size_bytes > NET_HEADER_BYTES + NET_FRAME_MAX_BYTES)
+        return EMSGSIZE;
+
+    size_t length = buffer->size_bytes - NET_HEADER_BYTES;
+    size_t copied = iov_read(buffer, 0, &copy, sizeof(copy));
+    if (!offload_is_sound(&net->device, &copy.offload, length))
+        return EINVAL;
+    const char *refusal =
+        net->filter.config.enabled ? filter_judge(&net->filter, &copy, length, &packet) : NULL;
+    if (refusal) {
+        report_refusal(net, refusal, &packet);
+        return 0;
+    }
+
+    /* What was judged is what is sent, whatever the guest has written since. */
+    struct iov_list frame = {.parts = net->memory->parts};
+    uint32_t prefix = htobe32(length);
+    if (net->is_stream)
+        iov_append(&frame, &prefix, sizeof(prefix));
+    else
+        iov_append(&frame, &copy.offload, net->tap_header_bytes);
+    iov_append(&frame, copy.bytes, copied - NET_HEADER_BYTES);
+    iov_append_range(&frame, buffer, copied, buffer->size_bytes - copied);
+
+    int error = net->is_stream ? send_to_stream(net, &frame) : send_to_tap(net, &frame);
+    if (error == 0)
+        virtio_count_out(&net->device, length);
+    return error;
+}
+
+static bool link_has_room(struct net *net)
+{
+    if (!net->is_stream)
+        return net->link.ready & EPOLLOUT;
+    if (backlog_room(&net->outgoing) < NET_PREFIX_BYTES + NET_FRAME_MAX_BYTES)
+        flush_stream(net);
+    return backlog_room(&net->outgoing) >= NET_PREFIX_BYTES + NET_FRAME_MAX_BYTES;
+}
+
+/* Returns whether a chain was completed. */
+static bool transmit_next(struct net *net)
+{
+    struct virtio_device *device = &net->device;
+    struct virtq *queue = &device->queues[NET_QUEUE_TX];
+    struct virtq_chain *chain = &net->memory->chain;
+
+    if (!link_has_room(net) || !virtq_pop(queue, VIRTQ_FROM_GUEST, chain))
+        return false;
+
+    int error =
+        limiter_admits(&net->tx_limiter, device) ? send_frame(net, &chain->readable) : EAGAIN;
+    if (error == EAGAIN) {
+        virtq_unpop(queue, chain->head);
+        return false;
+    }
+    if (error != 0)
+        virtio_count(&device->counters.errors, 1);
+    limiter_charge(&net->tx_limiter, device, 1,
+                   error == 0 ? chain->readable.size_bytes - NET_HEADER_BYTES : 0);
+    virtq_push(queue, chain->head, 0);
+    return true;
+}
+
+bool net_transmit(struct net *net)
+{
+    unsigned turn = 0;
+
+    while (turn < VIRTIO_TURN_BUDGET && transmit_next(net))
+        turn++;
+    if (turn == VIRTIO_TURN_BUDGET)
+        virtio_work_again(&net->device);
+    flush_stream(net);
+    return !(net->link.ready & EPOLLOUT);
+}
