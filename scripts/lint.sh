@@ -1,5 +1,7 @@
 #!/bin/bash
 # Checks the given files, or all that git knows or would add, with each linter that reads their kind.
+# With --format first, it formats them instead. Versions are the same on Debian 12 and 13, as
+# verdicts change with them.
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
 
@@ -24,16 +26,16 @@ check() {
 tidy() {
     configure_sanitized
     ((named_files)) || cmake --build build-san >/dev/null
-    printf '%s\0' "$@" | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p build-san \
+    printf '%s\0' "$@" | xargs -0 -n 1 -P "$(nproc)" clang-tidy-19 --quiet -p build-san \
         --extra-arg=-fno-caret-diagnostics
 }
 
 ruff() {
-    local venv
-    venv=$(cached ruff "$ruff_version" install_ruff)
-    "$venv/bin/ruff" check --quiet "$@" && "$venv/bin/ruff" format --quiet --diff "$@"
+    "$(cached ruff "$ruff_version" install_ruff)/bin/ruff" --quiet "$@"
 }
 
+format=0
+[[ ${1:-} != --format ]] || { format=1 && shift; }
 readonly named_files=$#
 if ((named_files)); then
     mapfile -t files < <(realpath --relative-to "$ROOT" "$@")
@@ -44,9 +46,16 @@ fi
 cd "$ROOT"
 
 failed=()
-check '\.[ch]$' clang-format --dry-run --Werror
-check '\.(sh|bash)$|^dev$|^\.ci/run$' shellcheck --external-sources
-check '\.py$' ruff
-check '^(?!tests/system/).*\.py$' /usr/bin/mypy
-check '\.c$' tidy
+if ((format)); then
+    check '\.[ch]$' clang-format-19 -i
+    check '\.py$' ruff check --fix --select I
+    check '\.py$' ruff format
+else
+    check '\.[ch]$' clang-format-19 --dry-run --Werror
+    check '\.(sh|bash)$|^dev$|^\.ci/run$' shellcheck --external-sources
+    check '\.py$' ruff check
+    check '\.py$' ruff format --diff
+    check '^(?!tests/system/).*\.py$' /usr/bin/mypy
+    check '\.c$' tidy
+fi
 ((${#failed[@]} == 0)) || die "these found faults: ${failed[*]}"
