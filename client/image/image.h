@@ -1,6 +1,5 @@
 /*
- * Root images, as libthimble sees them. Any thread. The CMake target is `image`; it needs only
- * libc.
+ * Root images, as libthimble sees them. Any thread. The CMake target is `image`.
  *
  * A ready file-system image needs only image_read(). All else is the work of a separate program,
  * libexec/thimble/thimble-image:
@@ -12,7 +11,8 @@
  *     scratch FILE SIZE         makes an empty scratch disk (SIZE as for --memory); FILE must not
  *                               exist; prints nothing
  *
- * SOURCE is a directory, a tar file, an OCI layout, a `docker save` archive or a ready image. A
+ * SOURCE is a directory, a tar file, an OCI layout, a `docker save` archive or a ready image;
+ * "-" is stdin, and --tag TAG picks one of several images in it. A
  * description is one line of JSON:
  *
  *     {"path": "...", "type": "squashfs", "size_bytes": N, "env": ["A=b"], "user": "",

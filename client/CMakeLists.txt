@@ -1,0 +1,2 @@
+add_subdirectory(copy)
+add_subdirectory(image)

@@ -1,0 +1,184 @@
+#include "client/image/tool/cache.h"
+
+#include "base/directory.h"
+#include "client/image/tool/draft.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+#define IMAGE_SUFFIX  ".img"
+#define SOURCE_SUFFIX ".source"
+#define IMAGE_MODE    0444
+#define BLOCK_BYTES   512
+/* Leaves room for any name that the cache uses. */
+#define DIRECTORY_MAX_BYTES (PATH_MAX - 2 * DIGEST_HEX_BYTES)
+
+struct cache {
+    char directory[DIRECTORY_MAX_BYTES];
+};
+
+static int cache_open(struct cache *cache, struct error *err)
+{
+    static const char *const places[][2] = {
+        {"THIMBLE_STATE_DIR", ".images"},
+        {"XDG_CACHE_HOME", "thimble/images"},
+        {"HOME", ".cache/thimble/images"},
+    };
+    char path[PATH_MAX];
+
+    for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
+        const char *base = getenv(places[i][0]);
+
+        if (!base || !*base)
+            continue;
+        snprintf(path, sizeof(path), "%s/%s", base, places[i][1]);
+        AUTO_FREE char *absolute =
+            make_directories(path, S_IRWXU, OWNER_UNCHANGED) < 0 ? NULL : realpath(path, NULL);
+        if (!absolute)
+            return error_config(err, "cannot make the cache %s: %m; set THIMBLE_STATE_DIR", path);
+        if (strlen(absolute) >= sizeof(cache->directory))
+            return error_config(err, "the path of the cache is too long; set THIMBLE_STATE_DIR");
+        memcpy(cache->directory, absolute, strlen(absolute) + 1);
+        return 0;
+    }
+    return error_config(err, "there is no home for the image cache: set THIMBLE_STATE_DIR");
+}
+
+static void cache_path(const struct cache *cache, const char *name, const char *suffix,
+                       char path[PATH_MAX])
+{
+    snprintf(path, PATH_MAX, "%s/%.*s%s", cache->directory, DIGEST_HEX_BYTES, name, suffix);
+}
+
+/* An image's access time is its last use. Returns whether the image is there. */
+static bool mark_used(const char *path)
+{
+    const struct timespec times[2] = {{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_OMIT}};
+
+    return utimensat(AT_FDCWD, path, times, 0) == 0 || access(path, R_OK) == 0;
+}
+
+static bool find_by_fingerprint(const struct cache *cache, const struct source *source,
+                                char path[PATH_MAX])
+{
+    char link[PATH_MAX];
+
+    cache_path(cache, source->fingerprint, SOURCE_SUFFIX, link);
+    return *source->fingerprint && realpath(link, path) && mark_used(path);
+}
+
+/* Waits for whoever imports the same source. Without a lock, the work is merely done twice. */
+static int lock_source(const struct cache *cache, const struct source *source)
+{
+    struct flock byte = {.l_type = F_WRLCK, .l_len = 1};
+    char path[PATH_MAX];
+    uint32_t position;
+
+    if (!*source->fingerprint)
+        return -1;
+    memcpy(&position, source->fingerprint, sizeof(position));
+    byte.l_start = position;
+    cache_path(cache, "lock", "", path);
+    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    fcntl(fd, F_OFD_SETLKW, &byte);
+    return fd;
+}
+
+static int find_or_make(const struct cache *cache, struct source *source, char path[PATH_MAX],
+                        struct error *err)
+{
+    char key[DIGEST_HEX_BYTES];
+
+    cache_path(cache, "image", "", path);
+    if (source_load(source, path, err) < 0 || source_write(source, -1, key, err) < 0)
+        return -1;
+    cache_path(cache, key, IMAGE_SUFFIX, path);
+    if (mark_used(path))
+        return 0;
+
+    AUTO_CLOSE int draft = draft_create(path, err);
+    if (draft < 0 || source_write(source, draft, key, err) < 0)
+        return -1;
+    /* A directory may have changed in between. */
+    cache_path(cache, key, IMAGE_SUFFIX, path);
+    return draft_publish(draft, path, IMAGE_MODE, false, err) == 0 || errno == EEXIST ? 0 : -1;
+}
+
+int cache_resolve(struct source *source, char path[PATH_MAX], struct error *err)
+{
+    struct cache cache;
+    char link[PATH_MAX];
+
+    if (cache_open(&cache, err) < 0)
+        return -1;
+    if (find_by_fingerprint(&cache, source, path))
+        return 0;
+    AUTO_CLOSE int lock = lock_source(&cache, source);
+    if (lock >= 0 && find_by_fingerprint(&cache, source, path))
+        return 0;
+    if (find_or_make(&cache, source, path, err) < 0)
+        return -1;
+    if (!*source->fingerprint)
+        return 0;
+    cache_path(&cache, source->fingerprint, SOURCE_SUFFIX, link);
+    unlink(link);
+    if (symlink(strrchr(path, '/') + 1, link) < 0 && errno != EEXIST)
+        return error_host(err, "cannot write %s: %m", link);
+    return 0;
+}
+
+static bool ends_with(const char *text, const char *suffix)
+{
+    size_t length = strlen(text);
+
+    return length >= strlen(suffix) && strcmp(text + length - strlen(suffix), suffix) == 0;
+}
+
+static int prune_image(int directory, const char *name, uint64_t age_ms,
+                       struct prune_totals *totals)
+{
+    struct stat status;
+
+    if (fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return 0;
+    uint64_t now_ms = clock_ns(CLOCK_REALTIME) / NS_PER_MS;
+    uint64_t used_ms =
+        ((uint64_t)status.st_atim.tv_sec * NS_PER_S + (uint64_t)status.st_atim.tv_nsec) / NS_PER_MS;
+    if (now_ms - min_u64(used_ms, now_ms) < age_ms)
+        return 0;
+    if (unlinkat(directory, name, 0) < 0)
+        return errno == ENOENT ? 0 : -1;
+    totals->removed++;
+    if (status.st_nlink == 1)
+        totals->freed_bytes += (uint64_t)status.st_blocks * BLOCK_BYTES;
+    return 0;
+}
+
+int cache_prune(uint64_t age_ms, struct prune_totals *totals, struct error *err)
+{
+    const struct dirent *entry;
+    struct cache cache;
+    int result = 0;
+
+    *totals = (struct prune_totals){0};
+    if (cache_open(&cache, err) < 0)
+        return -1;
+    DIR *directory = opendir(cache.directory);
+    if (!directory)
+        return error_host(err, "cannot read %s: %m", cache.directory);
+    int fd = dirfd(directory);
+    while (result == 0 && (entry = readdir(directory))) {
+        if (ends_with(entry->d_name, IMAGE_SUFFIX) &&
+            prune_image(fd, entry->d_name, age_ms, totals) < 0)
+            result = error_host(err, "cannot remove %s/%s: %m", cache.directory, entry->d_name);
+    }
+    rewinddir(directory);
+    while ((entry = readdir(directory))) {
+        if (ends_with(entry->d_name, SOURCE_SUFFIX) && faccessat(fd, entry->d_name, F_OK, 0) < 0)
+            unlinkat(fd, entry->d_name, 0);
+    }
+    closedir(directory);
+    return result;
+}

@@ -1,0 +1,248 @@
+/* thimble-image. Its command line and output are stated in client/image/image.h. */
+#include "base/units.h"
+#include "client/image/image.h"
+#include "client/image/tool/cache.h"
+#include "client/image/tool/draft.h"
+#include "client/image/tool/scratch.h"
+
+#include <fcntl.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+#define IMAGE_FILE_MODE 0644
+
+struct request {
+    char **operands;
+    bool wants_path;
+    const char *tag;
+    uint64_t age_ms;
+    struct progress progress;
+};
+
+/* A path need not be UTF-8, and JSON must be. */
+static json_t *json_text(const char *text)
+{
+    json_t *value = json_string(text ? text : "");
+
+    return value ? value : json_null();
+}
+
+static json_t *json_list(const char **texts)
+{
+    json_t *list = json_array();
+
+    for (; *texts; texts++)
+        json_array_append_new(list, json_text(*texts));
+    return list;
+}
+
+static int describe(const struct request *request, const char *path, struct error *err)
+{
+    AUTO_FREE char *absolute = realpath(path, NULL);
+    struct image image;
+
+    if (!absolute)
+        return error_host(err, "cannot find %s: %m", path);
+    if (request->wants_path) {
+        puts(absolute);
+        return 0;
+    }
+    int is_ready = image_read(absolute, &image, err);
+    if (is_ready <= 0)
+        return is_ready < 0 ? -1 : error_host(err, "%s is damaged: remove it", absolute);
+    json_auto_t *description = json_pack(
+        "{s:o, s:s, s:I, s:o, s:o, s:o, s:o, s:o}", "path", json_text(absolute), "type", image.type,
+        "size_bytes", (json_int_t)image.size_bytes, "env", json_list(image.env), "user",
+        json_text(image.user), "workdir", json_text(image.workdir), "entrypoint",
+        json_list(image.entrypoint), "cmd", json_list(image.cmd));
+    image_free(&image);
+    if (json_dumpf(description, stdout, 0) < 0)
+        return error_host(err, "cannot describe %s: %m", path);
+    putchar('\n');
+    return 0;
+}
+
+static int is_ready_image(const char *path, struct error *err)
+{
+    struct image image;
+    int result = image_read(path, &image, err);
+
+    image_free(&image);
+    return result;
+}
+
+static const char *source_path(const struct request *request)
+{
+    return strcmp(request->operands[0], "-") == 0 ? "/dev/stdin" : request->operands[0];
+}
+
+static int run_resolve(struct request *request, struct error *err)
+{
+    const char *path = source_path(request);
+    int is_ready = is_ready_image(path, err);
+    char cached[PATH_MAX];
+
+    if (is_ready != 0)
+        return is_ready < 0 ? -1 : describe(request, path, err);
+    AUTO_SOURCE struct source source;
+    if (source_open(&source, path, request->tag, &request->progress, err) < 0 ||
+        cache_resolve(&source, cached, err) < 0)
+        return error_prefix(err, "cannot import %s", path);
+    progress_end(&request->progress);
+    return describe(request, cached, err);
+}
+
+static int copy_image(const char *path, int draft, struct error *err)
+{
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+    return fd < 0 || copy_sparse(fd, draft) < 0 ? error_host(err, "cannot copy %s: %m", path) : 0;
+}
+
+static int convert(struct request *request, const char *path, int draft, struct error *err)
+{
+    AUTO_SOURCE struct source source;
+    char key[DIGEST_HEX_BYTES];
+
+    if (source_open(&source, path, request->tag, &request->progress, err) < 0 ||
+        source_load(&source, request->operands[1], err) < 0 ||
+        source_write(&source, draft, key, err) < 0)
+        return error_prefix(err, "cannot import %s", path);
+    progress_end(&request->progress);
+    return 0;
+}
+
+/* Operands in the wrong order must not cost an archive, nor a slip of the hand a workspace. */
+static bool may_replace(const char *path)
+{
+    struct stat status;
+    struct error unused;
+    struct image image;
+
+    if (lstat(path, &status) < 0 || (S_ISREG(status.st_mode) && status.st_size == 0))
+        return true;
+    bool is_ours = S_ISREG(status.st_mode) && image_read(path, &image, &unused) == 1;
+    if (is_ours) {
+        is_ours = strcmp(image.type, "squashfs") == 0;
+        image_free(&image);
+    }
+    return is_ours;
+}
+
+static int run_import(struct request *request, struct error *err)
+{
+    const char *path = source_path(request);
+    const char *file = request->operands[1];
+    int is_ready = is_ready_image(path, err);
+
+    if (is_ready < 0)
+        return -1;
+    if (!may_replace(file))
+        return error_config(err, "%s exists and is no imported image: choose another name", file);
+    AUTO_CLOSE int draft = draft_create(file, err);
+    if (draft < 0 ||
+        (is_ready ? copy_image(path, draft, err) : convert(request, path, draft, err)) < 0 ||
+        draft_publish(draft, file, IMAGE_FILE_MODE, true, err) < 0)
+        return -1;
+    return describe(request, file, err);
+}
+
+static int run_prune(struct request *request, struct error *err)
+{
+    struct prune_totals totals;
+
+    if (cache_prune(request->age_ms, &totals, err) < 0)
+        return -1;
+    printf("{\"removed\": %" PRIu64 ", \"freed_bytes\": %" PRIu64 "}\n", totals.removed,
+           totals.freed_bytes);
+    return 0;
+}
+
+static int run_scratch(struct request *request, struct error *err)
+{
+    uint64_t size_bytes;
+
+    if (parse_size(request->operands[1], &size_bytes, err) < 0)
+        return -1;
+    return scratch_create(request->operands[0], size_bytes, err);
+}
+
+static int refuse_arguments(struct error *err)
+{
+    return error_arguments(err,
+                           "this program is for Thimble's own use: see `thimble image --help`");
+}
+
+static int parse_options(int argc, char **argv, struct request *request, struct error *err)
+{
+    static const struct option options[] = {
+        {"progress", no_argument, NULL, 'g'},
+        {"path", no_argument, NULL, 'p'},
+        {"tag", required_argument, NULL, 't'},
+        {"older-than", required_argument, NULL, 'o'},
+        {0},
+    };
+    int option;
+
+    opterr = 0;
+    while ((option = getopt_long(argc, argv, "", options, NULL)) != -1) {
+        if (option == 'g')
+            request->progress.is_enabled = true;
+        else if (option == 'p')
+            request->wants_path = true;
+        else if (option == 't')
+            request->tag = optarg;
+        else if (option != 'o')
+            return refuse_arguments(err);
+        else if (parse_time(optarg, &request->age_ms, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int run(int argc, char **argv, struct request *request, struct error *err)
+{
+    static const struct {
+        const char *name;
+        int operand_count;
+        int (*run)(struct request *request, struct error *err);
+    } subcommands[] = {
+        {"resolve", 1, run_resolve},
+        {"import", 2, run_import},
+        {"prune", 0, run_prune},
+        {"scratch", 2, run_scratch},
+    };
+
+    if (parse_options(argc, argv, request, err) < 0)
+        return -1;
+    for (size_t i = 0; i < ARRAY_SIZE(subcommands); i++) {
+        if (argc - optind != 1 + subcommands[i].operand_count ||
+            strcmp(argv[optind], subcommands[i].name) != 0)
+            continue;
+        request->operands = argv + optind + 1;
+        if (subcommands[i].run(request, err) < 0)
+            return -1;
+        return fflush(stdout) != 0 ? error_host(err, "cannot write the result: %m") : 0;
+    }
+    return refuse_arguments(err);
+}
+
+/* The locale stays "C", in which libarchive leaves the bytes of every name as they are. */
+int main(int argc, char **argv)
+{
+    struct request request = {0};
+    struct error err;
+
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL);
+    if (run(argc, argv, &request, &err) == 0)
+        return EXIT_SUCCESS;
+    progress_end(&request.progress);
+    wire_make_printable(&err);
+    fprintf(stderr, "%s\n", err.message);
+    return EXIT_FAILURE;
+}

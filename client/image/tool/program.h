@@ -1,0 +1,20 @@
+/* Runs the distribution's file-system tools. */
+#pragma once
+
+#include "base/error.h"
+
+#include <sys/types.h>
+
+struct program {
+    const char *name;
+    pid_t pid;
+    int input;    /* A pipe to its stdin. */
+    int messages; /* What it prints. */
+};
+
+/* It inherits `output_fd`. If it is not installed, the error names `package`. */
+int program_start(struct program *program, const char *const arguments[], const char *package,
+                  int output_fd, struct error *err);
+
+/* Ends its input and waits. If it failed, the error quotes it. */
+int program_finish(struct program *program, struct error *err);

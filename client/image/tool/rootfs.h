@@ -1,0 +1,76 @@
+/*
+ * A root file system, built in memory from layers. Names in it are never names on the host, so
+ * no archive can reach the host's files.
+ */
+#pragma once
+
+#include "base/error.h"
+
+#include <archive_entry.h>
+
+#define ROOTFS_MAX_ENTRIES        4000000
+#define ROOTFS_MAX_METADATA_BYTES GIB
+
+/* Where a file's bytes are: at `offset` in the spool or, for a directory's files, at `path`. */
+struct content {
+    const char *path;
+    uint64_t offset;
+    uint64_t size_bytes;
+};
+
+struct xattr {
+    struct xattr *next;
+    const char *name;
+    const void *value;
+    size_t size_bytes;
+};
+
+struct inode {
+    mode_t mode;
+    uint32_t uid;
+    uint32_t gid;
+    uint32_t mtime_s;
+    dev_t device;
+    const char *target;
+    struct xattr *xattrs;
+    struct content content;
+    const struct node *first_name; /* Set by rootfs_walk(), for hard links. */
+};
+
+struct node {
+    const char *name;
+    struct node *parent;
+    struct inode *inode; /* NULL once it is whited out. */
+    void *children;      /* For tsearch(). */
+    struct node *made_before;
+    size_t path_bytes;
+    unsigned layer;  /* The last to hold it. */
+    unsigned pruned; /* The last to hide what earlier ones had here. */
+};
+
+struct rootfs {
+    struct node top;
+    struct node *last_made;
+    struct allocation *allocations;
+    unsigned layer; /* The caller raises it for each layer. */
+    bool has_whiteouts;
+    uint64_t entry_count;
+    uint64_t metadata_bytes;
+};
+
+void rootfs_init(struct rootfs *rootfs);
+void rootfs_free(struct rootfs *rootfs);
+
+/* Applies one entry of an archive. `content` is for a regular file that is no hard link. */
+int rootfs_add(struct rootfs *rootfs, struct archive_entry *entry, const struct content *content,
+               struct error *err);
+
+/* The regular file at `path`, through any symbolic links; or NULL. */
+const struct content *rootfs_find_file(struct rootfs *rootfs, const char *path);
+
+/* Visits all but the top in order of name, parents first, until a visit fails. */
+int rootfs_walk(struct rootfs *rootfs, int (*visit)(const struct node *node, void *context),
+                void *context);
+
+/* `path` has room for PATH_MAX bytes. */
+void node_path(const struct node *node, char *path);

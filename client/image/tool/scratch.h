@@ -1,0 +1,7 @@
+/* Scratch disks, which hold a guest's writable layer. */
+#pragma once
+
+#include "base/error.h"
+
+/* Makes a sparse file with an empty ext4 at `path`, which must not exist. */
+int scratch_create(const char *path, uint64_t size_bytes, struct error *err);

@@ -1,0 +1,41 @@
+/*
+ * One nameless file that holds the content of an archive's members, back to back, until the
+ * layers are merged; and a way to read any content, from there or from a directory's file.
+ */
+#pragma once
+
+#include "client/image/tool/progress.h"
+#include "client/image/tool/rootfs.h"
+
+#define SPOOL_MAX_BYTES   (256 * GIB)
+#define SPOOL_CHUNK_BYTES (64 * KIB)
+
+struct spool {
+    int fd;
+    uint64_t size_bytes;
+    struct progress *progress; /* Every read counts towards it. */
+};
+
+/* Makes room, which reads as zeros. */
+int spool_reserve(struct spool *spool, uint64_t size_bytes, struct content *content,
+                  struct error *err);
+int spool_write(struct spool *spool, const struct content *content, uint64_t offset,
+                const void *bytes, size_t length, struct error *err);
+
+/* The size of what is read to its end, such as a pipe. */
+#define CONTENT_SIZE_UNKNOWN UINT64_MAX
+
+struct reader {
+    const struct spool *spool;
+    struct content left;
+    int fd;
+    char chunk[SPOOL_CHUNK_BYTES];
+};
+
+int reader_open(struct reader *reader, const struct spool *spool, const struct content *content,
+                struct error *err);
+/* Returns how many bytes are in `chunk`, and 0 at the end. */
+ssize_t reader_next(struct reader *reader, struct error *err);
+void reader_close(struct reader *reader);
+
+#define AUTO_READER __attribute__((cleanup(reader_close)))

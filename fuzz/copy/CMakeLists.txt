@@ -1,0 +1,1 @@
+thimble_fuzzer(copy-out SOURCES fuzz_copy_out.c LIBRARIES copy)
