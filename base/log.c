@@ -10,6 +10,7 @@
 static struct {
     int fd;
     enum log_level level;
+    bool show_level;
     uint64_t lost_lines;
 } sink = {.fd = STDERR_FILENO, .level = LOG_WARNING};
 
@@ -21,6 +22,11 @@ void log_set_fd(int fd)
 void log_set_level(enum log_level level)
 {
     sink.level = level;
+}
+
+void log_show_level(bool show)
+{
+    sink.show_level = show;
 }
 
 uint64_t log_lost_lines(void)
@@ -45,6 +51,7 @@ static void emit(int fd, const char *line, size_t length)
 
 void log_line(enum log_level level, const char *format, ...)
 {
+    static const char *const labels[] = {"", "error: ", "warning: ", "info: ", "debug: "};
     char text[PIPE_BUF / 2];
     char line[PIPE_BUF]; /* A pipe takes this much whole or not at all. */
     va_list arguments;
@@ -53,7 +60,7 @@ void log_line(enum log_level level, const char *format, ...)
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
 
-    const char *label = level == LOG_WARNING ? "warning: " : "";
+    const char *label = level == LOG_WARNING || sink.show_level ? labels[level] : "";
     size_t length = (size_t)snprintf(line, sizeof(line), "thimble-vmm: %s", label);
     for (size_t i = 0; text[i] && length + ESCAPE_BYTES + 1 < sizeof(line); i++) {
         if (is_control((const unsigned char *)text, i))

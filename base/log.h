@@ -18,6 +18,8 @@ enum log_level {
 /* Until these are called, warnings and errors go to stderr. Errors always go there too. */
 void log_set_fd(int fd);
 void log_set_level(enum log_level level);
+/* Whether every line names its level, or warnings alone. */
+void log_show_level(bool show);
 
 void log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 uint64_t log_lost_lines(void);
