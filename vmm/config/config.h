@@ -10,13 +10,27 @@
 #include "devices/net.h"
 #include "devices/vsock.h"
 
+#include <sys/types.h>
+
 #define CONFIG_VCPUS_MAX      32
 #define CONFIG_DRIVES_MAX     24
 #define CONFIG_NETS_MAX       8
 #define CONFIG_DEVICES_MAX    (CONFIG_DRIVES_MAX + CONFIG_NETS_MAX + 2)
 #define CONFIG_ALLOW_DIRS_MAX 16
 #define CONFIG_ID_BYTES       65
+#define CONFIG_TAP_NAME_BYTES 16
 #define CONFIG_CMDLINE_BYTES  4096
+
+#define CONFIG_ANNOTATION_BYTES (32 * KIB)
+#define CONFIG_PROPERTIES_BYTES KIB
+#define CONFIG_KEPT_TEXT_BYTES  (32 * KIB)
+
+/* A device from a flag with no id= is called by one of these and its place, from 0. */
+#define CONFIG_DRIVE_ID_PREFIX     "disk"
+#define CONFIG_INTERFACE_ID_PREFIX "net"
+
+/* The version of Firecracker's API that the monitor speaks. */
+#define FIRECRACKER_API_VERSION "1.16.0"
 
 enum config_tables {
     CONFIG_TABLES_AUTO,
@@ -45,11 +59,38 @@ struct jail_config {
     unsigned allow_dir_count;
 };
 
+/* Another tap for the saved interface of this id, which keeps its MAC, filter and limits. */
+struct tap_override {
+    char id[CONFIG_ID_BYTES];
+    char name[CONFIG_TAP_NAME_BYTES];
+};
+
 /* Where a guest is restored from; state_path is empty for a boot. */
 struct restore_config {
     char state_path[PATH_MAX], memory_path[PATH_MAX];
     bool resume;
     bool clock_realtime; /* Advance the guest's clock by the time since the snapshot. */
+    struct tap_override taps[CONFIG_NETS_MAX];
+    unsigned tap_count;
+    bool loaded; /* config_load_machine() has been through. */
+};
+
+struct logger_config {
+    bool has_level;
+    enum log_level level;
+    bool show_level, show_origin;
+    char path[PATH_MAX]; /* Empty for stderr. */
+};
+
+struct metrics_config {
+    bool emit_id;
+    char properties[CONFIG_PROPERTIES_BYTES]; /* A JSON object for each line, or empty. */
+    char path[PATH_MAX];
+};
+
+/* What Firecracker's jailer says of its own start, for the start event. */
+struct jailer_times {
+    uint64_t start_us, start_cpu_us, parent_cpu_us;
 };
 
 struct config {
@@ -64,13 +105,15 @@ struct config {
     uint64_t memory_bytes; /* A whole number of host pages, or of 2 MiB with huge_pages. */
     bool huge_pages;
     bool track_dirty_pages;
+    bool has_vcpu_count, has_memory_bytes; /* They were given, so a snapshot must agree. */
 
     struct drive_config drives[CONFIG_DRIVES_MAX]; /* In the guest's order. */
     unsigned drive_count;
     struct interface_config interfaces[CONFIG_NETS_MAX];
     unsigned interface_count;
     bool has_vsock;
-    struct vsock_config vsock;
+    char vsock_id[CONFIG_ID_BYTES];
+    struct vsock_config vsock; /* A CID of 0 is left open until config_finish(). */
     struct console_config console;
 
     struct restore_config restore;
@@ -79,7 +122,25 @@ struct config {
     int owner_fd;        /* The guest is stopped when this reaches its end; -1 for none. */
     const char *api_socket, *events_path;
     bool start_now; /* False if the API is to say when. */
+
+    struct jailer_times jailer;
+    struct logger_config logger;
+    struct metrics_config metrics;
+    char annotation[CONFIG_ANNOTATION_BYTES]; /* A JSON object for the start event, or empty. */
+
+    size_t kept_bytes;
+    char kept_text[CONFIG_KEPT_TEXT_BYTES]; /* What the pointers above point to. */
 };
+
+/* Sets the defaults in a zeroed configuration. */
+void config_init(struct config *config);
+
+/* For undoing a change: copy away, then back. Pages that are zero in both stay untouched. */
+void config_copy(struct config *to, const struct config *from);
+
+/* The index of the drive or interface with this id, or -1. */
+int config_find_drive(const struct config *config, const char *id);
+int config_find_interface(const struct config *config, const char *id);
 
 /*
  * Sets the defaults, then reads the flags and the file that they name. Returns 1 if it answered

@@ -1,0 +1,40 @@
+#include "vmm/config/nearest.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#define COMPARED_BYTES 48
+
+/* Levenshtein's, whatever the letter case. */
+static unsigned edit_distance(const char *a, const char *b)
+{
+    size_t a_length = strnlen(a, COMPARED_BYTES), b_length = strnlen(b, COMPARED_BYTES);
+    unsigned row[COMPARED_BYTES + 1];
+
+    for (unsigned j = 0; j <= COMPARED_BYTES; j++)
+        row[j] = j;
+    for (size_t i = 0; i < a_length; i++) {
+        unsigned diagonal = row[0]++;
+
+        for (size_t j = 0; j < b_length; j++) {
+            bool differ = tolower((unsigned char)a[i]) != tolower((unsigned char)b[j]);
+            uint64_t best = min_u64(diagonal + differ, min_u64(row[j], row[j + 1]) + 1);
+
+            diagonal = row[j + 1];
+            row[j + 1] = (unsigned)best;
+        }
+    }
+    return row[b_length];
+}
+
+void nearest_offer(struct nearest *nearest, const char *name)
+{
+    /* People shorten names more often than they mistype them, so a part of a name comes first. */
+    bool is_part = strlen(nearest->typed) > 2 && strcasestr(name, nearest->typed);
+    unsigned distance = edit_distance(nearest->typed, name) + (is_part ? 0 : COMPARED_BYTES);
+
+    if (!nearest->name || distance < nearest->distance) {
+        nearest->name = name;
+        nearest->distance = distance;
+    }
+}
