@@ -31,9 +31,14 @@ struct metrics {
 
 struct telemetry;
 
-/* Opens the events, log and metrics files that the configuration names. */
+/* Opens the events, log and metrics files that the configuration names. It outlives them. */
 struct telemetry *telemetry_open(const struct config *config, struct error *err);
 void telemetry_close(struct telemetry *telemetry);
+
+/* Before the start: follow a change to that part of the configuration, or fail and change nothing.
+ */
+int telemetry_open_log(struct telemetry *telemetry, struct error *err);
+int telemetry_open_metrics(struct telemetry *telemetry, struct error *err);
 
 void telemetry_start(struct telemetry *telemetry, const struct config *config,
                      const struct jail_layer *layers, size_t layer_count);
