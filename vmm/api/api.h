@@ -7,6 +7,8 @@
 #include "vmm/config/config.h"
 #include "vmm/telemetry/telemetry.h"
 
+#define API_CONNECTIONS_MAX 32
+
 enum guest_state {
     GUEST_NOT_STARTED,
     GUEST_RUNNING,
@@ -47,3 +49,5 @@ void api_close(struct api *api);
 int api_fd(const struct api *api);
 uint64_t api_deadline_ns(const struct api *api);
 void api_serve(struct api *api);
+/* The same, judging deadlines as if it were this time. */
+void api_serve_at(struct api *api, uint64_t now_ns);
