@@ -4,6 +4,7 @@ add_library(base STATIC
     guest_memory.c
     io.c
     log.c
+    nearest.c
     state.c
     sync.c
     units.c

@@ -1,6 +1,6 @@
 #include "vmm/api/routes.h"
 
-#include "vmm/config/nearest.h"
+#include "base/nearest.h"
 #include "vmm/config/schema.h"
 
 #include <string.h>

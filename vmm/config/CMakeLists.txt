@@ -8,7 +8,6 @@ add_library(vmm_config STATIC
     field.c
     flag.c
     machine.c
-    nearest.c
     schema.c
     schema_devices.c
 )

@@ -1,6 +1,6 @@
 #include "vmm/config/field.h"
 
-#include "vmm/config/nearest.h"
+#include "base/nearest.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "vmm/config/flag.h"
 
+#include "base/nearest.h"
 #include "base/units.h"
-#include "vmm/config/nearest.h"
 
 #include <stdio.h>
 #include <string.h>
