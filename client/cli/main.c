@@ -1,0 +1,105 @@
+/* The `thimble` command. All that it does to guests, it does through libthimble. */
+#include "base/nearest.h"
+#include "client/cli/commands.h"
+#include "client/common/error.h"
+
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static const struct subcommand {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *help;
+} subcommands[] = {
+    {"run", command_run, "run a command in a fresh guest"},
+    {"start", command_start, "start a guest that stays"},
+    {"exec", command_exec, "run a command in a guest"},
+    {"cp", command_cp, "copy files into or out of a guest"},
+    {"ls", command_ls, "list guests"},
+    {"wait", command_wait, "wait until a guest ends"},
+    {"stop", command_stop, "end guests"},
+    {"pause", command_pause, "halt guests"},
+    {"resume", command_resume, "let paused guests go on"},
+    {"sleep", command_sleep, "save guests to disk and free their memory"},
+    {"wake", command_wake, "bring sleeping guests back"},
+    {"snapshot", command_snapshot, "save a guest, to make clones from"},
+};
+
+int complain(const char *format, ...)
+{
+    char text[2 * THIMBLE_MESSAGE_BYTES], line[sizeof(text)];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    text_sanitize(line, sizeof(line), text, strlen(text));
+    fprintf(stderr, "thimble: %s\n", line);
+    return EXIT_FAILED;
+}
+
+int report(const struct thimble_error *error)
+{
+    complain("%s", error->message);
+    return error->code == THIMBLE_ERROR_TIMEOUT ? EXIT_TIMED_OUT : EXIT_FAILED;
+}
+
+static void print_help(FILE *file)
+{
+    fputs("Usage: thimble COMMAND [OPTIONS]\n\n"
+          "Run untrusted commands in virtual machines.\n\nCommands:\n",
+          file);
+    for (size_t i = 0; i < ARRAY_SIZE(subcommands); i++)
+        fprintf(file, "  %-10s  %s\n", subcommands[i].name, subcommands[i].help);
+    fputs("\nOptions:\n"
+          "  --version   show the version\n"
+          "  -h, --help  show this; `thimble COMMAND --help` shows a command's options\n",
+          file);
+}
+
+static int dispatch(int argc, char **argv)
+{
+    struct nearest nearest = {.typed = argv[0]};
+
+    for (size_t i = 0; i < ARRAY_SIZE(subcommands); i++) {
+        if (strcmp(argv[0], subcommands[i].name) == 0)
+            return subcommands[i].run(argc, argv);
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(subcommands); i++)
+        nearest_offer(&nearest, subcommands[i].name);
+    return complain("there is no command \"%s\"; the nearest is \"%s\", and --help lists all",
+                    argv[0], nearest.name);
+}
+
+static int run(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_help(stderr);
+        return EXIT_FAILED;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        printf("thimble %s\n", thimble_version());
+        return 0;
+    }
+    if (strcmp(argv[1], "help") != 0 && strcmp(argv[1], "--help") != 0 &&
+        strcmp(argv[1], "-h") != 0)
+        return dispatch(argc - 1, argv + 1);
+    if (argc > 2)
+        return dispatch(2, (char *[]){argv[2], (char[]){"--help"}, NULL});
+    print_help(stdout);
+    return 0;
+}
+
+int main(int argc, char **argv)
+{
+    /* A socket must never take the place of a stream that the caller closed. */
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            return EXIT_FAILED;
+    }
+
+    int status = run(argc, argv);
+    return fflush(stdout) != 0 ? complain("cannot write the output: %m") : status;
+}

@@ -1,0 +1,22 @@
+/* Starts programs. Any thread. */
+#pragma once
+
+#include "base/error.h"
+
+#include <sys/types.h>
+
+#define SPAWN_FDS_MAX 40
+
+struct spawn {
+    const char *const *argv; /* argv[0] is a path, or a name to look up in PATH. */
+    const int *fds;          /* The child's descriptors from 0 on; -1 gives /dev/null. */
+    size_t fd_count;
+    const char *directory; /* NULL for this process's. */
+    bool new_session;      /* Out of reach of the terminal's signals. */
+};
+
+/*
+ * Returns the child's ID, or -1 with errno set. It inherits the environment, but no other
+ * descriptor and no blocked or ignored signal.
+ */
+pid_t spawn_program(const struct spawn *spawn, struct error *err);

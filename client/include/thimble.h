@@ -1,0 +1,256 @@
+/*
+ * libthimble runs commands in KVM guests.
+ *
+ *     thimble_guest *guest = thimble_start(NULL, 0, &error);
+ *     thimble_command *command = thimble_command_new(argv, &error);
+ *     thimble_process *process = thimble_exec(guest, command, &error);
+ *     thimble_process_relay(process, -1, 1, 2, -1, &status, &error);
+ *
+ * Errors. A function that takes a `struct thimble_error` returns -1 or NULL when it fails, and
+ * fills the structure unless it is NULL. The functions that free or close take NULL.
+ *
+ * Threads. Any thread may call any function, also on the same guest or process at once, with two
+ * exceptions: a configuration or a command is not changed while another thread uses it, and nothing
+ * is closed or freed while another thread uses it.
+ *
+ * Your process. The library starts no thread, prints nothing, never exits, installs no signal
+ * handler, raises no SIGPIPE and maps no guest memory. Its descriptors are close-on-exec. A guest
+ * that is not detached is one child process of yours, which thimble_close() reaps.
+ *
+ * Timeouts are in milliseconds: 0 does not wait, and -1 waits without limit.
+ */
+#ifndef THIMBLE_H
+#define THIMBLE_H
+
+#include <stddef.h>
+#include <sys/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+typedef struct thimble_config thimble_config;
+typedef struct thimble_guest thimble_guest;
+typedef struct thimble_command thimble_command;
+typedef struct thimble_process thimble_process;
+
+/* "MAJOR.MINOR.PATCH" of the library in use. */
+const char *thimble_version(void);
+
+/* Errors */
+
+#define THIMBLE_MESSAGE_BYTES 1024
+
+/* Later releases may add codes. */
+enum thimble_error_code {
+    THIMBLE_ERROR_HOST = 1,      /* The host failed or lacks something. */
+    THIMBLE_ERROR_INVALID = 2,   /* What was asked for cannot work. */
+    THIMBLE_ERROR_NOT_FOUND = 3, /* No guest has that name. */
+    THIMBLE_ERROR_BUSY = 4,      /* The name is taken, or the guest's state forbids this now. */
+    THIMBLE_ERROR_TIMEOUT = 5,   /* The guest reached the end of its lifetime. */
+    THIMBLE_ERROR_ENDED = 6,     /* The guest ended in another way. */
+    THIMBLE_ERROR_GUEST = 7,     /* The guest refused, stopped answering or broke the protocol. */
+};
+
+struct thimble_error {
+    int code;
+    char message[THIMBLE_MESSAGE_BYTES]; /* One line, free of control characters. */
+};
+
+/* Configuration */
+
+struct thimble_option {
+    const char *name;  /* "memory": a key here and in a policy file, and the flag --memory. */
+    const char *value; /* "SIZE"; NULL for a switch, which takes "true" or "false". */
+    const char *help;
+};
+
+/* The options of thimble_config_set(), counted from 0; NULL after the last. */
+const struct thimble_option *thimble_config_option(size_t index);
+
+/* The defaults: the built-in root, 1 vCPU, 128M, and no network, host file or host variable. */
+thimble_config *thimble_config_new(struct thimble_error *error);
+void thimble_config_free(thimble_config *config);
+
+/*
+ * Sets an option as its flag would: ("memory", "512M"), ("allow", "public:443"). An option that
+ * holds a list gains an entry; any other is replaced. A relative path is fixed at this call.
+ */
+int thimble_config_set(thimble_config *config, const char *name, const char *value,
+                       struct thimble_error *error);
+
+/* Sets every option in a JSON policy file, or on failure none. */
+int thimble_config_load_policy(thimble_config *config, const char *path,
+                               struct thimble_error *error);
+
+/* Where thimble_start() shows the progress of a long image import. The default, -1, is nowhere. */
+void thimble_config_set_progress_fd(thimble_config *config, int fd);
+
+/* Guests */
+
+/* The guest outlives its handle and your process. Others find it with thimble_open(). */
+#define THIMBLE_START_DETACHED 1U
+/* The guest cannot be paused, saved or put to sleep, so its monitor is allowed fewer system calls.
+ */
+#define THIMBLE_START_ONE_SHOT 2U
+
+/* Boots a guest, or clones the snapshot in "from", and returns when it takes commands. */
+thimble_guest *thimble_start(const thimble_config *config, unsigned flags,
+                             struct thimble_error *error);
+
+/* A handle on a guest of this user's. Closing it leaves the guest as it is. */
+thimble_guest *thimble_open(const char *name, struct thimble_error *error);
+
+/*
+ * Frees the handle; close the guest's processes first. If the handle started the guest, not
+ * detached, this stops the guest and waits until nothing of it is left.
+ */
+void thimble_close(thimble_guest *guest);
+
+/*
+ * thimble_close() for a program that is about to exit. It waits for the guest's disks to be written
+ * and its files to be removed, but leaves the child process to finish alone and be reaped by init.
+ */
+void thimble_abandon(thimble_guest *guest);
+
+/* Valid until the handle is closed. */
+const char *thimble_name(const thimble_guest *guest);
+
+/* For an event loop: readable once the guest has ended. Do not read or close it. */
+int thimble_fd(const thimble_guest *guest);
+
+enum thimble_end_reason {
+    THIMBLE_END_STOPPED = 1,  /* As was asked for. */
+    THIMBLE_END_POWEROFF = 2, /* It powered off or rebooted by itself. */
+    THIMBLE_END_TIMEOUT = 3,  /* Its lifetime was over. */
+    THIMBLE_END_CRASH = 4,    /* Its kernel panicked or crashed. */
+    THIMBLE_END_ERROR = 5,    /* Something failed on the host. */
+};
+
+struct thimble_end {
+    int reason;
+    char message[THIMBLE_MESSAGE_BYTES];
+};
+
+/* Returns 1 and fills `end`, unless it is NULL, once the guest has ended; 0 on a timeout. */
+int thimble_wait(thimble_guest *guest, int timeout_ms, struct thimble_end *end,
+                 struct thimble_error *error);
+
+/*
+ * Ends the guest and removes its files. One with a workspace or another writable disk is first
+ * given 30 seconds to write it out. It is no error if the guest has already ended.
+ */
+int thimble_stop(thimble_guest *guest, struct thimble_error *error);
+
+/* A paused guest keeps its memory, uses no CPU, and refuses new commands and copies. */
+int thimble_pause(thimble_guest *guest, struct thimble_error *error);
+int thimble_resume(thimble_guest *guest, struct thimble_error *error);
+
+/*
+ * A sleeping guest is on disk and has no memory. A command, a copy or a forwarded connection wakes
+ * it too. thimble_sleep() fails with THIMBLE_ERROR_BUSY while one of those is attached.
+ */
+int thimble_sleep(thimble_guest *guest, struct thimble_error *error);
+int thimble_wake(thimble_guest *guest, struct thimble_error *error);
+
+/* Saves only the memory written since the last snapshot. Needs "track-dirty-pages". */
+#define THIMBLE_SNAPSHOT_DIFF 1U
+
+/* Saves memory and disks in `directory`, which is new, empty or an earlier snapshot. */
+int thimble_snapshot(thimble_guest *guest, const char *directory, unsigned flags,
+                     struct thimble_error *error);
+
+/* This user's guests as a JSON array of objects, sorted by name. Release it with free(). */
+char *thimble_list(struct thimble_error *error);
+
+/*
+ * Copies a file or a tree as `cp -r` would, and returns how many devices, sockets and pipes were
+ * left out. A relative `guest_path` starts at the guest's "workdir". Whatever the guest sends,
+ * nothing is written outside `host_path`.
+ */
+int thimble_copy_in(thimble_guest *guest, const char *host_path, const char *guest_path,
+                    struct thimble_error *error);
+int thimble_copy_out(thimble_guest *guest, const char *guest_path, const char *host_path,
+                     struct thimble_error *error);
+
+/* Commands */
+
+/* `argv` ends with NULL, and is copied. If it is empty, the image's own command is run. */
+thimble_command *thimble_command_new(const char *const *argv, struct thimble_error *error);
+void thimble_command_free(thimble_command *command);
+
+/*
+ * "env", "workdir" and "user" go before the guest's options of those names. Besides:
+ *   "timeout"     TIME after which the command is killed
+ *   "stdin"       "true" to keep its input open; else the input is empty
+ *   "terminal"    "COLUMNSxROWS" to run it on a terminal, which merges stderr into stdout
+ *   "entrypoint"  "true" to put the image's entry point before the arguments
+ *   "detach"      "true" to leave it running with no input or output; its status is 0 at once
+ */
+int thimble_command_set(thimble_command *command, const char *name, const char *value,
+                        struct thimble_error *error);
+
+/* Starts a command without waiting for it. One that cannot be run exits with 126 or 127. */
+thimble_process *thimble_exec(thimble_guest *guest, const thimble_command *command,
+                              struct thimble_error *error);
+
+/* Frees the handle, and kills the command if it still runs. */
+void thimble_process_close(thimble_process *process);
+
+struct thimble_status {
+    int code;      /* As a shell gives it: 128 + N for signal N, and 124 after a timeout. */
+    int signal;    /* What killed the command, or 0. */
+    int timed_out; /* Whether the command's or the guest's time ran out. */
+    char message[THIMBLE_MESSAGE_BYTES]; /* Why it could not run or was cut short; else empty. */
+};
+
+enum thimble_event {
+    THIMBLE_EVENT_NONE = 0,     /* The timeout passed. */
+    THIMBLE_EVENT_STDOUT = 1,   /* *length bytes are in the buffer. */
+    THIMBLE_EVENT_STDERR = 2,   /* Likewise. */
+    THIMBLE_EVENT_WRITABLE = 3, /* thimble_process_write(), which took less than all, takes more. */
+    THIMBLE_EVENT_EXIT = 4,     /* All output has been read. From now on every call returns this. */
+};
+
+/* Returns the next event. A command whose output is not read is held up; nothing piles up. */
+int thimble_process_read(thimble_process *process, void *buffer, size_t size, size_t *length,
+                         int timeout_ms, struct thimble_error *error);
+
+/*
+ * For an event loop. When it is readable, call thimble_process_read() with no timeout until that
+ * returns THIMBLE_EVENT_NONE. Do not read or close it.
+ */
+int thimble_process_fd(const thimble_process *process);
+
+/* Fails with THIMBLE_ERROR_BUSY before THIMBLE_EVENT_EXIT. */
+int thimble_process_status(thimble_process *process, struct thimble_status *status,
+                           struct thimble_error *error);
+
+/* Returns how many bytes of input it took, perhaps 0. These four never wait. */
+ssize_t thimble_process_write(thimble_process *process, const void *data, size_t length,
+                              struct thimble_error *error);
+int thimble_process_close_stdin(thimble_process *process, struct thimble_error *error);
+int thimble_process_signal(thimble_process *process, int signal_number,
+                           struct thimble_error *error);
+int thimble_process_resize(thimble_process *process, unsigned columns, unsigned rows,
+                           struct thimble_error *error);
+
+/*
+ * Joins the command to three descriptors until it ends, then fills `status` and returns 1. With -1,
+ * the input is empty or the output is dropped. If the reader of an output goes away, the command
+ * ends as by SIGPIPE. Returns 0 as soon as `interrupt_fd` (-1 for none) is readable; call it again
+ * to go on. One thread at a time may relay a process, and no other may read it meanwhile.
+ */
+int thimble_process_relay(thimble_process *process, int stdin_fd, int stdout_fd, int stderr_fd,
+                          int interrupt_fd, struct thimble_status *status,
+                          struct thimble_error *error);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,16 @@
+/* The keeper's own requests to thimble-init. Its answers are hostile. */
+#pragma once
+
+#include "client/keeper/keeper.h"
+
+/* Opens a connection to init. The monitor's greeting is still to be read from it. */
+int agent_connect(struct keeper *keeper, struct error *err);
+
+/* Waits on `listener_fd` for a booting guest's init, and sets the guest up. */
+int agent_set_up(struct keeper *keeper, int listener_fd, struct error *err);
+
+/* Gives a restored guest entropy and the time; and a clone its name, addresses and listeners. */
+int agent_refresh(struct keeper *keeper, bool is_clone, struct error *err);
+
+/* Has the guest write out its disks, for a bounded time. */
+int agent_shut_down(struct keeper *keeper, struct error *err);

@@ -1,0 +1,74 @@
+#include "client/keeper/tail.h"
+
+#include "client/common/error.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#define READ_BYTES (TAIL_BYTES / 2)
+/* More than a pipe holds, and a limit for a program that is still writing. */
+#define DRAIN_READS_MAX 32
+
+int open_output_pipe(int *read_fd, struct error *err)
+{
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_host(err, "cannot make a pipe: %m");
+    fcntl(ends[0], F_SETFL, O_NONBLOCK);
+    *read_fd = ends[0];
+    return ends[1];
+}
+
+int tail_open(struct tail *tail, struct error *err)
+{
+    tail->length = 0;
+    return open_output_pipe(&tail->fd, err);
+}
+
+size_t tail_read(struct tail *tail)
+{
+    if (tail->length > TAIL_BYTES - READ_BYTES) {
+        memmove(tail->text, tail->text + tail->length - READ_BYTES, READ_BYTES);
+        tail->length = READ_BYTES;
+    }
+
+    ssize_t length = tail->fd < 0 ? 0 : read(tail->fd, tail->text + tail->length, READ_BYTES);
+    if (length == 0 || (length < 0 && errno != EAGAIN))
+        close_fd(&tail->fd);
+    if (length <= 0)
+        return 0;
+    tail->length += (size_t)length;
+    return (size_t)length;
+}
+
+void tail_drain(struct tail *tail)
+{
+    for (int i = 0; i < DRAIN_READS_MAX && tail_read(tail) > 0; i++)
+        ;
+}
+
+static bool holds(const char *text, size_t length, const char *part)
+{
+    return memmem(text, length, part, strlen(part)) != NULL;
+}
+
+bool tail_find_line(const struct tail *tail, const char *wanted, const char *unwanted, char *line,
+                    size_t size)
+{
+    line[0] = '\0';
+    for (size_t end = tail->length; end > 0;) {
+        size_t start = end;
+
+        while (start > 0 && tail->text[start - 1] != '\n' && tail->text[start - 1] != '\r')
+            start--;
+        const char *text = tail->text + start;
+        if (start < end && (!wanted || holds(text, end - start, wanted)) &&
+            !(unwanted && holds(text, end - start, unwanted))) {
+            text_sanitize(line, size, text, end - start);
+            return true;
+        }
+        end = start - (start > 0);
+    }
+    return false;
+}

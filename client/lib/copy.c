@@ -1,0 +1,78 @@
+#include "client/copy/copy.h"
+
+#include "client/common/deadline.h"
+#include "client/common/greeting.h"
+#include "client/lib/guest.h"
+
+/* How long a guest may send and take nothing before a copy is given up. */
+#define COPY_IDLE_MS 120000
+
+typedef int copy_function(struct wire_link *link, const struct copy_request *request,
+                          struct copy_totals *totals, struct error *err);
+
+/* A byte at a time, since all that follows the line belongs to the copy. */
+static int read_greeting(const struct attachment *attachment, struct error *err)
+{
+    uint64_t deadline_ns = min_u64(deadline_after(COPY_IDLE_MS), attachment->deadline_ns);
+    char line[GREETING_MAX_BYTES];
+    ssize_t parsed = 0;
+
+    for (size_t length = 0; parsed == 0; parsed = greeting_parse(line, ++length, err)) {
+        if (!readable_by(attachment->fd, deadline_ns) ||
+            recv(attachment->fd, &line[length], 1, MSG_DONTWAIT) != 1)
+            return error_guest(err, "the guest does not answer");
+    }
+    return parsed < 0 ? -1 : 0;
+}
+
+static int copy_attached(const struct attachment *attachment, copy_function *copy,
+                         const char *host_path, const char *guest_path, struct error *err)
+{
+    const char *workdir = frame_text(&attachment->defaults, "workdir");
+    struct wire_link link = {attachment->fd, attachment->deadline_ns, COPY_IDLE_MS};
+    struct copy_totals totals = {0};
+    char path[PATH_MAX];
+    struct copy_request request = {
+        .source = copy == copy_to_guest ? host_path : path,
+        .destination = copy == copy_to_guest ? path : host_path,
+        .user = frame_text(&attachment->defaults, "user"),
+        .max_bytes = attachment->copy_limit_bytes,
+    };
+
+    if (link.deadline_ns == NEVER_NS)
+        link.deadline_ns = 0;
+    if (path_absolute(guest_path[0] ? guest_path : ".", workdir ? workdir : "/", path, err) < 0 ||
+        (attachment->greeting && read_greeting(attachment, err) < 0))
+        return -1;
+    if (copy(&link, &request, &totals, err) == 0)
+        return (int)min_u64(totals.skipped, INT_MAX);
+    return link.timed_out ? error_guest(err, "the guest stopped answering during the copy") : -1;
+}
+
+static int copy_tree(thimble_guest *guest, copy_function *copy, const char *host_path,
+                     const char *guest_path, struct thimble_error *error)
+{
+    struct attachment attachment;
+    struct error err;
+
+    int result = guest_attach(guest, &attachment, &err);
+    if (result == 0) {
+        result = copy_attached(&attachment, copy, host_path, guest_path, &err);
+        if (result < 0 && (deadline_passed(attachment.deadline_ns) || readable_by(guest->fd, 0)))
+            guest_explain(guest, &err);
+    }
+    attachment_close(&attachment);
+    return result < 0 ? error_export(&err, error) : result;
+}
+
+int thimble_copy_in(thimble_guest *guest, const char *host_path, const char *guest_path,
+                    struct thimble_error *error)
+{
+    return copy_tree(guest, copy_to_guest, host_path, guest_path, error);
+}
+
+int thimble_copy_out(thimble_guest *guest, const char *guest_path, const char *host_path,
+                     struct thimble_error *error)
+{
+    return copy_tree(guest, copy_from_guest, host_path, guest_path, error);
+}

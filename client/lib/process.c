@@ -1,0 +1,273 @@
+#include "client/lib/process.h"
+
+#include "client/common/deadline.h"
+#include "client/lib/command.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+
+static int watch(const thimble_process *process, int operation, int fd, uint32_t events)
+{
+    return epoll_ctl(process->poll_fd, operation, fd, &(struct epoll_event){.events = events});
+}
+
+/* Sends what is queued. If some is left, whoever waits on poll_fd is woken when there is room. */
+static void flush(thimble_process *process)
+{
+    bool waits = exchange_flush(&process->exchange);
+
+    if (waits != process->watches_output)
+        watch(process, EPOLL_CTL_MOD, process->exchange.fd, EPOLLIN | (waits ? EPOLLOUT : 0));
+    process->watches_output = waits;
+}
+
+static int open_poll_fd(thimble_process *process, struct error *err)
+{
+    process->poll_fd = epoll_create1(EPOLL_CLOEXEC);
+    if (process->poll_fd < 0 || watch(process, EPOLL_CTL_ADD, process->exchange.fd, EPOLLIN) < 0)
+        return error_host(err, "cannot watch the command: %m");
+    if (process->deadline_ns == NEVER_NS)
+        return 0;
+
+    struct itimerspec timer = {.it_value = timespec_of(process->deadline_ns)};
+    process->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+    if (process->timer_fd < 0 ||
+        timerfd_settime(process->timer_fd, TFD_TIMER_ABSTIME, &timer, NULL) < 0 ||
+        watch(process, EPOLL_CTL_ADD, process->timer_fd, EPOLLIN) < 0)
+        return error_host(err, "cannot time the command: %m");
+    return 0;
+}
+
+thimble_process *process_start(const thimble_guest *guest, const thimble_command *command,
+                               struct attachment *attachment, struct error *err)
+{
+    uint64_t own_deadline_ns = command->timeout_ms ? deadline_after(command->timeout_ms) : NEVER_NS;
+    thimble_process *process = malloc(sizeof(*process));
+
+    if (!process) {
+        attachment_close(attachment);
+        error_memory(err);
+        return NULL;
+    }
+    memset(process, 0, offsetof(thimble_process, exchange));
+    pthread_mutex_init(&process->lock, NULL);
+    process->guest = guest;
+    process->poll_fd = process->timer_fd = -1;
+    process->deadline_ns = min_u64(own_deadline_ns, attachment->deadline_ns);
+    process->deadline_is_guests = attachment->deadline_ns <= own_deadline_ns;
+    process->attachment = *attachment;
+
+    struct exchange *exchange = &process->exchange;
+    exchange_init(exchange, attachment->fd);
+    exchange->greeting = attachment->greeting;
+    exchange->detached = command->detach;
+    exchange->stdin_open = command->pass_stdin;
+    if (command_encode(command, &attachment->defaults, &exchange->outgoing, err) < 0 ||
+        open_poll_fd(process, err) < 0) {
+        thimble_process_close(process);
+        return NULL;
+    }
+    flush(process);
+    return process;
+}
+
+thimble_process *thimble_exec(thimble_guest *guest, const thimble_command *command,
+                              struct thimble_error *error)
+{
+    thimble_process *process = NULL;
+    struct attachment attachment;
+    struct error err;
+
+    if (guest_attach(guest, &attachment, &err) < 0)
+        attachment_close(&attachment);
+    else
+        process = process_start(guest, command, &attachment, &err);
+    if (!process)
+        error_export(&err, error);
+    return process;
+}
+
+void thimble_process_close(thimble_process *process)
+{
+    if (!process)
+        return;
+    attachment_close(&process->attachment);
+    close_fd(&process->poll_fd);
+    close_fd(&process->timer_fd);
+    wire_buffer_free(&process->exchange.outgoing);
+    pthread_mutex_destroy(&process->lock);
+    free(process->relay);
+    free(process);
+}
+
+int thimble_process_fd(const thimble_process *process)
+{
+    return process->poll_fd;
+}
+
+/* Kills the command if it runs, leaves poll_fd readable for good, and lets the guest sleep. */
+static void hang_up(thimble_process *process)
+{
+    shutdown(process->exchange.fd, SHUT_RDWR);
+    if (process->attachment.token_fd >= 0)
+        shutdown(process->attachment.token_fd, SHUT_RDWR);
+    close_fd(&process->attachment.token_fd);
+}
+
+static void time_out(thimble_process *process)
+{
+    exchange_finish(&process->exchange, EXIT_TIMEOUT, 0,
+                    process->deadline_is_guests ? "the guest reached its time limit"
+                                                : "the command reached its time limit");
+    process->exchange.status.timed_out = 1;
+}
+
+void process_time_out(thimble_process *process)
+{
+    pthread_mutex_lock(&process->lock);
+    time_out(process);
+    hang_up(process);
+    pthread_mutex_unlock(&process->lock);
+}
+
+void process_cut_short(thimble_process *process, int signal_number)
+{
+    pthread_mutex_lock(&process->lock);
+    exchange_finish(&process->exchange, 128 + signal_number, signal_number, "");
+    hang_up(process);
+    pthread_mutex_unlock(&process->lock);
+}
+
+/* With the lock held. */
+static int next_event(thimble_process *process, void *buffer, size_t size, size_t *length)
+{
+    struct exchange *exchange = &process->exchange;
+
+    if (process->failed)
+        return -1;
+    if (exchange->exited)
+        return THIMBLE_EVENT_EXIT;
+
+    int event = exchange_step(exchange, buffer, size, length, &process->failure);
+    /* Checked second: what the end of the guest's lifetime does to the command is a timeout too. */
+    if (deadline_passed(process->deadline_ns)) {
+        time_out(process);
+        if (event != THIMBLE_EVENT_STDOUT && event != THIMBLE_EVENT_STDERR)
+            event = THIMBLE_EVENT_EXIT;
+    }
+    if (event < 0 && exchange->broken && process->guest)
+        guest_explain(process->guest, &process->failure);
+    process->failed = event < 0;
+    if (process->failed || exchange->exited)
+        hang_up(process);
+    else
+        flush(process);
+    return event;
+}
+
+int thimble_process_read(thimble_process *process, void *buffer, size_t size, size_t *length,
+                         int timeout_ms, struct thimble_error *error)
+{
+    uint64_t deadline_ns = deadline_of_timeout(timeout_ms);
+    struct error err;
+    int event;
+
+    *length = 0;
+    if (size == 0) {
+        error_set(&err, ERROR_CONFIG, "the buffer has no room");
+        return error_export(&err, error);
+    }
+    do {
+        pthread_mutex_lock(&process->lock);
+        event = next_event(process, buffer, size, length);
+        if (event < 0)
+            error_export(&process->failure, error);
+        pthread_mutex_unlock(&process->lock);
+    } while (event == THIMBLE_EVENT_NONE && !deadline_passed(deadline_ns) &&
+             readable_by(process->poll_fd, deadline_ns));
+    return event;
+}
+
+int thimble_process_status(thimble_process *process, struct thimble_status *status,
+                           struct thimble_error *error)
+{
+    struct error err;
+    int result = 0;
+
+    pthread_mutex_lock(&process->lock);
+    if (process->failed)
+        result = error_export(&process->failure, error);
+    else if (process->exchange.exited)
+        *status = process->exchange.status;
+    else if (error_busy(&err, "the command has not ended; read until THIMBLE_EVENT_EXIT"))
+        result = error_export(&err, error);
+    pthread_mutex_unlock(&process->lock);
+    return result;
+}
+
+/* Sends what was queued under the lock, and gives that up. */
+static int send_and_unlock(thimble_process *process, struct thimble_error *error)
+{
+    struct error err;
+    int result = 0;
+
+    if (process->failed)
+        result = error_export(&process->failure, error);
+    else if (process->exchange.outgoing.failed && error_memory(&err))
+        result = error_export(&err, error);
+    else
+        flush(process);
+    pthread_mutex_unlock(&process->lock);
+    return result;
+}
+
+ssize_t thimble_process_write(thimble_process *process, const void *data, size_t length,
+                              struct thimble_error *error)
+{
+    struct error err;
+
+    pthread_mutex_lock(&process->lock);
+    if (!process->exchange.stdin_open) {
+        pthread_mutex_unlock(&process->lock);
+        error_set(&err, ERROR_CONFIG,
+                  "the command's input is closed; set \"stdin\" to keep it open");
+        return error_export(&err, error);
+    }
+    size_t taken = exchange_write(&process->exchange, data, length);
+    return send_and_unlock(process, error) < 0 ? -1 : (ssize_t)taken;
+}
+
+int thimble_process_close_stdin(thimble_process *process, struct thimble_error *error)
+{
+    pthread_mutex_lock(&process->lock);
+    if (process->exchange.stdin_open)
+        wire_begin(&process->exchange.outgoing, FRAME_STDIN_END);
+    process->exchange.stdin_open = process->exchange.writer_waits = false;
+    return send_and_unlock(process, error);
+}
+
+int thimble_process_signal(thimble_process *process, int signal_number, struct thimble_error *error)
+{
+    struct error err;
+
+    if (signal_number <= 0 || signal_number >= NSIG) {
+        error_set(&err, ERROR_CONFIG, "there is no signal %d", signal_number);
+        return error_export(&err, error);
+    }
+    pthread_mutex_lock(&process->lock);
+    wire_begin(&process->exchange.outgoing, FRAME_SIGNAL);
+    wire_add_number(&process->exchange.outgoing, "signal", (uint64_t)signal_number);
+    return send_and_unlock(process, error);
+}
+
+int thimble_process_resize(thimble_process *process, unsigned columns, unsigned rows,
+                           struct thimble_error *error)
+{
+    pthread_mutex_lock(&process->lock);
+    wire_begin(&process->exchange.outgoing, FRAME_RESIZE);
+    wire_add_number(&process->exchange.outgoing, "columns", min_u64(columns, UINT16_MAX));
+    wire_add_number(&process->exchange.outgoing, "rows", min_u64(rows, UINT16_MAX));
+    return send_and_unlock(process, error);
+}
