@@ -12,6 +12,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness.lab import Lab  # noqa: E402
 from harness.paths import ARTIFACTS  # noqa: E402
+from harness.sandbox import Sandbox  # noqa: E402
 
 TEST_LIMIT_S = 900
 SLOW_TEST_LIMIT_S = 3600
@@ -86,3 +87,8 @@ def open_lab(tmp_path_factory, initramfs):
 
 lab = pytest.fixture(name="lab")(open_lab)
 module_lab = pytest.fixture(name="module_lab", scope="module")(open_lab)
+
+
+@pytest.fixture
+def thimble(lab):
+    return Sandbox(lab)

@@ -1,0 +1,80 @@
+"""The `thimble` command, with a state directory of its own."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+from harness.paths import THIMBLE
+from harness.process import PATIENCE_S, wait_until
+
+
+class Sandbox:
+    """`options` go to every Popen: pass **AS_TESTER to work as the ordinary user."""
+
+    def __init__(self, lab, **options):
+        self.lab = lab
+        self.state = lab.path("state")
+        self.env = os.environ | {"THIMBLE_STATE_DIR": str(self.state)}
+        self.options = {"cwd": lab.dir, "env": self.env} | options
+        lab.defer(self.kill_all)
+
+    def attempt(self, *arguments, **options):
+        """Runs `thimble ARGUMENTS` to its end, and returns the CompletedProcess, with texts."""
+        defaults = {"capture_output": True, "text": True, "timeout": PATIENCE_S}
+        if "input" not in options:
+            defaults["stdin"] = subprocess.DEVNULL
+        return subprocess.run([THIMBLE, *map(str, arguments)], **defaults | self.options | options)
+
+    def __call__(self, *arguments, **options):
+        """The same for what must succeed. Returns its stdout, stripped."""
+        result = self.attempt(*arguments, **options)
+        assert result.returncode == 0, f"{arguments}: {result.returncode}: {result.stderr}"
+        return result.stdout.strip()
+
+    def refusal(self, *arguments, **options):
+        """The same for what Thimble must refuse. Returns its message."""
+        result = self.attempt(*arguments, **options)
+        assert (result.returncode, result.stdout) == (125, ""), result.stderr
+        return result.stderr
+
+    def spawn(self, *arguments, **options):
+        """Starts `thimble ARGUMENTS`, and returns the Process."""
+        return self.lab.spawn(THIMBLE, *arguments, **self.options | options)
+
+    def start(self, name, *flags):
+        self("start", "--jail", "strict", *flags, name)
+
+    def sh(self, name, script, *flags):
+        """The output of a shell script that must succeed in a guest."""
+        return self("exec", *flags, name, "--", "sh", "-ec", script)
+
+    def guests(self):
+        """What `ls` says, by name."""
+        return {guest["name"]: guest for guest in json.loads(self("ls", "--json"))}
+
+    def processes(self):
+        """The IDs of all living processes that came from this sandbox's commands."""
+        mark = f"THIMBLE_STATE_DIR={self.state}\0".encode()
+        found = []
+        for entry in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if mark in (entry / "environ").read_bytes():
+                    found.append(int(entry.name))
+        return found
+
+    def files(self):
+        """What the state directory holds beside the image cache."""
+        return sorted(path.name for path in self.state.glob("*") if path.name != ".images")
+
+    def wait_until_clean(self):
+        wait_until(lambda: not self.processes(), "the guests' processes to end")
+        assert self.files() == []
+
+    def kill_all(self):
+        for pid in self.processes():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: not self.processes(), "the killed guests to go")
