@@ -6,7 +6,7 @@
 #include <sys/types.h>
 
 /* As an owner, leaves what is made to the caller. */
-#define OWNER_UNCHANGED ((struct owner){(uid_t)-1, (gid_t)-1})
+#define OWNER_UNCHANGED ((struct owner){(uid_t) - 1, (gid_t) - 1})
 
 struct owner {
     uid_t uid;

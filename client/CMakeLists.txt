@@ -75,12 +75,14 @@ thimble_link_static(thimble-keeper)
 
 add_executable(thimble
     cli/attach.c
+    cli/doctor.c
     cli/flags.c
+    cli/image.c
     cli/ls.c
     cli/main.c
     cli/manage.c
     cli/run.c
 )
-target_link_libraries(thimble PRIVATE client)
+target_link_libraries(thimble PRIVATE client image)
 thimble_link_static(thimble)
-add_dependencies(thimble thimble-keeper)
+add_dependencies(thimble thimble-keeper thimble-image guest-files)

@@ -19,6 +19,8 @@ int command_resume(int argc, char **argv);
 int command_sleep(int argc, char **argv);
 int command_wake(int argc, char **argv);
 int command_snapshot(int argc, char **argv);
+int command_image(int argc, char **argv);
+int command_doctor(int argc, char **argv);
 
 /* Prints "thimble: " and one line on stderr, with no control characters. Returns EXIT_FAILED. */
 int complain(const char *format, ...) PRINTF_LIKE(1);

@@ -17,6 +17,6 @@ add_executable(thimble-image
     tool/spool.c
     tool/squash.c
 )
-target_link_libraries(thimble-image PRIVATE image PkgConfig::IMAGE_TOOL)
+target_link_libraries(thimble-image PRIVATE image client_common PkgConfig::IMAGE_TOOL)
 set_target_properties(thimble-image PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/thimble)

@@ -12,8 +12,8 @@
  *                               exist; prints nothing
  *
  * SOURCE is a directory, a tar file, an OCI layout, a `docker save` archive or a ready image;
- * "-" is stdin, and --tag TAG picks one of several images in it. A
- * description is one line of JSON:
+ * "-" is stdin, and --tag TAG picks one of several images in it. A description is one line of JSON,
+ * or with --text a line for each field:
  *
  *     {"path": "...", "type": "squashfs", "size_bytes": N, "env": ["A=b"], "user": "",
  *      "workdir": "", "entrypoint": [], "cmd": []}
@@ -22,6 +22,7 @@
  * subcommand, a long import also reports there as it goes. The cache is $THIMBLE_STATE_DIR/.images,
  * else $XDG_CACHE_HOME/thimble/images, else ~/.cache/thimble/images. Its files never change, but
  * `prune` unlinks them: what must outlast that (a snapshot) takes a hard link or a copy.
+ * `thimble image` becomes this program, and gives --as-thimble so that it fails as `thimble` does.
  */
 #pragma once
 

@@ -1,6 +1,7 @@
 #include "client/image/tool/draft.h"
 
-#include "base/io.h"
+#include "client/common/files.h"
+#include "client/common/paths.h"
 
 #include <fcntl.h>
 #include <libgen.h>
@@ -8,8 +9,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-
-#define COPY_CHUNK_BYTES (64 * KIB)
 
 /* `name`, in the directory that holds `path`. */
 static int temporary_path(const char *path, const char *name, char result[PATH_MAX])
@@ -40,27 +39,6 @@ int draft_create(const char *path, struct error *err)
     return fd >= 0 ? fd : error_config(err, "cannot write beside %s: %m", path);
 }
 
-void draft_path(int fd, char path[DRAFT_PATH_BYTES])
-{
-    snprintf(path, DRAFT_PATH_BYTES, "/proc/self/fd/%d", fd);
-}
-
-int copy_sparse(int from, int to)
-{
-    static const char zeros[COPY_CHUNK_BYTES];
-    char chunk[COPY_CHUNK_BYTES];
-    uint64_t offset = 0;
-    ssize_t got;
-
-    while ((got = pread_full(from, chunk, sizeof(chunk), offset)) > 0) {
-        if (memcmp(chunk, zeros, (size_t)got) != 0 &&
-            pwrite_full(to, chunk, (size_t)got, offset) < 0)
-            return -1;
-        offset += (uint64_t)got;
-    }
-    return got < 0 ? -1 : ftruncate(to, (off_t)offset);
-}
-
 static int seal(int fd, mode_t mode)
 {
     mode_t mask = umask(0);
@@ -72,18 +50,16 @@ static int seal(int fd, mode_t mode)
 /* Gives the draft the name `temporary`, by a copy where its file system has no nameless files. */
 static int name_draft(int fd, const char *path, mode_t mode, char temporary[PATH_MAX])
 {
-    char source[DRAFT_PATH_BYTES];
     AUTO_CLOSE int copy = seal(fd, mode) < 0 ? -1 : create_named(path, temporary);
 
     if (copy < 0)
         return -1;
-    draft_path(fd, source);
     close_fd(&copy);
     if (unlink(temporary) == 0 &&
-        linkat(AT_FDCWD, source, AT_FDCWD, temporary, AT_SYMLINK_FOLLOW) == 0)
+        linkat(AT_FDCWD, fd_path(fd).text, AT_FDCWD, temporary, AT_SYMLINK_FOLLOW) == 0)
         return 0;
     copy = create_named(path, temporary);
-    return copy < 0 || copy_sparse(fd, copy) < 0 ? -1 : seal(copy, mode);
+    return copy < 0 || clone_file(fd, copy) < 0 ? -1 : seal(copy, mode);
 }
 
 static int rename_new(const char *from, const char *to)

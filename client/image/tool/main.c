@@ -1,5 +1,6 @@
 /* thimble-image. Its command line and output are stated in client/image/image.h. */
 #include "base/units.h"
+#include "client/common/files.h"
 #include "client/image/image.h"
 #include "client/image/tool/cache.h"
 #include "client/image/tool/draft.h"
@@ -7,17 +8,20 @@
 
 #include <fcntl.h>
 #include <getopt.h>
-#include <inttypes.h>
 #include <jansson.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
 #define IMAGE_FILE_MODE 0644
+/* What `thimble` exits with when it fails. */
+#define EXIT_THIMBLE_FAILED 125
 
 struct request {
     char **operands;
     bool wants_path;
+    bool wants_text;
+    bool is_thimble;
     const char *tag;
     uint64_t age_ms;
     struct progress progress;
@@ -40,6 +44,37 @@ static json_t *json_list(const char **texts)
     return list;
 }
 
+/* An image's settings are a stranger's text, so they are shown as JSON values. */
+static void print_fields(json_t *fields)
+{
+    const char *key;
+    json_t *value;
+
+    json_object_foreach(fields, key, value)
+    {
+        if (json_is_integer(value) || json_string_length(value) > 0 || json_array_size(value) > 0) {
+            printf("%-12s", key);
+            json_dumpf(value, stdout, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+            putchar('\n');
+        }
+    }
+}
+
+/* Takes `fields`. */
+static int print_result(const struct request *request, json_t *fields, struct error *err)
+{
+    if (!fields)
+        return error_host(err, "out of memory");
+    if (request->wants_text) {
+        print_fields(fields);
+    } else {
+        json_dumpf(fields, stdout, 0);
+        putchar('\n');
+    }
+    json_decref(fields);
+    return 0;
+}
+
 static int describe(const struct request *request, const char *path, struct error *err)
 {
     AUTO_FREE char *absolute = realpath(path, NULL);
@@ -54,16 +89,13 @@ static int describe(const struct request *request, const char *path, struct erro
     int is_ready = image_read(absolute, &image, err);
     if (is_ready <= 0)
         return is_ready < 0 ? -1 : error_host(err, "%s is damaged: remove it", absolute);
-    json_auto_t *description = json_pack(
+    json_t *description = json_pack(
         "{s:o, s:s, s:I, s:o, s:o, s:o, s:o, s:o}", "path", json_text(absolute), "type", image.type,
         "size_bytes", (json_int_t)image.size_bytes, "env", json_list(image.env), "user",
         json_text(image.user), "workdir", json_text(image.workdir), "entrypoint",
         json_list(image.entrypoint), "cmd", json_list(image.cmd));
     image_free(&image);
-    if (json_dumpf(description, stdout, 0) < 0)
-        return error_host(err, "cannot describe %s: %m", path);
-    putchar('\n');
-    return 0;
+    return print_result(request, description, err);
 }
 
 static int is_ready_image(const char *path, struct error *err)
@@ -100,7 +132,7 @@ static int copy_image(const char *path, int draft, struct error *err)
 {
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
 
-    return fd < 0 || copy_sparse(fd, draft) < 0 ? error_host(err, "cannot copy %s: %m", path) : 0;
+    return fd < 0 || clone_file(fd, draft) < 0 ? error_host(err, "cannot copy %s: %m", path) : 0;
 }
 
 static int convert(struct request *request, const char *path, int draft, struct error *err)
@@ -157,9 +189,10 @@ static int run_prune(struct request *request, struct error *err)
 
     if (cache_prune(request->age_ms, &totals, err) < 0)
         return -1;
-    printf("{\"removed\": %" PRIu64 ", \"freed_bytes\": %" PRIu64 "}\n", totals.removed,
-           totals.freed_bytes);
-    return 0;
+    return print_result(request,
+                        json_pack("{s:I, s:I}", "removed", (json_int_t)totals.removed,
+                                  "freed_bytes", (json_int_t)totals.freed_bytes),
+                        err);
 }
 
 static int run_scratch(struct request *request, struct error *err)
@@ -182,6 +215,8 @@ static int parse_options(int argc, char **argv, struct request *request, struct 
     static const struct option options[] = {
         {"progress", no_argument, NULL, 'g'},
         {"path", no_argument, NULL, 'p'},
+        {"text", no_argument, NULL, 'x'},
+        {"as-thimble", no_argument, NULL, 'a'},
         {"tag", required_argument, NULL, 't'},
         {"older-than", required_argument, NULL, 'o'},
         {0},
@@ -194,6 +229,10 @@ static int parse_options(int argc, char **argv, struct request *request, struct 
             request->progress.is_enabled = true;
         else if (option == 'p')
             request->wants_path = true;
+        else if (option == 'x')
+            request->wants_text = true;
+        else if (option == 'a')
+            request->is_thimble = true;
         else if (option == 't')
             request->tag = optarg;
         else if (option != 'o')
@@ -243,6 +282,6 @@ int main(int argc, char **argv)
         return EXIT_SUCCESS;
     progress_end(&request.progress);
     wire_make_printable(&err);
-    fprintf(stderr, "%s\n", err.message);
-    return EXIT_FAILURE;
+    fprintf(stderr, "%s%s\n", request.is_thimble ? "thimble: " : "", err.message);
+    return request.is_thimble ? EXIT_THIMBLE_FAILED : EXIT_FAILURE;
 }

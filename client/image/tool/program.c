@@ -1,54 +1,42 @@
 #include "client/image/tool/program.h"
 
 #include "base/io.h"
+#include "client/common/spawn.h"
 #include "client/image/search.h"
 
 #include <fcntl.h>
-#include <spawn.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
 #define QUOTED_BYTES 400
 
-static int spawn(struct program *program, const char *path, const char *const arguments[],
-                 int input_fd, int output_fd)
-{
-    /* Nothing of the user's, such as SOURCE_DATE_EPOCH, may change what is made. */
-    char *const environment[] = {NULL};
-    posix_spawn_file_actions_t actions;
-
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, input_fd, STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, program->messages, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, program->messages, STDERR_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output_fd, output_fd);
-    int failure =
-        posix_spawn(&program->pid, path, &actions, NULL, (char *const *)arguments, environment);
-    posix_spawn_file_actions_destroy(&actions);
-    errno = failure;
-    return failure != 0 ? -1 : 0;
-}
-
-int program_start(struct program *program, const char *const arguments[], const char *package,
+int program_start(struct program *program, const char *arguments[], const char *package,
                   int output_fd, struct error *err)
 {
     char path[PATH_MAX];
-    int ends[2] = {-1, -1};
+    int ends[2];
 
     *program = (struct program){.name = arguments[0]};
     if (!search_program(program->name, path))
         return error_host(err, "%s is missing: install %s", program->name, package);
-    program->messages = memfd_create("messages", MFD_CLOEXEC);
-    bool has_started = program->messages >= 0 && pipe2(ends, O_CLOEXEC) == 0 &&
-                       spawn(program, path, arguments, ends[0], output_fd) == 0;
-    program->input = ends[1];
-    close_fd(&ends[0]);
-    if (has_started)
-        return 0;
-    close_fd(&program->input);
-    close_fd(&program->messages);
-    return error_host(err, "cannot run %s: %m", path);
+    AUTO_CLOSE int messages = memfd_create("messages", MFD_CLOEXEC);
+    if (messages < 0 || pipe2(ends, O_CLOEXEC) < 0)
+        return error_host(err, "cannot prepare to run %s: %m", path);
+    AUTO_CLOSE int read_end = ends[0];
+    AUTO_CLOSE int write_end = ends[1];
+    const int fds[] = {read_end, messages, messages, output_fd};
+
+    /* With this, sqfstar would change every file's time. */
+    unsetenv("SOURCE_DATE_EPOCH");
+    arguments[0] = path;
+    program->pid = spawn_program(&(struct spawn){arguments, fds, ARRAY_SIZE(fds)}, err);
+    arguments[0] = program->name;
+    if (program->pid < 0)
+        return -1;
+    program->input = take_fd(&write_end);
+    program->messages = take_fd(&messages);
+    return 0;
 }
 
 int program_finish(struct program *program, struct error *err)

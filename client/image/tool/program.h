@@ -5,6 +5,9 @@
 
 #include <sys/types.h>
 
+/* The path by which a program reaches the file that it is to write. */
+#define PROGRAM_OUTPUT "/proc/self/fd/3"
+
 struct program {
     const char *name;
     pid_t pid;
@@ -12,8 +15,8 @@ struct program {
     int messages; /* What it prints. */
 };
 
-/* It inherits `output_fd`. If it is not installed, the error names `package`. */
-int program_start(struct program *program, const char *const arguments[], const char *package,
+/* If it is not installed, the error names `package`. */
+int program_start(struct program *program, const char *arguments[], const char *package,
                   int output_fd, struct error *err);
 
 /* Ends its input and waits. If it failed, the error quotes it. */

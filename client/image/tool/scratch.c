@@ -12,15 +12,14 @@
 #define SCRATCH_MAX_BYTES (8192 * GIB)
 
 /* Named in full, so that neither the host's mke2fs.conf nor its release changes the format. */
-#define FEATURES                                                                                   \
-    "none,has_journal,ext_attr,dir_index,filetype,extent,flex_bg,sparse_super2,large_file,"        \
-    "huge_file,dir_nlink,extra_isize,metadata_csum"
+static const char features[] =
+    "none,has_journal,ext_attr,dir_index,filetype,extent,flex_bg,sparse_super2,large_file,"
+    "huge_file,dir_nlink,extra_isize,metadata_csum";
 /* The file is sparse, so what these leave unwritten is zeros already. */
-#define EXTENDED_OPTIONS "lazy_itable_init=1,lazy_journal_init=1,nodiscard,root_owner=0:0"
+static const char extended[] = "lazy_itable_init=1,lazy_journal_init=1,nodiscard,root_owner=0:0";
 
 int scratch_create(const char *path, uint64_t size_bytes, struct error *err)
 {
-    char output[DRAFT_PATH_BYTES];
     struct program mke2fs;
 
     if (size_bytes < SCRATCH_MIN_BYTES || size_bytes > SCRATCH_MAX_BYTES)
@@ -32,10 +31,9 @@ int scratch_create(const char *path, uint64_t size_bytes, struct error *err)
     if (ftruncate(fd, (off_t)align_up(size_bytes, BLOCK_BYTES)) < 0)
         return error_host(err, "cannot make %s so large: %m", path);
 
-    draft_path(fd, output);
-    const char *const arguments[] = {
-        "mke2fs", "-q", "-F",     "-b", "4096",           "-I",   "256", "-i", "8192", "-m",
-        "0",      "-O", FEATURES, "-E", EXTENDED_OPTIONS, output, NULL,
+    const char *arguments[] = {
+        "mke2fs", "-q", "-F", "-b",     "4096", "-I",     "256",          "-i", "8192",
+        "-m",     "0",  "-O", features, "-E",   extended, PROGRAM_OUTPUT, NULL,
     };
     if (program_start(&mke2fs, arguments, "e2fsprogs", fd, err) < 0 ||
         program_finish(&mke2fs, err) < 0)

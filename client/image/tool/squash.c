@@ -1,7 +1,6 @@
 #include "client/image/tool/squash.h"
 
 #include "base/io.h"
-#include "client/image/tool/draft.h"
 #include "client/image/tool/program.h"
 
 #include <archive.h>
@@ -124,7 +123,6 @@ int squash_root(struct rootfs *rootfs, const struct spool *spool, struct digest 
                 int image_fd, struct error *err)
 {
     struct writer writer = {.spool = spool, .digest = digest, .fd = -1, .err = err};
-    char output[DRAFT_PATH_BYTES];
     uint64_t total_bytes = 0;
     struct program sqfstar;
     struct error its_error;
@@ -138,19 +136,18 @@ int squash_root(struct rootfs *rootfs, const struct spool *spool, struct digest 
      * LZ4, since each guest expands what it reads. The top directory is not in the stream, as
      * sqfstar 4.5 would ignore it; a guest sees the top of its writable layer anyway.
      */
-    draft_path(image_fd, output);
-    const char *const arguments[] = {
+    const char *arguments[] = {
         "sqfstar",      "-comp",
         "lz4",          "-b",
         "64K",          "-mem",
         "256M",         "-quiet",
         "-no-progress", "-exit-on-error",
         "-mkfs-time",   "0",
-        "-root-time",   "0",
+
         "-root-mode",   "755",
         "-root-uid",    "0",
         "-root-gid",    "0",
-        "-force",       output,
+        "-force",       PROGRAM_OUTPUT,
         NULL,
     };
     if (program_start(&sqfstar, arguments, "squashfs-tools", image_fd, err) < 0)
