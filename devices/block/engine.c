@@ -14,11 +14,15 @@ static int restrict_ring(struct io_uring *ring, bool swappable)
         {.opcode = IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_WRITEV},
         {.opcode = IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_FSYNC},
         {.opcode = IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_FALLOCATE},
-        /* Last, since only a swappable disk has it. */
-        {.opcode = IORING_RESTRICTION_REGISTER_OP, .register_op = IORING_REGISTER_FILES_UPDATE},
+        /*
+         * Newer kernels leave io_uring_register() unrestricted unless a rule names it. Enabling is
+         * harmless to allow, since it works only once.
+         */
+        {.opcode = IORING_RESTRICTION_REGISTER_OP,
+         .register_op = swappable ? IORING_REGISTER_FILES_UPDATE : IORING_REGISTER_ENABLE_RINGS},
     };
 
-    return io_uring_register_restrictions(ring, rules, ARRAY_SIZE(rules) - !swappable);
+    return io_uring_register_restrictions(ring, rules, ARRAY_SIZE(rules));
 }
 
 int engine_init(struct engine *engine, enum block_engine kind, bool swappable, struct error *err)

@@ -1,0 +1,26 @@
+# The guest's side of every device; the fuzzers use it too.
+add_library(device_driver STATIC driver.c frames.c)
+target_link_libraries(device_driver PUBLIC devices)
+add_library(fake_tap STATIC fake_tap.c)
+target_link_libraries(fake_tap PUBLIC device_driver -Wl,--wrap=ioctl)
+
+# Leads TARGET's calls of each function through its WRAP().
+function(wrap_functions target)
+    foreach(function ${ARGN})
+        target_link_options(${target} PRIVATE -Wl,--wrap=${function})
+    endforeach()
+endfunction()
+
+thimble_unit_test(virtio SOURCES test_virtio.c LIBRARIES device_driver)
+thimble_unit_test(console SOURCES test_console.c LIBRARIES device_driver)
+thimble_unit_test(vsock SOURCES test_vsock.c LIBRARIES device_driver)
+
+thimble_unit_test(block SOURCES test_block.c test_block_host.c disk_driver.c LIBRARIES device_driver)
+wrap_functions(test-block fdatasync fallocate pwritev
+    io_uring_queue_init io_uring_register_restrictions io_uring_submit_and_wait)
+
+thimble_unit_test(net SOURCES test_net.c LIBRARIES fake_tap)
+wrap_functions(test-net writev)
+
+thimble_unit_test(egress SOURCES test_egress.c LIBRARIES device_driver)
+wrap_functions(test-egress getifaddrs freeifaddrs)

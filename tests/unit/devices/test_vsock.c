@@ -1,0 +1,550 @@
+#include "base/unix_socket.h"
+#include "devices/vsock.h"
+#include "tests/unit/devices/checks.h"
+
+#include <fcntl.h>
+#include <linux/virtio_vsock.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#define HEADER       sizeof(struct virtio_vsock_hdr)
+#define BUFFER_BYTES 4096
+#define PACKET_BYTES (64 * KIB)
+#define GUEST_WINDOW (256 * KIB)
+
+enum {
+    RX,
+    TX,
+    EVENT,
+    REQUEST = VIRTIO_VSOCK_OP_REQUEST,
+    RESPONSE,
+    RST,
+    SHUTDOWN,
+    RW,
+    CREDIT_UPDATE,
+    CREDIT_REQUEST,
+};
+_Static_assert(CREDIT_REQUEST == (int)VIRTIO_VSOCK_OP_CREDIT_REQUEST,
+               "the operations are in order");
+
+/* Both ends of a connection. Each way carries the pattern. */
+struct stream {
+    int fd;
+    uint32_t guest_port, host_port;
+    uint32_t window, host_forwarded;
+    uint64_t guest_sent, guest_received, host_sent, host_received;
+};
+
+static uint32_t cid = 3;
+static uint8_t *tx_buffer;
+static struct {
+    struct virtio_vsock_hdr header;
+    uint8_t data[BUFFER_BYTES];
+} packet; /* The latest that the guest received. */
+
+static void attach(void)
+{
+    struct error err;
+
+    guest_detach();
+    guest_attach(vsock_create(&(struct vsock_config){"v", cid}, &guest.host, &err), &err);
+}
+
+static void probe(void)
+{
+    driver_start(0, 64);
+    driver_offer_room(RX, 64, BUFFER_BYTES);
+    driver_offer_room(EVENT, 8, 4);
+    device_run();
+}
+
+static void set_up(void)
+{
+    guest_init();
+    tx_buffer = guest_alloc(HEADER + PACKET_BYTES, 8);
+    attach();
+    probe();
+}
+
+static struct virtio_vsock_hdr header_of(const struct stream *stream, uint16_t op, uint32_t length)
+{
+    return (struct virtio_vsock_hdr){
+        cid, 2, stream->guest_port, stream->host_port,     length, VIRTIO_VSOCK_TYPE_STREAM,
+        op,  0, stream->window,     stream->guest_received};
+}
+
+/* The header is split, as it may be anywhere. */
+static void send_raw(struct virtio_vsock_hdr header, uint32_t payload_bytes)
+{
+    memcpy(tx_buffer, &header, HEADER);
+    driver_offer(TX, (struct buffer[]){{tx_buffer, 7}, {tx_buffer + 7, HEADER - 7 + payload_bytes}},
+                 2);
+    driver_wait_used(TX);
+    device_run();
+}
+
+static void send_op(const struct stream *stream, uint16_t op, uint32_t flags)
+{
+    struct virtio_vsock_hdr header = header_of(stream, op, 0);
+
+    header.flags = flags;
+    send_raw(header, 0);
+}
+
+static void send_data(struct stream *stream, uint32_t length)
+{
+    pattern_fill(tx_buffer + HEADER, stream->guest_sent, length);
+    stream->guest_sent += length;
+    send_raw(header_of(stream, RW, length), length);
+}
+
+static bool receive(void)
+{
+    struct used used;
+
+    device_run();
+    if (!driver_take_used(RX, &used))
+        return false;
+    memcpy(&packet, used.data, used.length);
+    ck_assert_uint_eq(used.length, HEADER + packet.header.len);
+    driver_offer_one(RX, used.data, BUFFER_BYTES, true);
+    return true;
+}
+
+static void expect(const struct stream *stream, uint16_t op)
+{
+    ck_assert(receive());
+    ck_assert_uint_eq(packet.header.op, op);
+    ck_assert_uint_eq(packet.header.dst_port, stream->guest_port);
+}
+
+static void expect_shutdown(const struct stream *stream, uint32_t flags)
+{
+    expect(stream, SHUTDOWN);
+    ck_assert_uint_eq(packet.header.flags, flags);
+}
+
+static void take_packet(struct stream *stream)
+{
+    ck_assert(packet.header.op == RW || packet.header.op == CREDIT_UPDATE);
+    ck_assert(is_pattern(packet.data, stream->guest_received, packet.header.len));
+    stream->guest_received += packet.header.len;
+    stream->host_forwarded = packet.header.fwd_cnt;
+}
+
+static void receive_all(struct stream *stream)
+{
+    while (receive())
+        take_packet(stream);
+}
+
+static void host_send(struct stream *stream, size_t length)
+{
+    static uint8_t bytes[PACKET_BYTES];
+    ssize_t count = write(stream->fd, pattern_fill(bytes, stream->host_sent, length), length);
+
+    stream->host_sent += count > 0 ? count : 0;
+}
+
+static int call(const char *greeting)
+{
+    struct error err;
+    int fd = unix_connect("v", &err);
+
+    ck_assert_int_eq(fcntl(fd, F_SETFL, O_NONBLOCK), 0);
+    write_text(fd, greeting);
+    return fd;
+}
+
+static struct stream answer(int fd, uint32_t port)
+{
+    struct stream stream = {fd, port, .window = GUEST_WINDOW};
+    char expected[32], line[32] = "";
+
+    expect(&stream, REQUEST);
+    ck_assert(packet.header.src_cid == 2 && packet.header.dst_cid == cid);
+    stream.host_port = packet.header.src_port;
+    send_op(&stream, RESPONSE, 0);
+    snprintf(expected, sizeof(expected), "OK %u\n", stream.host_port);
+    ck_assert_int_gt(read(fd, line, sizeof(line) - 1), 0);
+    ck_assert_str_eq(line, expected);
+    return stream;
+}
+
+static struct stream open_stream(uint32_t port)
+{
+    char greeting[32];
+
+    snprintf(greeting, sizeof(greeting), "CONNECT %u\n", port);
+    return answer(call(greeting), port);
+}
+
+static bool has_ended(int fd)
+{
+    char byte;
+
+    device_run();
+    ssize_t count = read(fd, &byte, 1);
+    return count == 0 || (count < 0 && errno == ECONNRESET);
+}
+
+static uint32_t credit(const struct stream *stream)
+{
+    return VSOCK_WINDOW_BYTES - ((uint32_t)stream->guest_sent - stream->host_forwarded);
+}
+
+/* Sends until the host's socket and the device's buffer are both full. */
+static void use_up_credit(struct stream *stream)
+{
+    while (credit(stream) > 0) {
+        send_data(stream, min_u64(credit(stream), 50000));
+        receive_all(stream);
+    }
+}
+
+START_TEST(bytes_cross_both_ways_through_partial_writes_and_pauses)
+{
+    struct stream stream = open_stream(52);
+
+    ck_assert_uint_eq(read_register(VIRTIO_MMIO_CONFIG), cid);
+    while (stream.host_received < 4 * MIB) {
+        host_send(&stream, PACKET_BYTES - 1);
+        use_up_credit(&stream);
+        host_send(&stream, 1000);
+        device_enter(VIRTIO_PAUSED);
+        read_pattern(stream.fd, &stream.host_received);
+        device_run();
+        device_enter(VIRTIO_RUNNING);
+        send_op(&stream, CREDIT_UPDATE, 0);
+        receive_all(&stream);
+    }
+    read_pattern(stream.fd, &stream.host_received);
+    ck_assert_uint_eq(stream.host_received, stream.guest_sent);
+    ck_assert_uint_eq(stream.guest_received, stream.host_sent);
+    ck_assert(driver_used_count(EVENT) == 0 && COUNTER(errors) == 0);
+    device_run();
+    ck_assert(device_is_idle());
+}
+
+START_TEST(the_greeting_may_come_in_pieces_and_with_data)
+{
+    int fd = call("conn");
+
+    ck_assert(!receive());
+    write_text(fd, "ect 4000000000\r\n");
+    answer(fd, 4000000000);
+
+    char greeting[200] = "CONNECT 7\n";
+    pattern_fill(greeting + 10, 0, 190);
+    fd = call("");
+    ck_assert_int_eq(write(fd, greeting, 200), 200);
+    struct stream stream = answer(fd, 7);
+    receive_all(&stream);
+    ck_assert_uint_eq(stream.guest_received, 190);
+}
+
+static const char *const bad_greetings[] = {
+    "\n",
+    "CONNECT\n",
+    "CONNECT \n",
+    "CONNECT -1\n",
+    "CONNECT 4294967296\n",
+    "CONNECT 1x\n",
+    "CONNECT 18446744073709551617\n",
+    "GET / HTTP/1.1\r\n",
+    "CONNECT 1111111111111111111111111111",
+};
+
+START_TEST(a_bad_greeting_is_closed)
+{
+    ck_assert(has_ended(call(bad_greetings[_i])));
+    ck_assert(!receive() && device_is_idle());
+}
+
+START_TEST(a_port_without_a_listener_is_closed_or_reset)
+{
+    int fd = call("CONNECT 9\n");
+    struct stream stream = {.guest_port = 9};
+
+    expect(&stream, REQUEST);
+    stream.host_port = packet.header.src_port;
+    send_op(&stream, RST, 0);
+    ck_assert(has_ended(fd) && !receive());
+    send_op(&stream, REQUEST, 0);
+    expect(&stream, RST);
+}
+
+START_TEST(a_handshake_has_a_time_limit)
+{
+    int silent = call(""), unanswered = call("CONNECT 9\n");
+    struct stream stream = {.guest_port = 9};
+
+    expect(&stream, REQUEST);
+    struct stream good = open_stream(1);
+    device_skip_time(VSOCK_HANDSHAKE_NS / 10);
+    ck_assert(!has_ended(silent) && !has_ended(unanswered));
+    device_skip_time(VSOCK_HANDSHAKE_NS);
+    ck_assert(has_ended(silent) && has_ended(unanswered) && !has_ended(good.fd));
+    expect(&stream, RST);
+}
+
+START_TEST(the_guest_connects_to_the_socket_of_its_port_even_if_that_is_busy)
+{
+    struct error err;
+    int listener = unix_listen("v_52", &err);
+    struct stream first = {-1, 1000, 52, GUEST_WINDOW}, second = {-1, 1001, 52, GUEST_WINDOW};
+
+    ck_assert_int_eq(listen(listener, 0), 0);
+    send_op(&first, REQUEST, 0);
+    expect(&first, RESPONSE);
+    send_op(&second, REQUEST, 0);
+    ck_assert(!receive());
+    first.fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK);
+    device_skip_time(NS_PER_S / 10);
+    expect(&second, RESPONSE);
+
+    second.fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK);
+    send_data(&second, 10);
+    host_send(&second, 20);
+    receive_all(&second);
+    read_pattern(second.fd, &second.host_received);
+    ck_assert(second.host_received == 10 && second.guest_received == 20 && !has_ended(first.fd));
+}
+
+START_TEST(a_reply_arrives_whole_after_the_hosts_half_close)
+{
+    struct stream stream = open_stream(52);
+
+    host_send(&stream, 100);
+    shutdown(stream.fd, SHUT_WR);
+    expect(&stream, RW);
+    expect_shutdown(&stream, VIRTIO_VSOCK_SHUTDOWN_SEND);
+    use_up_credit(&stream);
+    send_op(&stream, SHUTDOWN, VIRTIO_VSOCK_SHUTDOWN_SEND | VIRTIO_VSOCK_SHUTDOWN_RCV);
+    expect(&stream, RST);
+    device_skip_time(100 * VSOCK_HANDSHAKE_NS);
+    for (; stream.host_received < stream.guest_sent; device_run())
+        read_pattern(stream.fd, &stream.host_received);
+    ck_assert(has_ended(stream.fd) && device_is_idle());
+}
+
+START_TEST(a_reply_arrives_whole_after_the_guests_half_close)
+{
+    struct stream stream = open_stream(52);
+
+    use_up_credit(&stream);
+    send_op(&stream, SHUTDOWN, VIRTIO_VSOCK_SHUTDOWN_SEND);
+    for (; stream.host_received < stream.guest_sent; device_run())
+        read_pattern(stream.fd, &stream.host_received);
+    ck_assert(has_ended(stream.fd));
+    receive_all(&stream);
+
+    host_send(&stream, 10000);
+    close(stream.fd);
+    while (receive() && packet.header.op == RW)
+        take_packet(&stream);
+    ck_assert_uint_eq(stream.guest_received, 10000);
+    ck_assert(packet.header.op == SHUTDOWN && packet.header.flags == 3);
+}
+
+START_TEST(what_the_host_sent_outlasts_its_close)
+{
+    struct stream stream = open_stream(52);
+
+    stream.window = 100;
+    send_data(&stream, 10);
+    host_send(&stream, 150);
+    close(stream.fd);
+    send_data(&stream, 10);
+    expect(&stream, RW);
+    take_packet(&stream);
+    expect_shutdown(&stream, VIRTIO_VSOCK_SHUTDOWN_RCV);
+    ck_assert(stream.guest_received == 100 && !receive());
+    device_run();
+    ck_assert(device_is_idle());
+
+    send_op(&stream, CREDIT_UPDATE, 0);
+    expect(&stream, RW);
+    take_packet(&stream);
+    expect_shutdown(&stream, 3);
+    ck_assert_uint_eq(stream.guest_received, 150);
+}
+
+START_TEST(a_guest_that_stops_receiving_fails_the_hosts_writes)
+{
+    struct stream stream = open_stream(52);
+
+    send_op(&stream, SHUTDOWN, VIRTIO_VSOCK_SHUTDOWN_RCV);
+    ck_assert(write(stream.fd, "x", 1) < 0 && errno == EPIPE);
+    send_data(&stream, 5);
+    send_op(&stream, CREDIT_REQUEST, 0);
+    expect(&stream, CREDIT_UPDATE);
+    ck_assert_uint_eq(packet.header.fwd_cnt, 5);
+    close(stream.fd);
+    expect_shutdown(&stream, 3);
+}
+
+START_TEST(a_packet_that_breaks_the_rules_is_reset_and_passes_nothing)
+{
+    struct stream stream = open_stream(52), other = open_stream(53);
+    struct virtio_vsock_hdr header = header_of(&stream, RW, 10);
+
+    header.src_cid += _i == 0 ? BIT(32) : 0;
+    header.dst_cid += _i == 1;
+    header.type += _i == 2;
+    header.len += _i == 3;
+    header.op = _i == 4 ? 99 : _i == 5 ? REQUEST : _i == 6 ? RESPONSE : RW;
+    if (_i == 7)
+        use_up_credit(&stream);
+    if (_i == 8)
+        send_op(&stream, SHUTDOWN, VIRTIO_VSOCK_SHUTDOWN_SEND);
+    send_raw(header, 10);
+    expect(&stream, RST);
+    ck_assert_uint_eq(COUNTER(errors), 1);
+    for (unsigned i = 0; i < 3; i++, device_run())
+        read_pattern(stream.fd, &stream.host_received);
+    ck_assert_uint_eq(stream.host_received, stream.guest_sent);
+    ck_assert(has_ended(stream.fd) == (_i > 2) && !has_ended(other.fd));
+}
+
+START_TEST(a_slow_connection_stalls_no_other)
+{
+    struct stream slow = open_stream(1), quick = open_stream(2);
+
+    slow.window = 0;
+    use_up_credit(&slow);
+    host_send(&slow, 100);
+    send_data(&quick, 100);
+    host_send(&quick, 200);
+    receive_all(&quick);
+    read_pattern(quick.fd, &quick.host_received);
+    ck_assert(quick.host_received == 100 && quick.guest_received == 200 && device_is_idle());
+}
+
+START_TEST(with_no_buffers_the_device_is_idle_and_its_replies_are_capped)
+{
+    struct stream stranger = {.guest_port = 1};
+
+    driver_start(0, 64);
+    call("CONNECT 1\n");
+    for (unsigned i = 0; i < 3 * VSOCK_CONNECTIONS_MAX; i++)
+        send_op(&stranger, RW, 0);
+    ck_assert_uint_eq(COUNTER(dropped), VSOCK_CONNECTIONS_MAX);
+    device_skip_time(VSOCK_HANDSHAKE_NS);
+    ck_assert(device_is_idle());
+    driver_offer_room(RX, 1, HEADER);
+    device_run();
+    ck_assert(needs_reset());
+}
+
+START_TEST(a_full_table_of_connections_works_and_refuses_the_next)
+{
+    static struct stream streams[VSOCK_CONNECTIONS_MAX];
+    struct rlimit limit;
+
+    ck_assert_int_eq(getrlimit(RLIMIT_NOFILE, &limit), 0);
+    limit.rlim_cur = limit.rlim_max;
+    ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &limit), 0);
+    for (unsigned i = 0; i < VSOCK_CONNECTIONS_MAX; i++)
+        streams[i] = open_stream(i);
+    ck_assert(has_ended(call("CONNECT 1\n")));
+
+    for (unsigned i = 0; i < VSOCK_CONNECTIONS_MAX; i++)
+        host_send(&streams[i], 5000 + i);
+    while (receive())
+        take_packet(&streams[packet.header.dst_port]);
+    for (unsigned i = 0; i < VSOCK_CONNECTIONS_MAX; i++) {
+        send_data(&streams[i], 1 + i);
+        read_pattern(streams[i].fd, &streams[i].host_received);
+        ck_assert(streams[i].guest_received == 5000 + i && streams[i].host_received == 1 + i);
+    }
+    send_op(&streams[500], RST, 0);
+    open_stream(2000);
+}
+
+START_TEST(a_reset_closes_the_connections)
+{
+    struct stream stream = open_stream(52);
+
+    probe();
+    ck_assert(has_ended(stream.fd) && !receive());
+    open_stream(52);
+}
+
+static void see_event(void)
+{
+    struct used used = driver_wait_used(EVENT);
+
+    ck_assert(used.length == 4 && is_filled(used.data, 0, 4));
+    driver_offer_one(EVENT, used.data, 4, true);
+}
+
+/* The guest is saved and loaded `_i` times before it runs again. */
+START_TEST(a_load_holds_everything_until_the_guest_has_seen_the_reset)
+{
+    struct stream old = open_stream(52);
+    struct virtio_vsock_hdr in_flight = header_of(&old, CREDIT_UPDATE, 0);
+
+    for (int load = 0; load < _i; load++) {
+        device_save();
+        cid++;
+        attach();
+        ck_assert_pstr_eq(device_load(), NULL);
+        device_enter(VIRTIO_RUNNING);
+    }
+    ck_assert_uint_eq(read_register(VIRTIO_MMIO_CONFIG), cid);
+    int fd = call("CONNECT 52\n");
+    send_raw(in_flight, 0);
+    for (int load = 0; load < _i; load++) {
+        device_skip_time(2 * VSOCK_HANDSHAKE_NS);
+        ck_assert(!receive() && !has_ended(fd) && device_is_idle());
+        see_event();
+    }
+    expect(&old, RST);
+    struct stream fresh = answer(fd, 52);
+    ck_assert_uint_ne(fresh.host_port, old.host_port);
+    host_send(&fresh, 10000);
+    device_run_checking_dirty_pages();
+}
+
+START_TEST(sockets_are_checked_before_the_guest_starts)
+{
+    struct vsock_config config = {"v", 3};
+    struct error err;
+
+    ck_assert_ptr_null(vsock_create(&config, &guest.host, &err));
+    assert_contains(err.message, "in use");
+    /* Its socket is left behind, and is dead. */
+    attach();
+    probe();
+    open_stream(1);
+
+    memset(config.path, 'p', 108);
+    ck_assert_ptr_null(vsock_create(&config, &guest.host, &err));
+    assert_contains(err.message, "the limit is 107");
+    ck_assert_ptr_null(vsock_create(&(struct vsock_config){"w", 2}, &guest.host, &err));
+    assert_contains(err.message, "reserved");
+}
+
+void unit_add_tests(TCase *tests)
+{
+    tcase_add_checked_fixture(tests, set_up, NULL);
+    tcase_add_test(tests, bytes_cross_both_ways_through_partial_writes_and_pauses);
+    tcase_add_test(tests, the_greeting_may_come_in_pieces_and_with_data);
+    tcase_add_loop_test(tests, a_bad_greeting_is_closed, 0, ARRAY_SIZE(bad_greetings));
+    tcase_add_test(tests, a_port_without_a_listener_is_closed_or_reset);
+    tcase_add_test(tests, a_handshake_has_a_time_limit);
+    tcase_add_test(tests, the_guest_connects_to_the_socket_of_its_port_even_if_that_is_busy);
+    tcase_add_test(tests, a_reply_arrives_whole_after_the_hosts_half_close);
+    tcase_add_test(tests, a_reply_arrives_whole_after_the_guests_half_close);
+    tcase_add_test(tests, what_the_host_sent_outlasts_its_close);
+    tcase_add_test(tests, a_guest_that_stops_receiving_fails_the_hosts_writes);
+    tcase_add_loop_test(tests, a_packet_that_breaks_the_rules_is_reset_and_passes_nothing, 0, 9);
+    tcase_add_test(tests, a_slow_connection_stalls_no_other);
+    tcase_add_test(tests, with_no_buffers_the_device_is_idle_and_its_replies_are_capped);
+    tcase_add_test(tests, a_full_table_of_connections_works_and_refuses_the_next);
+    tcase_add_test(tests, a_reset_closes_the_connections);
+    tcase_add_loop_test(tests, a_load_holds_everything_until_the_guest_has_seen_the_reset, 1, 4);
+    tcase_add_test(tests, sockets_are_checked_before_the_guest_starts);
+}
