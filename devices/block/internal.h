@@ -34,7 +34,7 @@ struct block {
     struct block_memory {
         uint8_t bounce[BOUNCE_BYTES];
         struct block_request requests[ENGINE_DEPTH];
-    } * memory;
+    } *memory;
     unsigned requests_touched; /* Freed ones are used first, so the rest cost no memory. */
     SLIST_HEAD(, block_request) free, slow;
 

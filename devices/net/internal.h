@@ -44,7 +44,7 @@ struct net {
         struct virtq_batch batch;
         struct iovec parts[VIRTQ_BATCH_PARTS_MAX + 2];
         uint8_t incoming[NET_BACKLOG_BYTES], outgoing[NET_BACKLOG_BYTES];
-    } * memory;
+    } *memory;
 };
 
 /* Each returns whether it has stopped for want of the link, which is then worth watching. */

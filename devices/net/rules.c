@@ -8,9 +8,7 @@
 
 #define MAPPED_PREFIX_BITS 96
 #define IPV4(a, b, c, d, bits)                                                                     \
-    {                                                                                              \
-        .address = {[10] = 0xff, 0xff, a, b, c, d}, .prefix_bits = MAPPED_PREFIX_BITS + (bits)     \
-    }
+    {.address = {[10] = 0xff, 0xff, a, b, c, d}, .prefix_bits = MAPPED_PREFIX_BITS + (bits)}
 
 static const struct egress_rule all_ipv4 = IPV4(0, 0, 0, 0, 0);
 static const struct egress_rule global_ipv6 = {.address = {0x20}, .prefix_bits = 3};

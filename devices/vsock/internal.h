@@ -88,7 +88,7 @@ struct vsock {
         struct vsock_route resets[VSOCK_RESETS_MAX];
         struct connection connections[VSOCK_CONNECTIONS_MAX];
         uint8_t backlogs[VSOCK_CONNECTIONS_MAX][VSOCK_WINDOW_BYTES];
-    } * memory;
+    } *memory;
 };
 
 /* table.c */

@@ -3,10 +3,7 @@
 
 #include "devices/net/filter.h"
 
-#define GUEST_MAC                                                                                  \
-    {                                                                                              \
-        2, 0, 0, 0, 0, 1                                                                           \
-    }
+#define GUEST_MAC        {2, 0, 0, 0, 0, 1}
 #define GUEST_IPV4       "10.0.2.15"
 #define GUEST_IPV6       "fd00::15"
 #define GUEST_LINK_LOCAL "fe80::ff:fe00:1"

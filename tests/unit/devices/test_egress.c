@@ -163,7 +163,7 @@ START_TEST(public_leaves_out_the_host_and_all_that_is_local)
                                   "100.128.0.0",
                                   "172.32.0.0",
                                   "223.255.255.255",
-                                  "64:ff9b::" V4};
+                                  "64:ff9b::203.0.113.5"};
     const char *const others[] = {"0.0.0.0",
                                   "10.1.2.3",
                                   "100.64.0.1",
