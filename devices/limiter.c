@@ -37,8 +37,8 @@ static void charge(struct bucket *bucket, const struct virtio_device *device, ui
 
     uint64_t from_burst = min_u64(tokens, bucket->burst_left);
     bucket->burst_left -= from_burst;
-    bucket->full_at_ns =
-        max_u64(bucket->full_at_ns, virtio_now_ns(device)) + worth_ns(bucket, tokens - from_burst);
+    uint64_t start_ns = max_u64(bucket->full_at_ns, virtio_now_ns(device));
+    bucket->full_at_ns = min_u64(start_ns, 4 * LONGEST_NS) + worth_ns(bucket, tokens - from_burst);
 }
 
 static void configure(struct bucket *bucket, const struct bucket_config *config)

@@ -63,11 +63,12 @@ static int check_format(const struct disk *disk, const struct block_config *conf
     struct qcow2_header header;
     uint64_t size_bytes = htole64(disk->size_bytes);
 
-    if (is_marked_raw(disk))
+    /* A block device cannot be marked, and is hardly ever given a qcow2 image. */
+    if (config->raw || disk->is_block_device || is_marked_raw(disk))
         return 0;
     if (read_start(disk, DISK_BLOCK_MAX_BYTES, &header) < 0)
         return error_config(err, "cannot read disk %s: %m", config->path);
-    if (!config->raw && is_qcow2(&header, disk->size_bytes))
+    if (is_qcow2(&header, disk->size_bytes))
         return error_config(err,
                             "disk %.300s is a qcow2 image; convert it with `qemu-img convert -O "
                             "raw %.300s disk.raw`, or add `,raw` if it really is a raw disk",
@@ -94,30 +95,32 @@ static int open_failed(const struct block_config *config, struct error *err)
 }
 
 static int open_file(struct disk *disk, enum disk_file file, const struct block_config *config,
-                     int flags, struct stat *info, struct error *err)
+                     int flags, struct error *err)
 {
+    struct stat info;
+
     flags |= (config->read_only ? O_RDONLY : O_RDWR) | O_NOCTTY | O_CLOEXEC;
     disk->fds[file] = open(config->path, flags);
-    if (disk->fds[file] < 0 || fstat(disk->fds[file], info) < 0)
+    if (disk->fds[file] < 0 || fstat(disk->fds[file], &info) < 0)
         return open_failed(config, err);
-    if (!S_ISREG(info->st_mode) && !S_ISBLK(info->st_mode))
+    if (!S_ISREG(info.st_mode) && !S_ISBLK(info.st_mode))
         return error_config(err, "disk %s is not a file or a block device; name a raw image",
                             config->path);
-    if (disk->inode != 0 && (disk->device != info->st_dev || disk->inode != info->st_ino))
+    if (disk->inode != 0 && (disk->device != info.st_dev || disk->inode != info.st_ino))
         return error_config(err, "disk %s was replaced while it was being opened; try again",
                             config->path);
-    disk->device = info->st_dev;
-    disk->inode = info->st_ino;
+    disk->device = info.st_dev;
+    disk->inode = info.st_ino;
+    disk->is_block_device = S_ISBLK(info.st_mode);
     return 0;
 }
 
-static int lock(struct disk *disk, const struct block_config *config, struct stat *info,
-                struct error *err)
+static int lock(struct disk *disk, const struct block_config *config, struct error *err)
 {
     /* The kernel's own claim on a block device also keeps it from being mounted. */
-    if (S_ISBLK(info->st_mode) && !config->read_only) {
+    if (disk->is_block_device && !config->read_only) {
         close_fd(&disk->fds[DISK_LOCK]);
-        if (open_file(disk, DISK_LOCK, config, O_EXCL, info, err) < 0)
+        if (open_file(disk, DISK_LOCK, config, O_EXCL, err) < 0)
             return -1;
     }
     if (flock(disk->fds[DISK_LOCK], (config->read_only ? LOCK_SH : LOCK_EX) | LOCK_NB) == 0)
@@ -131,13 +134,13 @@ static int lock(struct disk *disk, const struct block_config *config, struct sta
                         config->path);
 }
 
-static uint32_t direct_alignment(const struct disk *disk, const struct stat *info, bool at_start)
+static uint32_t direct_alignment(const struct disk *disk, bool at_start)
 {
     int fd = disk->fds[DISK_DATA];
     int block_bytes;
     struct statx facts;
 
-    if (S_ISBLK(info->st_mode) && ioctl(fd, BLKSSZGET, &block_bytes) == 0)
+    if (disk->is_block_device && ioctl(fd, BLKSSZGET, &block_bytes) == 0)
         return block_bytes;
     if (at_start && statx(fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &facts) == 0 &&
         (facts.stx_mask & STATX_DIOALIGN))
@@ -153,28 +156,26 @@ static uint32_t direct_alignment(const struct disk *disk, const struct stat *inf
 static int open_files(struct disk *disk, const struct block_config *config,
                       const struct disk *current, struct error *err)
 {
-    struct stat info;
-
     /* The first open must not hang on a FIFO. */
-    if (open_file(disk, DISK_LOCK, config, O_NONBLOCK, &info, err) < 0)
+    if (open_file(disk, DISK_LOCK, config, O_NONBLOCK, err) < 0)
         return -1;
     if (current && current->device == disk->device && current->inode == disk->inode)
         close_fd(&disk->fds[DISK_LOCK]);
-    else if (lock(disk, config, &info, err) < 0)
+    else if (lock(disk, config, err) < 0)
         return -1;
-    if (open_file(disk, DISK_DATA, config, config->direct ? O_DIRECT : 0, &info, err) < 0)
+    if (open_file(disk, DISK_DATA, config, config->direct ? O_DIRECT : 0, err) < 0)
         return -1;
 
     off_t size_bytes = lseek(disk->fds[DISK_DATA], 0, SEEK_END);
     if (size_bytes < 0)
         return error_host(err, "cannot find the size of disk %s: %m", config->path);
     disk->size_bytes = size_bytes;
-    disk->alignment = config->direct ? direct_alignment(disk, &info, !current) : 1;
+    disk->alignment = config->direct ? direct_alignment(disk, !current) : 1;
     if (disk->alignment > DISK_BLOCK_MAX_BYTES)
         return error_config(err, "disk %s has blocks of more than %d bytes; leave out `direct`",
                             config->path, DISK_BLOCK_MAX_BYTES);
     if (disk->size_bytes % disk->alignment != 0)
-        return open_file(disk, DISK_TAIL, config, 0, &info, err);
+        return open_file(disk, DISK_TAIL, config, 0, err);
     return 0;
 }
 

@@ -25,6 +25,7 @@ struct disk {
     int fds[DISK_FILE_COUNT]; /* -1 where not needed. */
     uint64_t size_bytes;
     uint32_t alignment; /* Of offsets, lengths and buffers; 1 without direct I/O. */
+    bool is_block_device;
     dev_t device;
     ino_t inode;
 };

@@ -149,9 +149,12 @@ static struct engine_job *finished_on_ring(struct engine *engine, bool wait)
     struct io_uring *ring = &engine->ring;
 
     for (;;) {
-        /* After a signal or a shortage of memory, the entries stay queued for the next call. */
-        if (io_uring_cq_ready(ring) == 0 && (wait || io_uring_sq_ready(ring) > 0))
-            io_uring_submit_and_wait(ring, wait);
+        if (io_uring_cq_ready(ring) == 0 && (wait || io_uring_sq_ready(ring) > 0)) {
+            int error = -io_uring_submit_and_wait(ring, wait);
+
+            /* After a signal or a shortage of memory, the entries stay queued for the next call. */
+            assert(error <= 0 || error == EINTR || error == EAGAIN || error == ENOMEM);
+        }
 
         struct io_uring_cqe *completion;
         if (io_uring_cq_ready(ring) == 0 || io_uring_peek_cqe(ring, &completion) != 0) {

@@ -44,6 +44,15 @@ static void send_on(struct vsock *vsock, struct connection *connection, uint16_t
                 });
 }
 
+/* Linux sends no more ahead than its own buffer holds, so the smaller window counts. */
+static bool credit_is_due(const struct connection *connection)
+{
+    uint32_t untold = forwarded_bytes(connection) - connection->credited_bytes;
+
+    return connection->credit_requested ||
+           untold > min_u64(VSOCK_WINDOW_BYTES, connection->guest_window_bytes) / 4;
+}
+
 /* How much may be read from the host now. */
 static uint32_t readable_bytes(const struct connection *connection)
 {
@@ -139,8 +148,7 @@ static bool serve_connection(struct vsock *vsock, struct connection *connection)
     if ((most_bytes > 0 && send_data(vsock, connection, most_bytes)) ||
         send_shutdown(vsock, connection))
         return true;
-    if (connection->credit_requested ||
-        forwarded_bytes(connection) - connection->credited_bytes >= VSOCK_WINDOW_BYTES / 4)
+    if (credit_is_due(connection))
         send_on(vsock, connection, VIRTIO_VSOCK_OP_CREDIT_UPDATE, 0);
     return false;
 }

@@ -3,7 +3,6 @@
 #include "fuzz/devices/policy.h"
 
 #include <assert.h>
-#include <sanitizer/asan_interface.h>
 #include <string.h>
 
 static void try_as_rule(const uint8_t *data, size_t size_bytes)
@@ -28,11 +27,14 @@ static void try_frame(struct filter *filter)
     size_t present = min_u64(frame.length, FILTER_COPY_BYTES);
     struct packet packet;
 
-    /* In the device, what lies past the frame is stale. */
-    ASAN_POISON_MEMORY_REGION(frame.copy.bytes + present, FILTER_COPY_BYTES - present);
-    if (!filter_judge(filter, &frame.copy, frame.length, &packet))
+    /* In the device, what lies past the frame is stale, and must not matter. */
+    struct frame_copy stale = frame.copy;
+    struct filter twin = *filter;
+    memset(stale.bytes + present, 0xff, FILTER_COPY_BYTES - present);
+    const char *reason = filter_judge(filter, &frame.copy, frame.length, &packet);
+    assert(reason == filter_judge(&twin, &stale, frame.length, &packet));
+    if (!reason)
         assert_within_policy(&frame.copy);
-    ASAN_UNPOISON_MEMORY_REGION(&frame, sizeof(frame));
 
     if (packet.has_destination && address_is_public(filter, packet.datagram.destination))
         assert(packet.datagram.destination[0] < 0x40);

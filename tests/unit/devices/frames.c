@@ -15,8 +15,8 @@ static unsigned parse_rules(const char *text, struct egress_rule *rules)
     unsigned count = 0;
     struct error err;
 
-    for (char *rest = copy, *word; (word = strsep(&rest, " ")) && *word;)
-        assert(egress_rule_parse(word, &rules[count++], &err) == 0);
+    for (char *rest = copy, *word; (word = strsep(&rest, " ")) && *word; count++)
+        assert(egress_rule_parse(word, &rules[count], &err) == 0);
     return count;
 }
 

@@ -16,17 +16,19 @@
 enum {
     RX,
     TX,
-    EVENT,
+    EVENT
+};
+
+/* In the specification's order. */
+enum {
     REQUEST = VIRTIO_VSOCK_OP_REQUEST,
     RESPONSE,
     RST,
     SHUTDOWN,
     RW,
     CREDIT_UPDATE,
-    CREDIT_REQUEST,
+    CREDIT_REQUEST
 };
-_Static_assert(CREDIT_REQUEST == (int)VIRTIO_VSOCK_OP_CREDIT_REQUEST,
-               "the operations are in order");
 
 /* Both ends of a connection. Each way carries the pattern. */
 struct stream {
@@ -408,6 +410,17 @@ START_TEST(a_packet_that_breaks_the_rules_is_reset_and_passes_nothing)
     ck_assert(has_ended(stream.fd) == (_i > 2) && !has_ended(other.fd));
 }
 
+/* Linux sends no more ahead than its own buffer holds, whatever credit it is given. */
+START_TEST(a_guest_with_a_small_buffer_gets_credit_in_time)
+{
+    struct stream stream = open_stream(52);
+
+    stream.window = 128;
+    send_data(&stream, stream.window);
+    expect(&stream, CREDIT_UPDATE);
+    ck_assert(packet.header.fwd_cnt == stream.window && !receive());
+}
+
 START_TEST(a_slow_connection_stalls_no_other)
 {
     struct stream slow = open_stream(1), quick = open_stream(2);
@@ -541,6 +554,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, what_the_host_sent_outlasts_its_close);
     tcase_add_test(tests, a_guest_that_stops_receiving_fails_the_hosts_writes);
     tcase_add_loop_test(tests, a_packet_that_breaks_the_rules_is_reset_and_passes_nothing, 0, 9);
+    tcase_add_test(tests, a_guest_with_a_small_buffer_gets_credit_in_time);
     tcase_add_test(tests, a_slow_connection_stalls_no_other);
     tcase_add_test(tests, with_no_buffers_the_device_is_idle_and_its_replies_are_capped);
     tcase_add_test(tests, a_full_table_of_connections_works_and_refuses_the_next);
