@@ -34,7 +34,7 @@ static void list_flags(struct parser *parser)
         parser->known[parser->count++] = *flag;
     if (parser->syntax->guest_options)
         parser->known[parser->count++] =
-            (struct flag){"policy", "FILE", "read options from a JSON file; flags go before it"};
+            (struct flag){"policy", "FILE", "read options from a JSON file; flags override it"};
     parser->own_count = parser->count;
     for (size_t i = 0; parser->syntax->guest_options && (option = thimble_config_option(i)); i++)
         parser->known[parser->count++] = (struct flag){option->name, option->value, option->help};

@@ -38,7 +38,7 @@ bool settings_is_list(const struct thimble_option *option);
  * Checks a value and adds it to the frame being built. A relative path starts at `base`, or if that
  * is NULL at the working directory.
  */
-int settings_add(struct wire_buffer *buffer, const struct thimble_option *option, const char *value,
+int settings_add(struct wire_buffer *buffer, const struct thimble_option *option, const char *text,
                  const char *base, struct error *err);
 
 /* Reads what settings_add() wrote, and checks that the options fit together. */

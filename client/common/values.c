@@ -214,7 +214,7 @@ static int parse_host_place(const char *text, struct forward_spec *forward, stru
 {
     const char *colon = strrchr(text, ':');
     char address[INET6_ADDRSTRLEN] = "127.0.0.1";
-    uint16_t port;
+    uint16_t port = 0;
 
     if (path_format(forward->host_text, err, "%s", text) < 0)
         return -1;

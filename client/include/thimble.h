@@ -182,7 +182,7 @@ thimble_command *thimble_command_new(const char *const *argv, struct thimble_err
 void thimble_command_free(thimble_command *command);
 
 /*
- * "env", "workdir" and "user" go before the guest's options of those names. Besides:
+ * "env", "workdir" and "user" override the guest's options of those names. Besides:
  *   "timeout"     TIME after which the command is killed
  *   "stdin"       "true" to keep its input open; else the input is empty
  *   "terminal"    "COLUMNSxROWS" to run it on a terminal, which merges stderr into stdout

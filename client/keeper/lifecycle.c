@@ -14,7 +14,7 @@
 #define DEFAULT_MEMORY_BYTES (128 * MIB)
 #define ASLEEP_DIRECTORY     "asleep"
 
-/* The guest's options go before the image's or the snapshot's, which are in `inherited`. */
+/* The guest's options override the image's or the snapshot's, which are in `inherited`. */
 static int settle_defaults(struct keeper *keeper, const struct wire_buffer *inherited,
                            struct error *err)
 {

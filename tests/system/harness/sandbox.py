@@ -11,11 +11,16 @@ from harness.paths import THIMBLE
 from harness.process import PATIENCE_S, wait_until
 
 
+def peak_memory_kib(pid):
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+
+
 class Sandbox:
     """`options` go to every Popen: pass **AS_TESTER to work as the ordinary user."""
 
-    def __init__(self, lab, **options):
+    def __init__(self, lab, wrapper=(), **options):
         self.lab = lab
+        self.command = [*wrapper, THIMBLE]
         self.state = lab.path("state")
         self.env = os.environ | {"THIMBLE_STATE_DIR": str(self.state)}
         self.options = {"cwd": lab.dir, "env": self.env} | options
@@ -26,7 +31,8 @@ class Sandbox:
         defaults = {"capture_output": True, "text": True, "timeout": PATIENCE_S}
         if "input" not in options:
             defaults["stdin"] = subprocess.DEVNULL
-        return subprocess.run([THIMBLE, *map(str, arguments)], **defaults | self.options | options)
+        command = [*self.command, *map(str, arguments)]
+        return subprocess.run(command, **defaults | self.options | options)
 
     def __call__(self, *arguments, **options):
         """The same for what must succeed. Returns its stdout, stripped."""
@@ -42,7 +48,7 @@ class Sandbox:
 
     def spawn(self, *arguments, **options):
         """Starts `thimble ARGUMENTS`, and returns the Process."""
-        return self.lab.spawn(THIMBLE, *arguments, **self.options | options)
+        return self.lab.spawn(*self.command, *arguments, **self.options | options)
 
     def start(self, name, *flags):
         self("start", "--jail", "strict", *flags, name)

@@ -1,0 +1,183 @@
+/* The parts of the keeper that need no guest: manifests, the link's rules, and forwarded bytes. */
+#include "base/io.h"
+#include "client/keeper/manifest.h"
+#include "client/keeper/splice.h"
+#include "tests/unit/unit.h"
+
+#include <stdio.h>
+#include <sys/epoll.h>
+
+static struct keeper keeper;
+static struct manifest manifest;
+static struct error err;
+
+/* As the first release wrote it. Every later one must read it. */
+static const char format_1[] =
+    "{\"format\": 1, \"release\": \"0.1.0\", \"diff\": false, \"cpus\": 2,"
+    " \"memory_bytes\": 5368709120, \"link\": \"user\", \"disks\": ["
+    "{\"role\": \"root\", \"read_only\": true, \"size_bytes\": 4096},"
+    "{\"role\": \"data\", \"read_only\": false, \"size_bytes\": 0},"
+    "{\"role\": \"scratch\", \"read_only\": false, \"size_bytes\": 16777216}]}";
+
+START_TEST(a_manifest_of_format_1_is_read_and_written)
+{
+    ck_assert_int_eq(manifest_parse(format_1, strlen(format_1), &manifest, &err), 0);
+    AUTO_FREE char *again = manifest_format(&manifest);
+    manifest = (struct manifest){.diff = true};
+    ck_assert_int_eq(manifest_parse(again, strlen(again), &manifest, &err), 0);
+    ck_assert(!manifest.diff && manifest.cpus == 2 && manifest.link == LINK_USER);
+    ck_assert_uint_eq(manifest.memory_bytes, 5 * GIB);
+    ck_assert_uint_eq(manifest.disks.count, 3);
+    ck_assert(manifest.disks.items[0].read_only && !manifest.disks.items[1].read_only);
+    ck_assert_uint_eq(disks_scratch_bytes(&manifest.disks), 16 * MIB);
+}
+END_TEST
+
+static const char *const damage[][3] = {
+    {"\"format\": 1", "\"format\": 2", "use a later Thimble"},
+    {"\"cpus\": 2", "\"cpus\": 0", "damaged"},
+    {"\"user\"", "\"wifi\"", "damaged"},
+    {"\"root\"", "\"data\"", "a disk's role"},
+    {"\"data\"", "\"scratch\"", "a disk's role"},
+    {"4096", "-1", "role or size"},
+    {"\"diff\": false,", "", "diff"},
+    {"]}", "", "damaged"},
+};
+
+START_TEST(a_damaged_manifest_is_refused)
+{
+    const char *place = strstr(format_1, damage[_i][0]);
+    char text[2 * sizeof(format_1)];
+
+    snprintf(text, sizeof(text), "%.*s%s%s", (int)(place - format_1), format_1, damage[_i][1],
+             place + strlen(damage[_i][0]));
+    ck_assert_int_eq(manifest_parse(text, strlen(text), &manifest, &err), -1);
+    assert_contains(err.message, damage[_i][2]);
+}
+END_TEST
+
+/* What follows the guest's own addresses in the monitor's --net. */
+static void assert_rules(const char *rule, const char *dns, const char *expected)
+{
+    AUTO_ARGUMENTS struct arguments arguments = {0};
+
+    keeper.settings.allow = (struct text_list){&rule, rule != NULL};
+    keeper.settings.dns = (struct text_list){&dns, dns != NULL};
+    ck_assert_int_eq(network_plan(&keeper, LINK_USER, &err), 0);
+    network_add_arguments(&keeper, &arguments);
+    keeper.settings = (struct settings){0};
+    keeper.network.dns = (struct text_list){0};
+
+    const char *flag = arguments.items[1], *rules = strstr(flag, ",allow=");
+    assert_contains(flag, ",filter,source=100.");
+    ck_assert_str_eq(rules ? rules : "", expected);
+}
+
+START_TEST(names_resolve_only_where_that_is_asked_for)
+{
+    assert_rules(NULL, NULL, "");
+    assert_rules("10.0.0.0/8", NULL, ",allow=10.0.0.0/8");
+    assert_rules("public:443", NULL, ",allow=public:443,allow=100.64.0.1:53");
+    assert_rules("public", "fd00::53", ",allow=public,allow=[fd00::53]:53");
+}
+END_TEST
+
+START_TEST(messages_name_disks_as_the_user_did)
+{
+    struct disks disks = {.count = 1, .items = {{.name = (char[]){"/a/long/name.img"}}}};
+    char message[64], named[40];
+
+    snprintf(message, sizeof(message), "disk %s is in use", fd_path(MONITOR_FD_DISKS).text);
+    disks_name_in_message(&disks, message, named, sizeof(named));
+    ck_assert_str_eq(named, "disk /a/long/name.img is in use");
+    disks_name_in_message(&disks, message, named, 10);
+    ck_assert_str_eq(named, "disk /a/l");
+}
+END_TEST
+
+static int host_fd, guest_fd;
+
+static void open_splice(void)
+{
+    int host[2], guest[2];
+
+    ck_assert_int_eq(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, host), 0);
+    ck_assert_int_eq(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, guest), 0);
+    keeper.epoll_fd = epoll_create1(0);
+    splice_start(&keeper, host[1], guest[1], true);
+    host_fd = host[0];
+    guest_fd = guest[0];
+}
+
+/* A splice that spins would never let this return. */
+static void settle(void)
+{
+    for (struct epoll_event event; epoll_wait(keeper.epoll_fd, &event, 1, 0) == 1;)
+        ((struct watch *)event.data.ptr)->ready(&keeper, event.data.ptr);
+}
+
+static const char accepted[] = "OK 5\n\1\2\0\0\0\0\0\0";
+
+START_TEST(a_splice_drops_the_answer_and_passes_half_closes)
+{
+    char text[16] = "";
+
+    open_splice();
+    ck_assert(write_full(host_fd, "ask", 3) == 0 && shutdown(host_fd, SHUT_WR) == 0);
+    for (size_t i = 0; i < sizeof(accepted) - 1; i++) {
+        ck_assert_int_eq(write_full(guest_fd, &accepted[i], 1), 0);
+        settle();
+    }
+    ck_assert_int_eq(read_full(guest_fd, text, sizeof(text)), 3);
+    ck_assert(write_full(guest_fd, "reply", 5) == 0 && close(guest_fd) == 0);
+    settle();
+    ck_assert_int_eq(read_full(host_fd, text, sizeof(text)), 5);
+    ck_assert_str_eq(text, "reply");
+    ck_assert_uint_eq(keeper.splice_count, 0);
+}
+END_TEST
+
+START_TEST(a_slow_reader_gets_all_that_a_closed_guest_sent)
+{
+    static char chunk[4096];
+    size_t sent = 0, received = 0;
+    ssize_t length;
+
+    open_splice();
+    ck_assert_int_eq(write_full(guest_fd, accepted, sizeof(accepted) - 1), 0);
+    for (; (length = write(guest_fd, chunk, sizeof(chunk))) > 0; settle())
+        sent += (size_t)length;
+    close(guest_fd);
+    for (settle(); (length = read(host_fd, chunk, sizeof(chunk))) > 0; settle())
+        received += (size_t)length;
+    ck_assert_int_eq(length, 0);
+    ck_assert_uint_eq(received, sent);
+    close(host_fd);
+    settle();
+    ck_assert_uint_eq(keeper.splice_count, 0);
+}
+END_TEST
+
+START_TEST(a_refused_connection_is_closed_with_no_bytes)
+{
+    static const char refused[] = "OK 5\n\1\3\0\0\0\0\0\0";
+    char byte;
+
+    open_splice();
+    ck_assert_int_eq(write_full(guest_fd, refused, sizeof(refused) - 1), 0);
+    settle();
+    ck_assert_int_eq(read(host_fd, &byte, 1), 0);
+    ck_assert_uint_eq(keeper.splice_count, 0);
+}
+END_TEST
+
+void unit_add_tests(TCase *tests)
+{
+    tcase_add_test(tests, a_manifest_of_format_1_is_read_and_written);
+    tcase_add_loop_test(tests, a_damaged_manifest_is_refused, 0, ARRAY_SIZE(damage));
+    tcase_add_test(tests, names_resolve_only_where_that_is_asked_for);
+    tcase_add_test(tests, messages_name_disks_as_the_user_did);
+    tcase_add_test(tests, a_splice_drops_the_answer_and_passes_half_closes);
+    tcase_add_test(tests, a_slow_reader_gets_all_that_a_closed_guest_sent);
+    tcase_add_test(tests, a_refused_connection_is_closed_with_no_bytes);
+}
