@@ -31,6 +31,7 @@ int command_run(int argc, char **argv)
                                          "Run a command, or the image's own, in a fresh guest.",
                                          flags, .guest_options = true, .takes_command = true};
     AUTO_INVOCATION struct invocation invocation;
+    struct thimble_error error;
 
     int status = invocation_parse(&invocation, &syntax, argc, argv);
     if (status >= 0)
@@ -43,7 +44,10 @@ int command_run(int argc, char **argv)
     thimble_guest *guest = start_guest(&invocation, NULL, THIMBLE_START_ONE_SHOT, &status);
     if (guest)
         status = attach_and_wait(guest, command, &invocation);
-    thimble_abandon(guest);
+    if (thimble_abandon(guest, &error) < 0) {
+        int failure = report(&error);
+        status = status ? status : failure;
+    }
     thimble_command_free(command);
     return status;
 }

@@ -23,7 +23,7 @@ enum control_type {
     CONTROL_DEFAULTS =
         129, /* For commands: [env...], [workdir], [user], [entrypoint...], [cmd...]. */
 
-    CONTROL_END = 130,      /* reason (a thimble_end_reason), message. */
+    CONTROL_END = 130,      /* reason (a thimble_end_reason), message, [unwritten] (disks). */
     CONTROL_DESCRIBE = 131, /* OK: json. */
     /*
      * OK comes with a connection to init and the file of CONTROL_DEFAULTS, and has [greeting] (the

@@ -112,8 +112,9 @@ void thimble_close(thimble_guest *guest);
 /*
  * thimble_close() for a program that is about to exit. It waits for the guest's disks to be written
  * and its files to be removed, but leaves the child process to finish alone and be reaped by init.
+ * It fails as thimble_stop() does, and frees the handle in any case.
  */
-void thimble_abandon(thimble_guest *guest);
+int thimble_abandon(thimble_guest *guest, struct thimble_error *error);
 
 /* Valid until the handle is closed. */
 const char *thimble_name(const thimble_guest *guest);
@@ -140,7 +141,8 @@ int thimble_wait(thimble_guest *guest, int timeout_ms, struct thimble_end *end,
 
 /*
  * Ends the guest and removes its files. One with a workspace or another writable disk is first
- * given 30 seconds to write it out. It is no error if the guest has already ended.
+ * given 30 seconds to write it out; if it does not, it still ends, and the error is
+ * THIMBLE_ERROR_GUEST. It is no error if the guest has already ended.
  */
 int thimble_stop(thimble_guest *guest, struct thimble_error *error);
 

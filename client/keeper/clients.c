@@ -237,6 +237,7 @@ void clients_tell_end(struct keeper *keeper)
         control_begin(&end, CONTROL_END);
         wire_add_number(&end, "reason", (uint64_t)keeper->end.reason);
         wire_add_text(&end, "message", keeper->end.message);
+        wire_add_text(&end, "unwritten", keeper->unwritten ? "1" : NULL);
         control_send(client->watch.fd, &end, NULL, 0, MSG_DONTWAIT);
     }
 }

@@ -68,6 +68,7 @@ struct keeper {
     unsigned splice_count;
 
     bool lazy_stop;         /* The owner is leaving, and should not wait for the teardown. */
+    bool unwritten;         /* The guest failed to write out the disks that outlast it. */
     bool finishing;         /* `end` no longer cuts waits short. */
     struct thimble_end end; /* Its reason is 0 until the guest has to end. */
 };

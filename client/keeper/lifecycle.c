@@ -214,9 +214,9 @@ void guest_finish(struct keeper *keeper)
     struct error ignored;
 
     keeper->finishing = true;
-    if (keeps_writes && keeper->set_up && !keeper->monitor.end.reason &&
-        guest_resume(keeper, &ignored) == 0)
-        agent_shut_down(keeper, &ignored);
+    if (keeps_writes && keeper->set_up && !keeper->monitor.end.reason)
+        keeper->unwritten =
+            guest_resume(keeper, &ignored) < 0 || agent_shut_down(keeper, &ignored) < 0;
     if (keeps_writes || keeper->settings.events)
         monitor_stop(keeper);
     remove_monitor(keeper);

@@ -178,13 +178,17 @@ int thimble_snapshot(thimble_guest *guest, const char *directory, unsigned flags
 static int stop_guest(const thimble_guest *guest, bool lazy, struct error *err)
 {
     struct wire_buffer request = {0};
-    struct thimble_end end;
+    struct control_message end;
 
     control_begin(&request, CONTROL_STOP);
     wire_add_text(&request, "lazy", lazy ? "1" : NULL);
     if (control_send(guest->fd, &request, NULL, 0, 0) < 0 && errno != EPIPE && errno != ECONNRESET)
         return error_host(err, "cannot reach guest %s: %m", guest->name);
-    await_end(guest, NEVER_NS, &end);
+    if (control_receive(guest->fd, &end, MSG_PEEK) > 0 && frame_text(&end.frame, "unwritten"))
+        return error_guest(err,
+                           "guest %s ended without writing out its disks, so its last writes "
+                           "may be lost",
+                           guest->name);
     return 0;
 }
 
@@ -195,33 +199,38 @@ int thimble_stop(thimble_guest *guest, struct thimble_error *error)
     return stop_guest(guest, false, &err) < 0 ? error_export(&err, error) : 0;
 }
 
-static void close_guest(thimble_guest *guest, bool lazy)
+static bool ends_with_handle(const thimble_guest *guest)
 {
-    struct error ignored;
+    return guest->owner && guest->creator == getpid();
+}
+
+void thimble_close(thimble_guest *guest)
+{
     siginfo_t info;
 
     if (!guest)
         return;
-    bool owner = guest->owner && guest->creator == getpid();
-    if (owner && lazy)
-        stop_guest(guest, true, &ignored);
-    if (owner) /* Unlike close(), this also reaches past the copies that fork() has made. */
+    /* Unlike close(), this also reaches past the copies that fork() has made. */
+    if (ends_with_handle(guest))
         shutdown(guest->fd, SHUT_RDWR);
     close(guest->fd);
-    if (!lazy && guest->keeper_fd >= 0)
+    if (guest->keeper_fd >= 0)
         (void)TEMP_FAILURE_RETRY(waitid(P_PIDFD, (id_t)guest->keeper_fd, &info, WEXITED));
     close_fd(&guest->keeper_fd);
     free(guest);
 }
 
-void thimble_close(thimble_guest *guest)
+int thimble_abandon(thimble_guest *guest, struct thimble_error *error)
 {
-    close_guest(guest, false);
-}
+    struct error err;
 
-void thimble_abandon(thimble_guest *guest)
-{
-    close_guest(guest, true);
+    if (!guest)
+        return 0;
+
+    int result = ends_with_handle(guest) ? stop_guest(guest, true, &err) : 0;
+    close_fd(&guest->keeper_fd);
+    thimble_close(guest);
+    return result < 0 ? error_export(&err, error) : 0;
 }
 
 int guest_attach(const thimble_guest *guest, struct attachment *attachment, struct error *err)

@@ -155,8 +155,8 @@ END_TEST
 
 static const char *const same_policies[] = {
     "{\"cpus\":2,\"memory\":\"512M\",\"env\":{\"N\":1},\"rootfs\":\"app\",\"timeout\":\"1500ms\"}",
-    "\xef\xbb\xbf{\r\n\t\"version\": 1, \"cpus\": \"2\", \"memory\": 512, \"env\": [\"N=1\"],\r\n"
-    "\"rootfs\": \"app\", \"timeout\": 1.5, \"user\": null\r\n}\r\n\r\n",
+    ("\xef\xbb\xbf{\r\n\t\"version\": 1, \"cpus\": \"2\", \"memory\": 512, \"env\": [\"N=1\"],\r\n"
+     "\"rootfs\": \"app\", \"timeout\": 1.5, \"user\": null\r\n}\r\n\r\n"),
     "{\"cpus\":2.0,\"memory\":\"0.5GiB\",\"env\":\"N=1\",\"rootfs\":\"app\",\"timeout\":\"1.5s\"}",
 };
 
