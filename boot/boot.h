@@ -1,0 +1,33 @@
+/* Puts a kernel, an initrd, a command line and the machine's tables in guest memory. Set-up only.
+ */
+#pragma once
+
+#include "boot/cmdline.h"
+#include "boot/machine.h"
+
+#define BOOT_SEED_BYTES 32
+
+enum boot_tables {
+    BOOT_TABLES_AUTO,
+    BOOT_TABLES_DT,
+    BOOT_TABLES_ACPI
+};
+
+struct boot_request {
+    const char *kernel_path;
+    const char *initrd_path; /* NULL for none. */
+    struct cmdline_request cmdline;
+    enum boot_tables tables;
+    uint8_t seed[BOOT_SEED_BYTES]; /* For the guest's random number generator. */
+};
+
+/* How the first vCPU starts. */
+struct boot_entry {
+    gpa_t address;
+    gpa_t argument;
+    bool has_power_button;
+};
+
+/* Guest memory must be all zeros. */
+int boot_load(const struct boot_machine *machine, const struct boot_request *request,
+              struct boot_entry *entry, struct error *err);

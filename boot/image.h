@@ -1,0 +1,41 @@
+/* A kernel or initrd file, and what its content says it is. Set-up only. */
+#pragma once
+
+#include "base/error.h"
+#include "base/guest_memory.h"
+
+#define IMAGE_HEAD_BYTES 4096
+
+enum image_format {
+    IMAGE_OTHER,
+    IMAGE_ELF,
+    IMAGE_BZIMAGE,
+    IMAGE_ARM64
+};
+
+struct image {
+    const char *role, *path; /* "kernel" or "initrd". */
+    int fd;
+    uint64_t size_bytes;
+    enum image_format format;
+    const char *description;        /* "a cpio archive", for messages. */
+    uint8_t head[IMAGE_HEAD_BYTES]; /* Padded with zeros. */
+};
+
+/* Declare an image with this, so that it is closed on every path. */
+#define AUTO_IMAGE(name) __attribute__((cleanup(image_close))) struct image name = {.fd = -1}
+
+int image_open_kernel(struct image *image, const char *path, struct error *err);
+/* Refuses a file that is a kernel. */
+int image_open_initrd(struct image *image, const char *path, struct error *err);
+void image_close(struct image *image);
+
+/* Fails, calling the file truncated, unless it holds all of the range. */
+int image_require(const struct image *image, uint64_t offset, uint64_t length, struct error *err);
+int image_read(const struct image *image, uint64_t offset, void *buffer, size_t length,
+               struct error *err);
+int image_read_to_guest(const struct image *image, uint64_t offset, uint64_t length,
+                        const struct guest_memory *memory, gpa_t address, struct error *err);
+
+/* Fails with "kernel PATH is WHAT; CURE". */
+int image_refuse(const struct image *image, const char *what, const char *cure, struct error *err);

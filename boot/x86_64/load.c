@@ -1,0 +1,185 @@
+/* Linux's 64-bit boot protocol: Documentation/arch/x86/boot.rst and zero-page.rst. */
+#include "boot/boot.h"
+#include "boot/fdt.h"
+#include "boot/x86_64/acpi.h"
+#include "boot/x86_64/kernel.h"
+#include "boot/x86_64/layout.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define PAGE_BYTES          4096
+#define TABLE_ENTRIES       512
+#define PAGE_PRESENT_WRITE  0x03
+#define PAGE_LARGE          0x80
+#define LOADER_UNREGISTERED 0xff
+#define CMDLINE_ROOM_BYTES  0x2000
+
+enum {
+    E820_RAM = 1,
+    E820_RESERVED
+};
+
+/* panic_w makes the reboot after a panic a warm one, which marks it even without pvpanic. */
+static const struct cmdline_platform platform_arguments = {
+    .always = "panic=-1 reboot=p,panic_w",
+    .early_console = "earlyprintk=ttyS0",
+};
+
+/* For the first MiB, which lies below any kernel that fits. */
+static void *low_memory(const struct boot_machine *machine, uint64_t address, size_t length)
+{
+    return guest_memory_at(machine->memory, GPA(address), length);
+}
+
+static int plan_kernel(const struct image *kernel, struct kernel_plan *plan, struct error *err)
+{
+    if (kernel->format == IMAGE_ELF)
+        return kernel_plan_elf(kernel, plan, err);
+    if (kernel->format == IMAGE_BZIMAGE)
+        return kernel_plan_bzimage(kernel, plan, err);
+    image_refuse(kernel, kernel->description, KERNEL_CURE, err);
+    return -1;
+}
+
+/* As high as it can go, which leaves the kernel the most room to unpack and move. */
+static int place_initrd(const struct guest_memory *memory, const struct kernel_plan *plan,
+                        uint64_t initrd_bytes, gpa_t *address, struct error *err)
+{
+    uint64_t limit = min_u64(X86_HOLE_START, (uint64_t)plan->header.initrd_addr_max + 1);
+    uint64_t needed = align_up(plan->end.value, PAGE_BYTES) + align_up(initrd_bytes, PAGE_BYTES);
+
+    if (initrd_bytes > 0 && needed > limit)
+        return error_config(err,
+                            "the kernel and the initrd take %" PRIu64 " MiB and must lie in the "
+                            "first %" PRIu64 " MiB; move the initrd's files to a disk",
+                            align_up(needed, MIB) / MIB, limit / MIB);
+    if (needed > memory->size_bytes)
+        return error_config(err,
+                            "loading the kernel%s needs %" PRIu64 " MiB of memory and the guest "
+                            "has %" PRIu64 " MiB; give it that and room to run (--memory)",
+                            initrd_bytes > 0 ? " and the initrd" : "", align_up(needed, MIB) / MIB,
+                            memory->size_bytes / MIB);
+    *address = GPA(align_down(min_u64(memory->size_bytes, limit) - initrd_bytes, PAGE_BYTES));
+    return 0;
+}
+
+static void add_e820(struct boot_params *params, uint64_t start, uint64_t end, uint32_t type)
+{
+    params->e820_table[params->e820_entries++] = (struct boot_e820_entry){start, end - start, type};
+}
+
+static void write_memory_map(const struct guest_memory *memory, struct boot_params *params)
+{
+    add_e820(params, 0, X86_BASE_RAM_END, E820_RAM);
+    add_e820(params, X86_ACPI, X86_KERNEL_LOWEST, E820_RESERVED);
+    for (unsigned i = 0; i < memory->region_count; i++) {
+        const struct guest_region *region = &memory->regions[i];
+
+        add_e820(params, max_u64(region->base.value, X86_KERNEL_LOWEST),
+                 region->base.value + region->size_bytes, E820_RAM);
+    }
+}
+
+/* A list of the seed and, if wanted, the device tree. */
+static int write_setup_data(const struct boot_machine *machine, const uint8_t *seed, bool with_tree,
+                            struct error *err)
+{
+    size_t seed_bytes = sizeof(struct setup_data) + BOOT_SEED_BYTES;
+    struct setup_data *first = low_memory(machine, X86_SETUP_DATA, X86_SETUP_DATA_BYTES);
+
+    first->type = SETUP_RNG_SEED;
+    first->len = BOOT_SEED_BYTES;
+    memcpy(first->data, seed, BOOT_SEED_BYTES);
+    if (!with_tree)
+        return 0;
+
+    struct setup_data *tree = (struct setup_data *)((char *)first + seed_bytes);
+    ssize_t length = fdt_write_machine(machine, tree->data,
+                                       X86_SETUP_DATA_BYTES - seed_bytes - sizeof(*tree), err);
+    first->next = X86_SETUP_DATA + seed_bytes;
+    tree->type = SETUP_DTB;
+    tree->len = (uint32_t)length;
+    return length < 0 ? -1 : 0;
+}
+
+/* Flat segments, and the RAM below the hole mapped to itself in 2 MiB pages. */
+static void write_cpu_tables(const struct boot_machine *machine)
+{
+    enum {
+        DIRECTORIES = X86_HOLE_START / GIB
+    };
+    uint64_t *gdt = low_memory(machine, X86_GDT, X86_GDT_BYTES);
+    uint64_t *top = low_memory(machine, X86_PAGE_TABLES, (2UL + DIRECTORIES) * PAGE_BYTES);
+    uint64_t *pointers = top + TABLE_ENTRIES;
+    uint64_t *directories = pointers + TABLE_ENTRIES;
+
+    gdt[X86_CODE_SELECTOR / 8] = 0x00af9b000000ffff;
+    gdt[X86_DATA_SELECTOR / 8] = 0x00cf93000000ffff;
+    top[0] = (X86_PAGE_TABLES + PAGE_BYTES) | PAGE_PRESENT_WRITE;
+    for (uint64_t i = 0; i < DIRECTORIES; i++)
+        pointers[i] = (X86_PAGE_TABLES + (2 + i) * PAGE_BYTES) | PAGE_PRESENT_WRITE;
+    for (uint64_t i = 0; i < (uint64_t)DIRECTORIES * TABLE_ENTRIES; i++)
+        directories[i] = i * 2 * MIB | PAGE_PRESENT_WRITE | PAGE_LARGE;
+}
+
+static void write_boot_params(const struct boot_machine *machine, const struct kernel_plan *plan,
+                              gpa_t initrd, uint64_t initrd_bytes, bool with_acpi)
+{
+    struct boot_params *params = low_memory(machine, X86_BOOT_PARAMS, sizeof(*params));
+
+    params->hdr = plan->header;
+    params->hdr.type_of_loader = LOADER_UNREGISTERED;
+    params->hdr.cmd_line_ptr = X86_CMDLINE;
+    params->hdr.setup_data = X86_SETUP_DATA;
+    params->hdr.ramdisk_image = initrd_bytes > 0 ? (uint32_t)initrd.value : 0;
+    params->hdr.ramdisk_size = (uint32_t)initrd_bytes;
+    params->acpi_rsdp_addr = with_acpi ? X86_ACPI : 0;
+    write_memory_map(machine->memory, params);
+}
+
+static int copy_images(const struct guest_memory *memory, const struct image *kernel,
+                       const struct kernel_plan *plan, const struct image *initrd,
+                       gpa_t initrd_address, struct error *err)
+{
+    for (unsigned i = 0; i < plan->piece_count; i++) {
+        const struct kernel_piece *piece = &plan->pieces[i];
+
+        if (image_read_to_guest(kernel, piece->file_offset, piece->file_bytes, memory,
+                                piece->address, err) < 0)
+            return -1;
+    }
+    return image_read_to_guest(initrd, 0, initrd->size_bytes, memory, initrd_address, err);
+}
+
+int boot_load(const struct boot_machine *machine, const struct boot_request *request,
+              struct boot_entry *entry, struct error *err)
+{
+    AUTO_IMAGE(kernel);
+    AUTO_IMAGE(initrd);
+    struct kernel_plan plan;
+    gpa_t initrd_address;
+
+    if (image_open_kernel(&kernel, request->kernel_path, err) < 0 ||
+        (request->initrd_path && image_open_initrd(&initrd, request->initrd_path, err) < 0) ||
+        plan_kernel(&kernel, &plan, err) < 0 ||
+        place_initrd(machine->memory, &plan, initrd.size_bytes, &initrd_address, err) < 0)
+        return -1;
+
+    /* Never both: a kernel would find its devices twice. */
+    bool with_tree =
+        request->tables == BOOT_TABLES_AUTO ? plan.has_marker : request->tables == BOOT_TABLES_DT;
+    size_t cmdline_bytes = min_u64((uint64_t)plan.header.cmdline_size + 1, CMDLINE_ROOM_BYTES);
+    if (cmdline_build(&request->cmdline, &platform_arguments,
+                      low_memory(machine, X86_CMDLINE, cmdline_bytes), cmdline_bytes, err) < 0 ||
+        write_setup_data(machine, request->seed, with_tree, err) < 0 ||
+        copy_images(machine->memory, &kernel, &plan, &initrd, initrd_address, err) < 0)
+        return -1;
+    if (!with_tree)
+        acpi_write_tables(machine, low_memory(machine, X86_ACPI, X86_ACPI_BYTES));
+    write_cpu_tables(machine);
+    write_boot_params(machine, &plan, initrd_address, initrd.size_bytes, !with_tree);
+
+    *entry = (struct boot_entry){plan.entry, GPA(X86_BOOT_PARAMS), .has_power_button = !with_tree};
+    return 0;
+}
