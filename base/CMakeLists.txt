@@ -5,6 +5,7 @@ add_library(base STATIC
     io.c
     log.c
     nearest.c
+    snapshot_file.c
     state.c
     sync.c
     units.c

@@ -18,7 +18,7 @@ enum net_backend {
 struct net_config {
     enum net_backend backend;
     char name[PATH_MAX]; /* The tap's name, or passt's socket. */
-    int fd;              /* The device takes it over, if it is created. */
+    int fd;              /* The device keeps a copy. */
     uint8_t mac[NET_MAC_BYTES];
     struct rate_limit_config rx_limit, tx_limit;
     struct egress_config egress;

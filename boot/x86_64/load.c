@@ -20,9 +20,12 @@ enum {
     E820_RESERVED
 };
 
-/* panic_w makes the reboot after a panic a warm one, which marks it even without pvpanic. */
+/*
+ * panic_w makes the reboot after a panic a warm one, which marks it even without pvpanic. Devices
+ * reach all of RAM, so the 64 MiB of bounce buffers that a large guest would clear are of no use.
+ */
 static const struct cmdline_platform platform_arguments = {
-    .always = "panic=-1 reboot=p,panic_w",
+    .always = "panic=-1 reboot=p,panic_w swiotlb=noforce",
     .early_console = "earlyprintk=ttyS0",
 };
 

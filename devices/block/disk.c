@@ -101,7 +101,7 @@ static int open_file(struct disk *disk, enum disk_file file, const struct block_
 
     flags |= (config->read_only ? O_RDONLY : O_RDWR) | O_NOCTTY | O_CLOEXEC;
     disk->fds[file] = open(config->path, flags);
-    if (disk->fds[file] < 0 || fstat(disk->fds[file], &info) < 0)
+    if (disk->fds[file] < 0 || fstatat(disk->fds[file], "", &info, AT_EMPTY_PATH) < 0)
         return open_failed(config, err);
     if (!S_ISREG(info.st_mode) && !S_ISBLK(info.st_mode))
         return error_config(err, "disk %s is not a file or a block device; name a raw image",

@@ -100,8 +100,8 @@ static int configure_tap(struct net *net, struct error *err)
     int fd = net->link.fd;
 
     if (ioctl(fd, TUNGETIFF, &request) < 0 || !(request.ifr_flags & IFF_TAP))
-        return error_config(err, "descriptor %d is not a tap; open one with IFF_TAP and IFF_NO_PI",
-                            fd);
+        return error_config(err,
+                            "that descriptor is not a tap; open one with IFF_TAP and IFF_NO_PI");
     if (!(request.ifr_flags & IFF_VNET_HDR))
         return 0;
     /* A lasting tap keeps the offloads of its last user. */
@@ -112,15 +112,25 @@ static int configure_tap(struct net *net, struct error *err)
     return 0;
 }
 
+/* A copy, since the jail closes every inherited descriptor. */
+static int copy_tap(int fd, struct error *err)
+{
+    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+
+    if (copy < 0)
+        return error_config(err, "descriptor %d is not a tap: %m; pass one that is open", fd);
+    return copy;
+}
+
 static int open_link(struct net *net, const struct net_config *config, struct error *err)
 {
     net->is_stream = config->backend == NET_PASST;
     if (config->backend == NET_TAP_FD)
-        net->link.fd = config->fd;
+        net->link.fd = copy_tap(config->fd, err);
     else
         net->link.fd =
             net->is_stream ? unix_connect(config->name, err) : open_tap(config->name, err);
-    if (config->backend != NET_TAP_FD && net->link.fd < 0)
+    if (net->link.fd < 0)
         return -1;
     if (!net->is_stream && configure_tap(net, err) < 0)
         return -1;
@@ -155,8 +165,6 @@ struct virtio_device *net_create(const struct net_config *config, const struct v
         return NULL;
     net->link.fd = -1;
     if (set_up(net, config, err) < 0) {
-        if (config->backend == NET_TAP_FD)
-            net->link.fd = -1;
         virtio_device_destroy(&net->device);
         return NULL;
     }

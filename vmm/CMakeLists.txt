@@ -1,0 +1,24 @@
+add_subdirectory(config)
+add_subdirectory(telemetry)
+add_subdirectory(api)
+add_subdirectory(jail)
+
+add_library(vmm_machine STATIC
+    bus.c
+    kvm.c
+    machine.c
+    ram.c
+    snapshot/body.c
+    snapshot/load.c
+    snapshot/memory.c
+    snapshot/publish.c
+    snapshot/save.c
+    vcpu.c
+)
+target_link_libraries(vmm_machine PUBLIC boot devices vmm_config)
+add_subdirectory(arch/${THIMBLE_ARCH})
+
+add_executable(thimble-vmm control.c fatal.c main.c operations.c report.c start.c streams.c threads.c)
+target_link_libraries(thimble-vmm PRIVATE vmm_machine vmm_api vmm_telemetry vmm_jail)
+target_link_options(thimble-vmm PRIVATE -Wl,--wrap=__assert_fail)
+thimble_link_static(thimble-vmm)

@@ -1,0 +1,216 @@
+/* The x86-64 part of a snapshot. docs/snapshots.md lists the fields. */
+#include "vmm/arch/x86_64/x86.h"
+#include "vmm/kvm.h"
+
+#include <asm/kvm_para.h>
+#include <elf.h>
+#include <sys/ioctl.h>
+
+#define MSR_TSC          0x10
+#define MSR_TSC_DEADLINE 0x6e0
+#define PVCLOCK_ENABLED  BIT(0)
+/* Far more than the second within which KVM takes a new TSC value for the old one. */
+#define TSC_FAR_OFF BIT(44)
+
+const uint16_t arch_elf_machine = EM_X86_64;
+
+/* Saved as they are: their layout is the kernel's interface, and fixed. In the order of restore. */
+#define PART(name) KVM_GET_##name, KVM_SET_##name, "KVM refuses a vCPU's " #name
+static const struct vcpu_part {
+    unsigned long get, set;
+    const char *failure;
+} parts_before_msrs[] = {{PART(MP_STATE)}, {PART(REGS)},      {PART(SREGS)}, {PART(XSAVE)},
+                         {PART(XCRS)},     {PART(DEBUGREGS)}, {PART(LAPIC)}},
+  part_after_msrs = {PART(VCPU_EVENTS)};
+
+/* Every MSR that holds state of the guest's. Those that the host lacks are left out. */
+static const uint32_t saved_msrs[] = {
+    MSR_TSC,
+    0x3a,  /* FEATURE_CONTROL */
+    0x3b,  /* TSC_ADJUST */
+    0x48,  /* SPEC_CTRL */
+    0xe1,  /* UMWAIT_CONTROL */
+    0x10a, /* ARCH_CAPABILITIES, which newer hosts check against their own */
+    0x122, /* TSX_CTRL */
+    0x140, /* MISC_FEATURES_ENABLES */
+    0x174,
+    0x175,
+    0x176, /* SYSENTER */
+    0x17a, /* MCG_STATUS */
+    0x1a0, /* MISC_ENABLE */
+    0x1c4,
+    0x1c5, /* XFD */
+    0x277, /* PAT */
+    0x2ff, /* MTRR_DEF_TYPE; with no device memory, KVM ignores the other MTRRs */
+    0xd90, /* BNDCFGS */
+    0xda0, /* XSS */
+    0xc0000081,
+    0xc0000082, /* STAR, LSTAR */
+    0xc0000083,
+    0xc0000084, /* CSTAR, SFMASK */
+    0xc0000102,
+    0xc0000103, /* KERNEL_GS_BASE, TSC_AUX */
+    0xc0010015, /* HWCR */
+    0xc001011f, /* VIRT_SPEC_CTRL */
+    MSR_KVM_SYSTEM_TIME_NEW,
+    MSR_KVM_PV_EOI_EN,
+    MSR_KVM_POLL_CONTROL,
+    MSR_TSC_DEADLINE, /* Last, since it is measured against the TSC. */
+};
+
+_Static_assert(ARRAY_SIZE(saved_msrs) <= MSRS_MAX, "a list holds them all");
+
+static void part_state(const struct vcpu *vcpu, const struct vcpu_part *part, struct state *state)
+{
+    _Alignas(8) uint8_t bytes[sizeof(struct kvm_xsave)] = {0};
+
+    if (!state->loading)
+        state_check(state, ioctl(vcpu->fd, part->get, bytes) == 0, part->failure);
+    state_bytes(state, bytes, _IOC_SIZE(part->get));
+    if (state->loading && !state->failure)
+        state_check(state, ioctl(vcpu->fd, part->set, bytes) == 0, part->failure);
+}
+
+static void read_msrs(const struct vcpu *vcpu, struct msr_list *msrs)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(saved_msrs); i++) {
+        struct msr_list one = {.count = 1, .entries = {{.index = saved_msrs[i]}}};
+
+        if (ioctl(vcpu->fd, KVM_GET_MSRS, &one) != 1)
+            continue;
+        msrs->entries[msrs->count++] = one.entries[0];
+        if (vcpu->index == 0 && saved_msrs[i] == MSR_KVM_SYSTEM_TIME_NEW)
+            vcpu->machine->arch->pvclock_msr = one.entries[0].data;
+    }
+}
+
+static void msr_list_state(struct msr_list *msrs, struct state *state)
+{
+    size_t known = 0;
+
+    state_u32(state, &msrs->count);
+    for (uint32_t i = 0; i < msrs->count && state_check(state, i < MSRS_MAX, "too many MSRs");
+         i++) {
+        state_u32(state, &msrs->entries[i].index);
+        state_bytes(state, &msrs->entries[i].data, sizeof(msrs->entries[i].data));
+        while (known < ARRAY_SIZE(saved_msrs) && saved_msrs[known] != msrs->entries[i].index)
+            known++;
+        state_check(state, known++ < ARRAY_SIZE(saved_msrs), "an MSR is unknown or out of order");
+    }
+    state_check(state, msrs->count > 0 && msrs->entries[0].index == MSR_TSC, "the TSC is missing");
+}
+
+static void write_msrs(const struct vcpu *vcpu, struct msr_list *msrs, struct state *state)
+{
+    const struct arch_machine *arch = vcpu->machine->arch;
+    struct kvm_msr_entry *tsc = &msrs->entries[0];
+
+    tsc->data += (uint64_t)((unsigned __int128)arch->clock_skip_ns * arch->tsc_khz / NS_PER_MS);
+    /*
+     * Taking a near value for the old one keeps the vCPUs in step. But before Linux 6.7 it would
+     * also set the first back to zero, in a guest that was saved in its first second.
+     */
+    if (vcpu->index == 0)
+        ioctl(vcpu->fd, KVM_SET_MSRS,
+              &(struct msr_list){1, 0, {{.index = MSR_TSC, .data = tsc->data + TSC_FAR_OFF}}});
+    state_check(state, ioctl(vcpu->fd, KVM_SET_MSRS, msrs) == (int)msrs->count,
+                "KVM refuses one of a vCPU's MSRs, so this host's CPU or kernel differs too much");
+}
+
+void arch_vcpu_state(struct vcpu *vcpu, struct state *state)
+{
+    struct msr_list msrs = {0};
+
+    /* Before the local APIC, or a timer that fires between the two would be in neither. */
+    if (!state->loading)
+        read_msrs(vcpu, &msrs);
+    for (size_t i = 0; i < ARRAY_SIZE(parts_before_msrs); i++)
+        part_state(vcpu, &parts_before_msrs[i], state);
+    msr_list_state(&msrs, state);
+    if (state->loading && !state->failure)
+        write_msrs(vcpu, &msrs, state);
+    part_state(vcpu, &part_after_msrs, state);
+    if (state->loading)
+        arch_vcpu_resumed(vcpu);
+}
+
+static void cpuid_state(struct cpuid_table *table, struct state *state)
+{
+    state_u32(state, &table->count);
+    if (!state_check(state, table->count <= CPUID_MODEL_LEAVES_MAX, "too many CPUID leaves"))
+        return;
+    for (uint32_t i = 0; i < table->count; i++) {
+        struct kvm_cpuid_entry2 *leaf = &table->leaves[i];
+        uint32_t *fields[] = {&leaf->function, &leaf->index, &leaf->flags, &leaf->eax,
+                              &leaf->ebx,      &leaf->ecx,   &leaf->edx};
+
+        for (size_t field = 0; field < ARRAY_SIZE(fields); field++)
+            state_u32(state, fields[field]);
+    }
+}
+
+static int adopt_cpu_model(struct machine *machine, struct error *err)
+{
+    uint32_t khz = machine->arch->tsc_khz;
+
+    for_each_vcpu (vcpu, machine) {
+        int host_khz = ioctl(vcpu->fd, KVM_GET_TSC_KHZ, 0);
+
+        if ((uint32_t)host_khz != khz && (khz == 0 || ioctl(vcpu->fd, KVM_SET_TSC_KHZ, khz) < 0))
+            return error_config(
+                err,
+                "its TSC runs at %u kHz, which this host cannot make of its %d kHz; "
+                "restore it on the CPU model that it was taken on",
+                khz, host_khz);
+        if (x86_set_cpuid(vcpu, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int arch_cpu_model_state(struct machine *machine, struct state *state, struct error *err)
+{
+    struct arch_machine *arch = machine->arch;
+    struct cpuid_table host = arch->cpu_model;
+    uint64_t now_ns = clock_ns(CLOCK_REALTIME);
+    uint64_t taken_ns = now_ns;
+
+    state_u64(state, &taken_ns);
+    state_u32(state, &arch->tsc_khz);
+    cpuid_state(&arch->cpu_model, state);
+    if (!state->loading || state->failure)
+        return 0;
+
+    /* The guest then sees one long pause, on the TSC as on kvm-clock. */
+    if (machine->config->restore.clock_realtime && now_ns > taken_ns)
+        arch->clock_skip_ns = now_ns - taken_ns;
+    if (cpuid_check_model(&arch->cpu_model, &host, err) < 0)
+        return -1;
+    return adopt_cpu_model(machine, err);
+}
+
+int arch_platform_state(struct machine *machine, struct state *state, struct error *err)
+{
+    struct arch_machine *arch = machine->arch;
+    struct kvm_clock_data clock = {0};
+
+    if (!state->loading && kvm_call(machine->vm_fd, KVM_GET_CLOCK, &clock, err) < 0)
+        return -1;
+    ioapic_state(&arch->ioapic, state);
+    state_bytes(state, &clock.clock, sizeof(clock.clock));
+    if (!state->loading || state->failure)
+        return 0;
+
+    clock.clock += arch->clock_skip_ns;
+    arch->changes++;
+    if (kvm_call(machine->vm_fd, KVM_SET_CLOCK, &clock, err) < 0)
+        return -1;
+    return arch_serve_routes(machine, err);
+}
+
+/* KVM writes the time there whenever the vCPU is resumed. */
+bool arch_changing_address(const struct machine *machine, gpa_t *address)
+{
+    *address = GPA(machine->arch->pvclock_msr & ~PVCLOCK_ENABLED);
+    return machine->arch->pvclock_msr & PVCLOCK_ENABLED;
+}

@@ -1,0 +1,101 @@
+#include "vmm/jail/rules.h"
+
+#include "vmm/vcpu.h"
+
+#include <asm/ioctls.h>
+#include <asm/socket.h>
+#include <linux/fs.h>
+#include <linux/futex.h>
+#include <linux/if_tun.h>
+#include <linux/io_uring.h>
+#include <linux/kvm.h>
+#include <sys/socket.h>
+
+enum {
+    CONTROL = 1U << JAIL_CONTROL,
+    VCPU = 1U << JAIL_VCPU,
+    URING = 1U << JAIL_BLOCK_URING,
+    SYNC = 1U << JAIL_BLOCK_SYNC,
+    NET = 1U << JAIL_NET,
+    VSOCK = 1U << JAIL_VSOCK,
+    CONSOLE = 1U << JAIL_CONSOLE,
+    BLOCK = URING | SYNC,
+    DEVICES = BLOCK | NET | VSOCK | CONSOLE,
+    ALL = CONTROL | VCPU | DEVICES,
+    API = JAIL_WITH_API,
+};
+
+/* clang-format off */
+#define ARG(index, value) {index, value, #value}
+#define IOCTL(request, reason) "ioctl", reason, {{1, request, #request}}
+
+const struct jail_rule jail_rules[] = {
+    {ALL, "write", "signal an eventfd; send to stderr, the log or a client"},
+    {ALL, "futex", "wait for a lock or for another thread", {ARG(1, FUTEX_WAIT_PRIVATE)}},
+    {ALL, "futex", "wake a thread that waits", {ARG(1, FUTEX_WAKE_PRIVATE)}},
+    {ALL, "exit_group", "end the process"},
+    {CONTROL | DEVICES, "epoll_pwait", "wait for work"},
+    {CONTROL | DEVICES, "epoll_ctl", "choose what to wait for"},
+    {CONTROL | DEVICES, "read", "take an eventfd's count, a signal or a client's bytes"},
+    {CONTROL | DEVICES, "clock_gettime", "deadlines and rate limits, where the vDSO cannot answer"},
+
+    {VCPU, IOCTL(KVM_RUN, "run the guest")},
+    {VCPU, IOCTL(KVM_GET_REGS, "report a crash; snapshots")},
+    {VCPU, IOCTL(KVM_GET_SREGS, "report a crash; snapshots")},
+    {VCPU, "rt_sigreturn", "return from the signal that interrupts KVM_RUN"},
+    {VCPU | API, IOCTL(KVM_KVMCLOCK_CTRL, "tell the guest that it was paused")},
+    {VCPU | API, IOCTL(KVM_GET_MP_STATE, "snapshots")},
+    {VCPU | API, IOCTL(KVM_GET_XSAVE, "snapshots")},
+    {VCPU | API, IOCTL(KVM_GET_XCRS, "snapshots")},
+    {VCPU | API, IOCTL(KVM_GET_DEBUGREGS, "snapshots")},
+    {VCPU | API, IOCTL(KVM_GET_LAPIC, "snapshots")},
+    {VCPU | API, IOCTL(KVM_GET_MSRS, "snapshots")},
+    {VCPU | API, IOCTL(KVM_GET_VCPU_EVENTS, "snapshots")},
+
+    {URING, "io_uring_enter", "submit to the ring, which has its own allow-list"},
+    {SYNC, "preadv", "read the disk"},
+    {SYNC, "pwritev", "write the disk"},
+    {SYNC, "fdatasync", "flush the disk"},
+    {SYNC, "fallocate", "discard, and write zeroes"},
+    {BLOCK | API, "recvmsg", "receive a swapped disk"},
+    {BLOCK | API, "close", "let go of the disk that was swapped out"},
+    {URING | API, "io_uring_register", "give the ring a swapped disk", {ARG(1, IORING_REGISTER_FILES_UPDATE)}},
+
+    {NET | VSOCK | CONSOLE, "readv", "receive straight into guest memory"},
+    {NET | VSOCK | CONSOLE, "writev", "send straight from guest memory"},
+    {NET, IOCTL(TUNSETOFFLOAD, "make the tap's offloads follow the negotiated features")},
+    {VSOCK | CONSOLE, "accept4", "take a connection from the host"},
+    {VSOCK | CONSOLE, "close", "end a connection"},
+    {VSOCK, "socket", "make a connection for the guest", {ARG(0, AF_UNIX), ARG(1, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)}},
+    {VSOCK, "connect", "reach the socket of the port that the guest names"},
+    {VSOCK, "shutdown", "pass on a half-close"},
+
+    {CONTROL, IOCTL(KVM_SET_GSI_ROUTING, "route the interrupts that the guest unmasks")},
+    {CONTROL, IOCTL(KVM_IRQ_LINE, "raise a pending interrupt, or the power button's")},
+    {CONTROL, IOCTL(TIOCGWINSZ, "follow the terminal's size")},
+    {CONTROL, IOCTL(TCSETS, "restore the terminal's mode")},
+    {CONTROL, IOCTL(FIONBIO, "make a shared standard stream blocking again")},
+    {CONTROL, "tgkill", "interrupt a vCPU", {ARG(2, VCPU_KICK_SIGNAL)}},
+    {CONTROL, "unlinkat", "remove sockets at the end, and a snapshot's leftovers"},
+    {CONTROL | API, "accept4", "take an API client"},
+    {CONTROL | API, "getsockopt", "refuse a client in this process", {ARG(1, SOL_SOCKET), ARG(2, SO_PEERCRED)}},
+    {CONTROL | API, "close", "end a client's connection; close a file"},
+    {CONTROL | API, "openat", "open a swapped disk or a snapshot's files"},
+    {CONTROL | API, "newfstatat", "learn what a path is, and where it lies"},
+    {CONTROL | API, "lseek", "size a disk; find a snapshot's holes"},
+    {CONTROL | API, "flock", "lock a swapped disk"},
+    {CONTROL | API, IOCTL(BLKSSZGET, "learn a swapped block device's sector size")},
+    {CONTROL | API, "sendmsg", "hand a swapped disk to its thread"},
+    {CONTROL | API, "preadv", "read a disk's header, the page map, or the base of a diff"},
+    {CONTROL | API, "pwritev", "write a snapshot"},
+    {CONTROL | API, "ftruncate", "size a snapshot's memory file"},
+    {CONTROL | API, "fdatasync", "make a snapshot durable"},
+    {CONTROL | API, "mkdirat", "stage a snapshot directory"},
+    {CONTROL | API, "getdents64", "see that a directory holds only a snapshot before replacing it"},
+    {CONTROL | API, "renameat2", "put a finished snapshot in place"},
+    {CONTROL | API, IOCTL(KVM_GET_DIRTY_LOG, "diff snapshots")},
+    {CONTROL | API, IOCTL(KVM_GET_CLOCK, "snapshots")},
+};
+/* clang-format on */
+
+const size_t jail_rule_count = ARRAY_SIZE(jail_rules);

@@ -1,0 +1,13 @@
+/* The jail around one thread: its own descriptors, then its filter. Called by that thread. */
+#pragma once
+
+#include "base/error.h"
+#include "vmm/jail/rules.h"
+
+/* Takes a private descriptor table that holds only `fds`, which it sorts. */
+int jail_keep_only_fds(int *fds, size_t count, struct error *err);
+
+int jail_install_filter(enum jail_role role, bool api, struct error *err);
+
+/* "socket", or "an unknown system call". Safe in a signal handler. */
+const char *jail_call_name(int number);

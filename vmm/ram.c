@@ -1,0 +1,75 @@
+#include "vmm/ram.h"
+
+#include "base/io.h"
+#include "boot/machine.h"
+
+#include <inttypes.h>
+#include <linux/mman.h>
+#include <sys/mman.h>
+
+#define HUGE_PAGE_BYTES (2 * MIB)
+#define READ_WRITE      (PROT_READ | PROT_WRITE)
+
+/* Without MAP_NORESERVE the pages are reserved now, so that no access can fail later. */
+static int map_huge_pages(struct guest_memory *memory, int snapshot_fd, struct error *err)
+{
+    void *host = mmap(NULL, memory->size_bytes, READ_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | MAP_HUGE_2MB, -1, 0);
+
+    if (host == MAP_FAILED)
+        return error_config(err,
+                            "the guest needs %" PRIu64 " free huge pages of 2 MiB: %m; raise "
+                            "vm.nr_hugepages by that many with sysctl, or do without huge pages",
+                            memory->size_bytes / HUGE_PAGE_BYTES);
+    memory->host = host;
+    /* An ordinary file cannot be mapped with huge pages. */
+    if (snapshot_fd >= 0 &&
+        pread_full(snapshot_fd, host, memory->size_bytes, 0) != (ssize_t)memory->size_bytes)
+        return error_host(err, "cannot read the snapshot's memory: %m");
+    return 0;
+}
+
+/* Aligned, so that transparent huge pages of the host line up with the guest's. */
+static int map_on_demand(struct guest_memory *memory, int snapshot_fd, struct error *err)
+{
+    int flags = MAP_PRIVATE | MAP_NORESERVE;
+    uint8_t *room =
+        mmap(NULL, memory->size_bytes + HUGE_PAGE_BYTES, PROT_NONE, flags | MAP_ANONYMOUS, -1, 0);
+
+    if (room == MAP_FAILED)
+        return error_host(err, "cannot reserve %" PRIu64 " MiB for the guest: %m; give it less",
+                          memory->size_bytes / MIB);
+
+    /* What is left of the room stays as guard pages, of which one at least follows RAM. */
+    memory->host = room + (align_up((uintptr_t)room, HUGE_PAGE_BYTES) - (uintptr_t)room);
+    flags |= MAP_FIXED | (snapshot_fd < 0 ? MAP_ANONYMOUS : 0);
+    if (mmap(memory->host, memory->size_bytes, READ_WRITE, flags, snapshot_fd, 0) == MAP_FAILED)
+        return error_host(err, "cannot map %" PRIu64 " MiB for the guest: %m; give it less",
+                          memory->size_bytes / MIB);
+    if (snapshot_fd < 0)
+        madvise(memory->host, memory->size_bytes, MADV_HUGEPAGE);
+    return 0;
+}
+
+int ram_create(struct guest_memory *memory, const struct config *config, int snapshot_fd,
+               struct error *err)
+{
+    memory->size_bytes = config->memory_bytes;
+    memory->page_shift = (unsigned)__builtin_ctz((unsigned)getpagesize());
+    boot_place_memory(memory);
+    if ((config->huge_pages ? map_huge_pages : map_on_demand)(memory, snapshot_fd, err) < 0)
+        return -1;
+    madvise(memory->host, memory->size_bytes, MADV_DONTDUMP);
+
+    if (!config->track_dirty_pages)
+        return 0;
+    memory->dirty = calloc(ram_bitmap_words(memory, memory->size_bytes), sizeof(*memory->dirty));
+    return memory->dirty ? 0 : error_host(err, "out of memory");
+}
+
+void ram_destroy(struct guest_memory *memory)
+{
+    if (memory->host)
+        munmap(memory->host, memory->size_bytes);
+    free(memory->dirty);
+}

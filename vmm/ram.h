@@ -1,0 +1,16 @@
+/* Maps the guest's RAM, backed on demand. Set-up only. */
+#pragma once
+
+#include "base/guest_memory.h"
+#include "vmm/config/config.h"
+
+/* RAM starts as zeros, or as a private view of `snapshot_fd` unless that is -1. */
+int ram_create(struct guest_memory *memory, const struct config *config, int snapshot_fd,
+               struct error *err);
+void ram_destroy(struct guest_memory *memory);
+
+/* The size of a bitmap with a bit for each page of `size_bytes`, in 64-bit words. */
+static inline uint64_t ram_bitmap_words(const struct guest_memory *memory, uint64_t size_bytes)
+{
+    return align_up(size_bytes >> memory->page_shift, 64) / 64;
+}

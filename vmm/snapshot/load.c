@@ -1,0 +1,77 @@
+#include "vmm/arch/arch.h"
+#include "vmm/snapshot/body.h"
+#include "vmm/snapshot/publish.h"
+#include "vmm/snapshot/snapshot.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Two files cannot be renamed at once. After a crash between the renames, the state is staged. */
+static bool take_staged_state(struct saved_guest *saved, const char *memory_path)
+{
+    char path[PATH_MAX + sizeof(PUBLISH_SUFFIX)];
+    struct snapshot_file staged;
+    struct error unused;
+
+    snprintf(path, sizeof(path), "%s" PUBLISH_SUFFIX, saved->path);
+    if (snapshot_file_read(&staged, path, &unused) < 0)
+        return false;
+    if (snapshot_check_memory(&staged.header, saved->memory_fd, memory_path, &unused) < 0) {
+        free(staged.body.data);
+        return false;
+    }
+    log_warning("a crash interrupted the last snapshot at its very end; using %s", path);
+    free(saved->file.body.data);
+    saved->file = staged;
+    return true;
+}
+
+static int load_outline(struct saved_guest *saved, struct config *config, struct error *err)
+{
+    struct snapshot_outline outline = {0};
+    struct state *body = &saved->file.body;
+
+    snapshot_outline_state(&outline, body);
+    if (body->failure)
+        return error_config(err, "%s", body->failure);
+    if (config_load_machine(config, outline.json, outline.json_bytes, err) < 0)
+        return -1;
+    if (config->memory_bytes != saved->file.header.memory_bytes)
+        return error_config(err, "its header and its configuration differ on the size of memory");
+    saved->has_power_button = outline.has_power_button;
+    return 0;
+}
+
+int snapshot_open(struct saved_guest *saved, struct config *config, struct error *err)
+{
+    const char *memory_path = config->restore.memory_path;
+
+    saved->path = config->restore.state_path;
+    if (snapshot_file_read(&saved->file, saved->path, err) < 0)
+        return -1;
+    saved->memory_fd = open(memory_path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (saved->memory_fd < 0)
+        return error_config(
+            err, "cannot open memory file %s: %m; check the path and its permissions", memory_path);
+    if (snapshot_check_memory(&saved->file.header, saved->memory_fd, memory_path, err) < 0 &&
+        !take_staged_state(saved, memory_path))
+        return -1;
+    return load_outline(saved, config, err) < 0 ? error_prefix(err, "snapshot %s", saved->path) : 0;
+}
+
+int snapshot_restore(struct saved_guest *saved, struct machine *machine, struct error *err)
+{
+    machine->entry.has_power_button = saved->has_power_button;
+    if (snapshot_machine_state(machine, &saved->file.body, err) < 0 ||
+        machine_new_generation(machine, err) < 0)
+        return error_prefix(err, "snapshot %s", saved->path);
+    arch_raise_interrupt(machine, machine->layout.generation_id_pin);
+    return 0;
+}
+
+void snapshot_close(struct saved_guest *saved)
+{
+    free(saved->file.body.data);
+    close_fd(&saved->memory_fd);
+}

@@ -1,0 +1,22 @@
+/* Writes guest RAM to a snapshot's memory file. Each returns -1 with errno on failure. */
+#pragma once
+
+#include "base/guest_memory.h"
+#include "base/snapshot_file.h"
+
+/* What spares reading pages that the guest never touched, which would bring them in. */
+struct memory_hints {
+    int pagemap_fd; /* -1 if there is none: then every page is read. */
+    int mapped_fd;  /* The file that RAM is a private view of, or -1. */
+};
+
+/* Every page that is not all zeros. */
+int memory_write_full(const struct guest_memory *memory, struct memory_hints hints, int fd);
+
+/* Every dirty page, zeros too. */
+int memory_write_dirty(const struct guest_memory *memory, int fd, uint64_t *written_bytes);
+
+/* The block that holds the byte at `offset`. */
+struct snapshot_witness memory_witness(const struct guest_memory *memory, uint64_t offset);
+/* A block that is neither dirty nor zeros, if there is one near the start. */
+struct snapshot_witness memory_clean_witness(const struct guest_memory *memory);

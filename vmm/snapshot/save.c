@@ -1,0 +1,198 @@
+#include "base/io.h"
+#include "base/random.h"
+#include "base/sparse.h"
+#include "vmm/arch/arch.h"
+#include "vmm/kvm.h"
+#include "vmm/ram.h"
+#include "vmm/snapshot/body.h"
+#include "vmm/snapshot/memory.h"
+#include "vmm/snapshot/publish.h"
+#include "vmm/snapshot/snapshot.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#define SCRATCH_BYTES MIB
+#define NO_ROOM       "free some space, or use another disk"
+
+/* Untouched until the first snapshot, so it costs no memory before. */
+struct snapshots {
+    struct machine *machine;
+    bool has_previous;
+    struct snapshot_header previous; /* What the dirty pages are measured from. */
+    uint8_t next_id[SNAPSHOT_ID_BYTES];
+    struct publication publication;
+    uint8_t state[SNAPSHOT_STATE_MAX_BYTES];
+    char scratch[SCRATCH_BYTES];
+    uint64_t dirty_log[];
+};
+
+struct snapshots *snapshots_create(struct machine *machine, const struct saved_guest *origin,
+                                   struct error *err)
+{
+    const struct guest_memory *memory = &machine->memory;
+    uint8_t id[SNAPSHOT_ID_BYTES];
+
+    if (random_bytes(id, sizeof(id), err) < 0)
+        return NULL;
+
+    struct snapshots *snapshots = sparse_alloc(
+        sizeof(*snapshots) + ram_bitmap_words(memory, memory->size_bytes) * sizeof(uint64_t));
+    if (!snapshots) {
+        error_host(err, "out of memory");
+        return NULL;
+    }
+    memcpy(snapshots->next_id, id, sizeof(id));
+    snapshots->machine = machine;
+    snapshots->has_previous = origin != NULL;
+    if (origin)
+        snapshots->previous = origin->file.header;
+    return snapshots;
+}
+
+static int save_body(struct snapshots *snapshots, struct state *state, struct error *err)
+{
+    struct machine *machine = snapshots->machine;
+    ssize_t json_bytes =
+        config_save_machine(machine->config, snapshots->scratch, SCRATCH_BYTES, err);
+    struct snapshot_outline outline = {machine->entry.has_power_button, (uint32_t)json_bytes,
+                                       snapshots->scratch};
+
+    if (json_bytes < 0)
+        return -1;
+    snapshot_outline_state(&outline, state);
+    return snapshot_machine_state(machine, state, err);
+}
+
+/* Firecracker's clients send a diff onto an earlier memory file, and expect the two merged. */
+static int copy_earlier_memory(struct snapshots *snapshots, bool *copied, struct error *err)
+{
+    const struct publication *files = &snapshots->publication;
+    AUTO_CLOSE int fd = open(files->memory, O_RDONLY | O_CLOEXEC);
+    uint64_t start = 0, end = 0;
+
+    *copied = fd >= 0 && snapshot_next_extent(fd, &start, &end) != 0;
+    if (fd < 0 && errno != ENOENT)
+        return error_config(err, "cannot read %s to merge the diff: %m", files->memory);
+    if (!*copied)
+        return 0;
+    if ((uint64_t)lseek(fd, 0, SEEK_END) != snapshots->previous.memory_bytes ||
+        !snapshot_witness_holds(&snapshots->previous.latest, fd))
+        return error_config(err,
+                            "%s is not this guest's latest snapshot, so a diff cannot be merged "
+                            "into it; use a new path, or take a full snapshot",
+                            files->memory);
+    if (snapshot_overlay(fd, files->memory_fd, snapshots->scratch, SCRATCH_BYTES) < 0)
+        return error_host(err, "cannot copy %s: %m; " NO_ROOM, files->memory);
+    return 0;
+}
+
+/* In a diff a hole means "unchanged", so the file system must keep holes and zeros apart. */
+static int check_holes(const struct publication *files, uint64_t written_bytes, struct error *err)
+{
+    uint64_t start = 0, end = 0, data_bytes = 0;
+
+    if (fdatasync(files->memory_fd) < 0)
+        return error_host(err, "cannot sync %s: %m; " NO_ROOM, files->staged_memory);
+    while (snapshot_next_extent(files->memory_fd, &start, &end) > 0)
+        data_bytes += end - start;
+    if (data_bytes != written_bytes)
+        return error_config(err,
+                            "the file system of %s does not keep holes page by page, as a diff "
+                            "needs; take a full snapshot, or use ext4 or XFS",
+                            files->memory);
+    return 0;
+}
+
+static int write_diff(struct snapshots *snapshots, struct snapshot_header *header,
+                      struct error *err)
+{
+    const struct guest_memory *memory = &snapshots->machine->memory;
+    const struct publication *files = &snapshots->publication;
+    uint64_t written_bytes;
+    bool merged;
+
+    memcpy(header->base_id, snapshots->previous.id, SNAPSHOT_ID_BYTES);
+    header->inherited = memory_clean_witness(memory);
+    if (copy_earlier_memory(snapshots, &merged, err) < 0)
+        return -1;
+    if (memory_write_dirty(memory, files->memory_fd, &written_bytes) < 0)
+        return error_host(err, "cannot write %s: %m; " NO_ROOM, files->staged_memory);
+    return merged ? 0 : check_holes(files, written_bytes, err);
+}
+
+static struct snapshot_witness latest_witness(const struct machine *machine)
+{
+    const struct guest_memory *memory = &machine->memory;
+    gpa_t address;
+    const uint8_t *changing =
+        arch_changing_address(machine, &address) ? guest_memory_at(memory, address, 1) : NULL;
+
+    return changing ? memory_witness(memory, (uint64_t)(changing - memory->host))
+                    : (struct snapshot_witness){SNAPSHOT_NO_WITNESS};
+}
+
+static int write_files(struct snapshots *snapshots, bool diff, int pagemap_fd,
+                       struct snapshot_header *header, struct error *err)
+{
+    struct machine *machine = snapshots->machine;
+    const struct publication *files = &snapshots->publication;
+    struct state state = {snapshots->state, SNAPSHOT_STATE_MAX_BYTES, SNAPSHOT_HEADER_BYTES};
+    struct memory_hints hints = {pagemap_fd, machine->memory_fd};
+
+    /* The vCPUs first: reading their state can make KVM write to guest memory. */
+    if (save_body(snapshots, &state, err) < 0 ||
+        (machine->memory.dirty && kvm_collect_dirty_pages(machine, snapshots->dirty_log, err) < 0))
+        return -1;
+    if (ftruncate(files->memory_fd, (off_t)header->memory_bytes) < 0 ||
+        (!diff && memory_write_full(&machine->memory, hints, files->memory_fd) < 0))
+        return error_host(err, "cannot write %s: %m; " NO_ROOM, files->staged_memory);
+    if (diff && write_diff(snapshots, header, err) < 0)
+        return -1;
+
+    header->latest = latest_witness(machine);
+    snapshot_file_seal(&state, header);
+    if (state.failure)
+        return error_host(err, "cannot save the guest's state: %s", state.failure);
+    if (pwrite_full(files->state_fd, state.data, state.position, 0) < 0)
+        return error_host(err, "cannot write %s: %m; " NO_ROOM, files->staged_state);
+    return 0;
+}
+
+static void start_next_diff(struct snapshots *snapshots, const struct snapshot_header *taken)
+{
+    const struct guest_memory *memory = &snapshots->machine->memory;
+
+    snapshots->has_previous = true;
+    snapshots->previous = *taken;
+    /* Random for each process, and counted within it. */
+    for (size_t i = 0; i < SNAPSHOT_ID_BYTES && ++snapshots->next_id[i] == 0;)
+        i++;
+    for (uint64_t i = 0; memory->dirty && i < ram_bitmap_words(memory, memory->size_bytes); i++)
+        memory->dirty[i] = 0;
+}
+
+int snapshots_take(struct snapshots *snapshots, const struct snapshot_request *request,
+                   int pagemap_fd, struct error *err)
+{
+    const struct guest_memory *memory = &snapshots->machine->memory;
+    struct snapshot_header header = {.memory_bytes = memory->size_bytes,
+                                     .inherited = {SNAPSHOT_NO_WITNESS}};
+    /* With nothing to build on, a diff holds everything. */
+    bool diff = request->diff && snapshots->has_previous;
+
+    if (request->diff && !memory->dirty)
+        return error_config(err,
+                            "a diff needs track_dirty_pages, set before the guest starts; take "
+                            "a full snapshot instead");
+    memcpy(header.id, snapshots->next_id, SNAPSHOT_ID_BYTES);
+    if (publish_begin(&snapshots->publication, request, err) < 0)
+        return -1;
+
+    bool taken = write_files(snapshots, diff, pagemap_fd, &header, err) == 0 &&
+                 publish_commit(&snapshots->publication, err) == 0;
+    publish_end(&snapshots->publication);
+    if (taken)
+        start_next_diff(snapshots, &header);
+    return taken ? 0 : -1;
+}

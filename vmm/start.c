@@ -1,0 +1,143 @@
+/*
+ * The guest's start-up. Its order is fixed: a user namespace needs a single thread, Landlock binds
+ * only later threads, and every jail is in place before the guest's first instruction.
+ */
+#include "vmm/arch/arch.h"
+#include "vmm/jail/thread.h"
+#include "vmm/kvm.h"
+#include "vmm/monitor.h"
+#include "vmm/threads.h"
+
+/* A kernel that has touched no device by now most likely never will. */
+#define PROBE_WARNING_NS (10 * NS_PER_S)
+
+enum phase {
+    PHASE_LAUNCHED,
+    PHASE_CONFIGURED,
+    PHASE_DEVICES,
+    PHASE_LOADED,
+    PHASE_KVM,
+    PHASE_JAILED,
+    PHASE_RUNNING,
+    PHASES
+};
+
+static const char *const phase_names[PHASES] = {"launched", "configured", "devices", "loaded",
+                                                "kvm",      "jailed",     "running"};
+
+struct start {
+    struct monitor *monitor;
+    struct saved_guest saved; /* Empty for a boot. */
+    bool restoring;
+    struct console_stdio stdio;
+    struct machine *machine;
+    uint64_t phase_ends_ns[PHASES];
+};
+
+static void end_phase(struct start *start, enum phase phase)
+{
+    start->phase_ends_ns[phase] = monotonic_ns();
+}
+
+/* Opens all that the guest needs. What is wrong with the user's files shows before KVM is asked. */
+static int build_machine(struct start *start, struct error *err)
+{
+    struct monitor *monitor = start->monitor;
+    struct config *config = monitor->config;
+
+    if ((start->restoring && snapshot_open(&start->saved, config, err) < 0) ||
+        config_finish(config, err) < 0)
+        return -1;
+    end_phase(start, PHASE_CONFIGURED);
+
+    if (config->console.backend == CONSOLE_STDIO &&
+        streams_for_console(&monitor->streams, &start->stdio, err) < 0)
+        return -1;
+    struct machine *machine = start->machine = machine_create(
+        config, take_fd(&start->saved.memory_fd), &start->stdio, monitor->control_fd, err);
+    if (!machine)
+        return -1;
+    end_phase(start, PHASE_DEVICES);
+
+    if (!start->restoring && machine_load_kernel(machine, err) < 0)
+        return -1;
+    end_phase(start, PHASE_LOADED);
+
+    if (kvm_create_vm(machine, err) < 0 ||
+        (start->restoring ? snapshot_restore(&start->saved, machine, err)
+                          : arch_prepare_boot(machine, err)) < 0 ||
+        kvm_connect_devices(machine, err) < 0)
+        return -1;
+    end_phase(start, PHASE_KVM);
+
+    if (!config->api_socket) {
+        close_fd(&machine->memory_fd);
+        return 0;
+    }
+    monitor->snapshots = snapshots_create(machine, start->restoring ? &start->saved : NULL, err);
+    return monitor->snapshots ? 0 : -1;
+}
+
+static int enter_jails(struct start *start, struct error *err)
+{
+    struct monitor *monitor = start->monitor;
+
+    if (jail_enter(&monitor->jail, monitor->config, err) < 0)
+        return -1;
+    streams_hand_over(&monitor->streams, &start->stdio);
+    if (threads_start(start->machine, err) < 0 ||
+        jail_install_filter(JAIL_CONTROL, monitor->config->api_socket != NULL, err) < 0)
+        return -1;
+    end_phase(start, PHASE_JAILED);
+    return 0;
+}
+
+static void run_guest(struct start *start)
+{
+    struct monitor *monitor = start->monitor;
+    const struct config *config = monitor->config;
+    uint64_t now_ns = monotonic_ns();
+
+    if (config->timeout_ms)
+        monitor->timeout_ns = now_ns + config->timeout_ms * NS_PER_MS;
+    monitor->probed = start->restoring || start->machine->layout.device_count == 0;
+    if (!monitor->probed)
+        monitor->probe_warning_ns = now_ns + PROBE_WARNING_NS;
+    control_follow_terminal(monitor);
+
+    monitor->state = GUEST_PAUSED;
+    end_phase(start, PHASE_RUNNING);
+    if (!start->restoring || config->restore.resume)
+        control_resume(monitor);
+
+    telemetry_start(monitor->telemetry, config, monitor->jail.layers, JAIL_LAYERS);
+    for (enum phase phase = 0; phase < PHASES; phase++)
+        telemetry_phase(monitor->telemetry, phase_names[phase], start->phase_ends_ns[phase]);
+}
+
+int monitor_start(struct monitor *monitor, struct error *err)
+{
+    struct start start = {
+        .monitor = monitor,
+        .saved = {.memory_fd = -1},
+        .restoring = monitor->config->restore.state_path[0] != '\0',
+        .stdio = {-1, -1},
+        .phase_ends_ns = {[PHASE_LAUNCHED] = monitor->launched_ns},
+    };
+
+    int result = build_machine(&start, err);
+    snapshot_close(&start.saved);
+    if (result < 0) {
+        if (start.machine)
+            machine_destroy(start.machine);
+        return -1;
+    }
+
+    monitor->machine = start.machine;
+    if (enter_jails(&start, err) < 0) {
+        control_fail(monitor, err);
+        return -1;
+    }
+    run_guest(&start);
+    return 0;
+}
