@@ -75,6 +75,23 @@ static int check_interface(const struct config *config, unsigned index, struct e
     return 0;
 }
 
+/* A restore can mix given ids with saved ones. */
+static int check_ids(const struct config *config, struct error *err)
+{
+    const char *shared = NULL;
+
+    for (unsigned i = 0; i < config->drive_count; i++) {
+        if (config_find_drive(config, config->drives[i].id) != (int)i)
+            shared = config->drives[i].id;
+    }
+    for (unsigned i = 0; i < config->interface_count; i++) {
+        if (config_find_interface(config, config->interfaces[i].id) != (int)i)
+            shared = config->interfaces[i].id;
+    }
+    return shared ? error_config(err, "two devices have the id \"%s\"; give each its own", shared)
+                  : 0;
+}
+
 static int draw_mac(uint8_t mac[NET_MAC_BYTES], struct error *err)
 {
     if (getrandom(mac, NET_MAC_BYTES, 0) != NET_MAC_BYTES)
@@ -111,5 +128,5 @@ int config_finish(struct config *config, struct error *err)
         if (check_interface(config, i, err) < 0)
             return -1;
     }
-    return 0;
+    return check_ids(config, err);
 }

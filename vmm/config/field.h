@@ -64,7 +64,7 @@ struct field {
 #define GIVEN(type, member)  .given = (offsetof(type, member) + 1)
 #define LIST_OF(type, array, count)                                                                \
     MEMBER(type, array), .count_offset = offsetof(type, count),                                    \
-                         .most = ARRAY_SIZE(((type *)0)->array)
+        .most = ARRAY_SIZE(((type *)0)->array)
 
 extern const struct field_type field_bool;
 extern const struct field_type field_number; /* Unsigned, of any width. */

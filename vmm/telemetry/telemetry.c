@@ -17,10 +17,7 @@ struct telemetry {
     struct sink events, metrics;
 };
 
-#define COUNTER(name)                                                                              \
-    {                                                                                              \
-#name, offsetof(struct virtio_counters, name)                                              \
-    }
+#define COUNTER(name) {#name, offsetof(struct virtio_counters, name)}
 
 static const struct {
     const char *name;
