@@ -1,0 +1,3 @@
+foreach(name connections routes)
+    thimble_unit_test(api-${name} SOURCES test_${name}.c fake_monitor.c LIBRARIES vmm_api)
+endforeach()

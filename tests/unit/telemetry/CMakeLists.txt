@@ -1,0 +1,1 @@
+thimble_unit_test(telemetry SOURCES test_telemetry.c LIBRARIES vmm_telemetry)
