@@ -64,7 +64,9 @@ int field_input_number(const struct field_input *in, uint64_t *number, struct er
     if (!json_is_integer(in->value) || *number < field->least || *number > field->most)
         return error_config(err, "must be a whole number from %" PRIu64 " to %" PRIu64 "%s",
                             field->least, field->most,
-                            json_is_string(in->value) ? ", without quotes" : "");
+                            json_is_string(in->value) ? ", without quotes"
+                            : json_is_real(in->value) ? ", without a point"
+                                                      : "");
     return 0;
 }
 
@@ -146,7 +148,9 @@ static int read_choice(const struct field_input *in, struct error *err)
             snprintf(offered + used, sizeof(offered) - used, "%s\"%s\"", used ? ", " : "",
                      choice->name);
     }
-    return error_config(err, "must be one of %s", offered);
+    if (!text)
+        return error_config(err, "must be one of %s", offered);
+    return error_config(err, "must be one of %s, not \"%.80s\"", offered, text);
 }
 
 static json_t *write_choice(const struct field *field, const void *member)
