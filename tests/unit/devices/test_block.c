@@ -89,6 +89,20 @@ START_TEST(a_bad_request_fails_alone_and_the_image_never_grows)
     ck_assert_int_eq(disk_request(IN, 0, data, 1024), OK);
 }
 
+START_TEST(data_of_the_wrong_direction_or_past_the_limit_fails)
+{
+    struct virtio_blk_outhdr header = {.type = _i == 1 ? OUT : IN};
+    uint8_t *status = guest_alloc(1, 1);
+    struct buffer data = {guest_alloc(24 * MIB, 1), _i == 2 ? 24 * MIB : SECTOR, _i != 0};
+    struct buffer chain[] = {
+        {guest_copy(&header, sizeof(header)), sizeof(header)}, data, data, data, {status, 1, true}};
+
+    ck_assert_int_eq(truncate("disk", GIB), 0);
+    disk_start((struct block_config){0});
+    driver_offer(0, chain, ARRAY_SIZE(chain));
+    ck_assert(driver_wait_used(0).length == 1 && *status == IOERR);
+}
+
 START_TEST(a_request_with_no_status_stops_the_device)
 {
     disk_start((struct block_config){0});
@@ -290,6 +304,15 @@ START_TEST(a_swap_tells_the_guest_and_frees_the_old_disk)
     assert_contains(disk_refusal((struct block_config){0}), "is in use");
 }
 
+START_TEST(a_swap_during_the_probe_is_announced_after_it)
+{
+    disk_attach((struct block_config){0});
+    swap_to((struct block_config){"disk"});
+    ck_assert(!virtio_device_interrupt_pending(guest.device));
+    driver_start(0, 8);
+    ck_assert_uint_eq(read_register(VIRTIO_MMIO_INTERRUPT_STATUS), VIRTIO_MMIO_INT_CONFIG);
+}
+
 START_TEST(a_load_goes_on_with_waiting_requests)
 {
     uint8_t *data = guest_alloc(3 * 4096, 1);
@@ -399,6 +422,7 @@ void unit_add_tests(TCase *tests)
     add_for_both_engines(tests, data_crosses_both_ways);
     add_for_both_engines(tests, a_request_may_be_split_anywhere);
     add_for_both_engines(tests, a_bad_request_fails_alone_and_the_image_never_grows);
+    tcase_add_loop_test(tests, data_of_the_wrong_direction_or_past_the_limit_fails, 0, 3);
     tcase_add_test(tests, a_request_with_no_status_stops_the_device);
     tcase_add_test(tests, the_serial_is_padded_and_bounded);
     add_for_both_engines(tests, zeroes_and_discard_clear_their_range_only);
@@ -411,6 +435,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_loop_test(tests, qcow2_is_refused_with_the_conversion, 0, 2);
     tcase_add_loop_test(tests, a_guest_cannot_make_its_disk_look_like_qcow2, 0, 2);
     add_for_both_engines(tests, a_swap_tells_the_guest_and_frees_the_old_disk);
+    tcase_add_test(tests, a_swap_during_the_probe_is_announced_after_it);
     add_for_both_engines(tests, a_load_goes_on_with_waiting_requests);
     tcase_add_test(tests, a_turn_has_a_budget);
     tcase_add_loop_test(tests, limits_hold_requests_back, 0, 2);

@@ -154,6 +154,17 @@ START_TEST(a_driver_without_flush_has_each_write_synced)
     ck_assert_uint_eq(host.syncs, 2);
 }
 
+START_TEST(a_swap_syncs_the_old_disk)
+{
+    struct error err;
+
+    disk_start((struct block_config){.engine = _i});
+    ck_assert_int_eq(write_sector(), VIRTIO_BLK_S_OK);
+    ck_assert_int_eq(block_swap(guest.device, &(struct block_config){"disk"}, &err), 0);
+    device_settle();
+    ck_assert_uint_eq(host.syncs, 1);
+}
+
 START_TEST(short_writes_are_resumed)
 {
     disk_start((struct block_config){.engine = BLOCK_ENGINE_SYNC});
@@ -292,6 +303,7 @@ void add_disk_host_tests(TCase *tests)
     tcase_add_test(tests, a_flush_waits_for_the_ring);
     add_for_both_engines(tests, a_failed_write_or_sync_fails_its_request_alone);
     add_for_both_engines(tests, a_driver_without_flush_has_each_write_synced);
+    add_for_both_engines(tests, a_swap_syncs_the_old_disk);
     tcase_add_test(tests, short_writes_are_resumed);
     tcase_add_test(tests, short_reads_on_the_ring_are_resumed);
     add_for_both_engines(tests, an_image_cut_short_fails_the_read);

@@ -314,6 +314,19 @@ START_TEST(a_socket_keeps_the_latest_output_for_its_next_client)
     ck_assert(device_is_idle());
 }
 
+START_TEST(a_socket_client_that_reads_a_little_counts_as_alive)
+{
+    uint8_t bytes[CONSOLE_BACKLOG_BYTES];
+
+    attach((struct console_config){CONSOLE_SOCKET, "console"}, (struct console_stdio){0});
+    probe();
+    int client = connect_client();
+    print_pattern(60);
+    ck_assert_int_eq(read(client, bytes, sizeof(bytes)), sizeof(bytes));
+    device_skip_time(CONSOLE_PATIENCE_NS);
+    ck_assert_uint_eq(COUNTER(dropped), 0);
+}
+
 START_TEST(a_load_neither_repeats_nor_skips_output)
 {
     const size_t length = 3 * CONSOLE_BACKLOG_BYTES;
@@ -355,5 +368,6 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, the_size_is_announced_after_the_probe_and_on_a_change);
     tcase_add_loop_test(tests, a_file_is_added_to_and_a_fifo_needs_no_reader, 0, 2);
     tcase_add_test(tests, a_socket_keeps_the_latest_output_for_its_next_client);
+    tcase_add_test(tests, a_socket_client_that_reads_a_little_counts_as_alive);
     tcase_add_test(tests, a_load_neither_repeats_nor_skips_output);
 }

@@ -330,6 +330,13 @@ static struct frame offloaded(struct frame frame, uint16_t start, uint16_t offse
     return frame;
 }
 
+START_TEST(neighbour_discovery_is_never_fragmented)
+{
+    struct frame frame = fragment_frame("ff02::2", IPPROTO_ICMPV6, 0, 0);
+
+    assert_verdict(with_byte(frame, AFTER_IPV6 + 8, ND_ROUTER_SOLICIT), "on the link");
+}
+
 START_TEST(offload_fields_must_agree_with_the_headers)
 {
     const char *to = _i ? V6 : V4;
@@ -375,6 +382,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, arp_passes_only_in_the_guests_own_name);
     tcase_add_loop_test(tests, neighbour_discovery_passes_only_in_the_guests_own_name, 0,
                         ARRAY_SIZE(discoveries));
+    tcase_add_test(tests, neighbour_discovery_is_never_fragmented);
     tcase_add_loop_test(tests, offload_fields_must_agree_with_the_headers, 0, 2);
     tcase_add_test(tests, rules_need_the_guests_address);
 }

@@ -352,6 +352,15 @@ START_TEST(features_and_status_follow_their_order)
     ck_assert_uint_eq(read_register(VIRTIO_MMIO_STATUS), 11);
 }
 
+START_TEST(a_ready_queue_keeps_its_layout)
+{
+    driver_negotiate(0);
+    driver_set_up_queues(QUEUE_SIZE);
+    write_register(VIRTIO_MMIO_QUEUE_NUM, 3);
+    driver_finish();
+    assert_echoes();
+}
+
 START_TEST(set_up_cannot_change_under_a_running_device)
 {
     struct virtio_registers before;
@@ -482,6 +491,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, odd_accesses_read_zeros_and_change_nothing);
     tcase_add_loop_test(tests, selectors_out_of_range_select_nothing, 0, 2);
     tcase_add_test(tests, features_and_status_follow_their_order);
+    tcase_add_test(tests, a_ready_queue_keeps_its_layout);
     tcase_add_test(tests, set_up_cannot_change_under_a_running_device);
     tcase_add_loop_test(tests, a_reset_or_a_withdrawn_queue_ends_its_io_first, 0, 2);
     tcase_add_test(tests, a_pause_drains_and_then_leaves_memory_alone);

@@ -1,209 +1,8 @@
 #include "base/unix_socket.h"
-#include "devices/vsock.h"
-#include "tests/unit/devices/checks.h"
+#include "tests/unit/devices/vsock_driver.h"
 
-#include <fcntl.h>
-#include <linux/virtio_vsock.h>
-#include <stdio.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-
-#define HEADER       sizeof(struct virtio_vsock_hdr)
-#define BUFFER_BYTES 4096
-#define PACKET_BYTES (64 * KIB)
-#define GUEST_WINDOW (256 * KIB)
-
-enum {
-    RX,
-    TX,
-    EVENT
-};
-
-/* In the specification's order. */
-enum {
-    REQUEST = VIRTIO_VSOCK_OP_REQUEST,
-    RESPONSE,
-    RST,
-    SHUTDOWN,
-    RW,
-    CREDIT_UPDATE,
-    CREDIT_REQUEST
-};
-
-/* Both ends of a connection. Each way carries the pattern. */
-struct stream {
-    int fd;
-    uint32_t guest_port, host_port;
-    uint32_t window, host_forwarded;
-    uint64_t guest_sent, guest_received, host_sent, host_received;
-};
-
-static uint32_t cid = 3;
-static uint8_t *tx_buffer;
-static struct {
-    struct virtio_vsock_hdr header;
-    uint8_t data[BUFFER_BYTES];
-} packet; /* The latest that the guest received. */
-
-static void attach(void)
-{
-    struct error err;
-
-    guest_detach();
-    guest_attach(vsock_create(&(struct vsock_config){"v", cid}, &guest.host, &err), &err);
-}
-
-static void probe(void)
-{
-    driver_start(0, 64);
-    driver_offer_room(RX, 64, BUFFER_BYTES);
-    driver_offer_room(EVENT, 8, 4);
-    device_run();
-}
-
-static void set_up(void)
-{
-    guest_init();
-    tx_buffer = guest_alloc(HEADER + PACKET_BYTES, 8);
-    attach();
-    probe();
-}
-
-static struct virtio_vsock_hdr header_of(const struct stream *stream, uint16_t op, uint32_t length)
-{
-    return (struct virtio_vsock_hdr){
-        cid, 2, stream->guest_port, stream->host_port,     length, VIRTIO_VSOCK_TYPE_STREAM,
-        op,  0, stream->window,     stream->guest_received};
-}
-
-/* The header is split, as it may be anywhere. */
-static void send_raw(struct virtio_vsock_hdr header, uint32_t payload_bytes)
-{
-    memcpy(tx_buffer, &header, HEADER);
-    driver_offer(TX, (struct buffer[]){{tx_buffer, 7}, {tx_buffer + 7, HEADER - 7 + payload_bytes}},
-                 2);
-    driver_wait_used(TX);
-    device_run();
-}
-
-static void send_op(const struct stream *stream, uint16_t op, uint32_t flags)
-{
-    struct virtio_vsock_hdr header = header_of(stream, op, 0);
-
-    header.flags = flags;
-    send_raw(header, 0);
-}
-
-static void send_data(struct stream *stream, uint32_t length)
-{
-    pattern_fill(tx_buffer + HEADER, stream->guest_sent, length);
-    stream->guest_sent += length;
-    send_raw(header_of(stream, RW, length), length);
-}
-
-static bool receive(void)
-{
-    struct used used;
-
-    device_run();
-    if (!driver_take_used(RX, &used))
-        return false;
-    memcpy(&packet, used.data, used.length);
-    ck_assert_uint_eq(used.length, HEADER + packet.header.len);
-    driver_offer_one(RX, used.data, BUFFER_BYTES, true);
-    return true;
-}
-
-static void expect(const struct stream *stream, uint16_t op)
-{
-    ck_assert(receive());
-    ck_assert_uint_eq(packet.header.op, op);
-    ck_assert_uint_eq(packet.header.dst_port, stream->guest_port);
-}
-
-static void expect_shutdown(const struct stream *stream, uint32_t flags)
-{
-    expect(stream, SHUTDOWN);
-    ck_assert_uint_eq(packet.header.flags, flags);
-}
-
-static void take_packet(struct stream *stream)
-{
-    ck_assert(packet.header.op == RW || packet.header.op == CREDIT_UPDATE);
-    ck_assert(is_pattern(packet.data, stream->guest_received, packet.header.len));
-    stream->guest_received += packet.header.len;
-    stream->host_forwarded = packet.header.fwd_cnt;
-}
-
-static void receive_all(struct stream *stream)
-{
-    while (receive())
-        take_packet(stream);
-}
-
-static void host_send(struct stream *stream, size_t length)
-{
-    static uint8_t bytes[PACKET_BYTES];
-    ssize_t count = write(stream->fd, pattern_fill(bytes, stream->host_sent, length), length);
-
-    stream->host_sent += count > 0 ? count : 0;
-}
-
-static int call(const char *greeting)
-{
-    struct error err;
-    int fd = unix_connect("v", &err);
-
-    ck_assert_int_eq(fcntl(fd, F_SETFL, O_NONBLOCK), 0);
-    write_text(fd, greeting);
-    return fd;
-}
-
-static struct stream answer(int fd, uint32_t port)
-{
-    struct stream stream = {fd, port, .window = GUEST_WINDOW};
-    char expected[32], line[32] = "";
-
-    expect(&stream, REQUEST);
-    ck_assert(packet.header.src_cid == 2 && packet.header.dst_cid == cid);
-    stream.host_port = packet.header.src_port;
-    send_op(&stream, RESPONSE, 0);
-    snprintf(expected, sizeof(expected), "OK %u\n", stream.host_port);
-    ck_assert_int_gt(read(fd, line, sizeof(line) - 1), 0);
-    ck_assert_str_eq(line, expected);
-    return stream;
-}
-
-static struct stream open_stream(uint32_t port)
-{
-    char greeting[32];
-
-    snprintf(greeting, sizeof(greeting), "CONNECT %u\n", port);
-    return answer(call(greeting), port);
-}
-
-static bool has_ended(int fd)
-{
-    char byte;
-
-    device_run();
-    ssize_t count = read(fd, &byte, 1);
-    return count == 0 || (count < 0 && errno == ECONNRESET);
-}
-
-static uint32_t credit(const struct stream *stream)
-{
-    return VSOCK_WINDOW_BYTES - ((uint32_t)stream->guest_sent - stream->host_forwarded);
-}
-
-/* Sends until the host's socket and the device's buffer are both full. */
-static void use_up_credit(struct stream *stream)
-{
-    while (credit(stream) > 0) {
-        send_data(stream, min_u64(credit(stream), 50000));
-        receive_all(stream);
-    }
-}
 
 START_TEST(bytes_cross_both_ways_through_partial_writes_and_pauses)
 {
@@ -421,6 +220,15 @@ START_TEST(a_guest_with_a_small_buffer_gets_credit_in_time)
     ck_assert(packet.header.fwd_cnt == stream.window && !receive());
 }
 
+START_TEST(only_the_length_in_the_header_is_passed_on)
+{
+    struct stream stream = open_stream(52);
+    uint8_t bytes[100];
+
+    send_raw(header_of(&stream, RW, 10), sizeof(bytes));
+    ck_assert_int_eq(read(stream.fd, bytes, sizeof(bytes)), 10);
+}
+
 START_TEST(a_slow_connection_stalls_no_other)
 {
     struct stream slow = open_stream(1), quick = open_stream(2);
@@ -474,6 +282,22 @@ START_TEST(a_full_table_of_connections_works_and_refuses_the_next)
     }
     send_op(&streams[500], RST, 0);
     open_stream(2000);
+}
+
+START_TEST(without_descriptors_a_caller_waits_for_the_next_close)
+{
+    struct stream first = open_stream(1);
+    int fd = call("CONNECT 2\n");
+    struct rlimit limit, none;
+
+    ck_assert_int_eq(getrlimit(RLIMIT_NOFILE, &limit), 0);
+    none = (struct rlimit){1, limit.rlim_max};
+    ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &none), 0);
+    device_run();
+    ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &limit), 0);
+    ck_assert(!receive() && device_is_idle());
+    send_op(&first, RST, 0);
+    answer(fd, 2);
 }
 
 START_TEST(a_reset_closes_the_connections)
@@ -555,9 +379,11 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, a_guest_that_stops_receiving_fails_the_hosts_writes);
     tcase_add_loop_test(tests, a_packet_that_breaks_the_rules_is_reset_and_passes_nothing, 0, 9);
     tcase_add_test(tests, a_guest_with_a_small_buffer_gets_credit_in_time);
+    tcase_add_test(tests, only_the_length_in_the_header_is_passed_on);
     tcase_add_test(tests, a_slow_connection_stalls_no_other);
     tcase_add_test(tests, with_no_buffers_the_device_is_idle_and_its_replies_are_capped);
     tcase_add_test(tests, a_full_table_of_connections_works_and_refuses_the_next);
+    tcase_add_test(tests, without_descriptors_a_caller_waits_for_the_next_close);
     tcase_add_test(tests, a_reset_closes_the_connections);
     tcase_add_loop_test(tests, a_load_holds_everything_until_the_guest_has_seen_the_reset, 1, 4);
     tcase_add_test(tests, sockets_are_checked_before_the_guest_starts);
