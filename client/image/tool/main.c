@@ -138,11 +138,10 @@ static int copy_image(const char *path, int draft, struct error *err)
 static int convert(struct request *request, const char *path, int draft, struct error *err)
 {
     AUTO_SOURCE struct source source;
-    char key[DIGEST_HEX_BYTES];
 
     if (source_open(&source, path, request->tag, &request->progress, err) < 0 ||
         source_load(&source, request->operands[1], err) < 0 ||
-        source_write(&source, draft, key, err) < 0)
+        source_write(&source, draft, NULL, err) < 0)
         return error_prefix(err, "cannot import %s", path);
     progress_end(&request->progress);
     return 0;

@@ -94,7 +94,7 @@ static int append_settings(int image_fd, const void *fields, size_t length, stru
     return 0;
 }
 
-int source_write(struct source *source, int image_fd, char key[DIGEST_HEX_BYTES], struct error *err)
+int source_write(struct source *source, int image_fd, char *key, struct error *err)
 {
     const uint8_t *fields = source->settings.data + sizeof(struct frame_header);
     size_t length = source->settings.length - sizeof(struct frame_header);
@@ -102,10 +102,11 @@ int source_write(struct source *source, int image_fd, char key[DIGEST_HEX_BYTES]
 
     digest_start(&digest);
     digest_add(&digest, RECIPE, sizeof(RECIPE));
-    if (squash_root(source->root, &source->spool, &digest, image_fd, err) < 0)
+    if (squash_root(source->root, &source->spool, key ? &digest : NULL, image_fd, err) < 0)
         return -1;
     digest_add(&digest, fields, length);
-    digest_finish(&digest, key);
+    if (key)
+        digest_finish(&digest, key);
     return image_fd < 0 ? 0 : append_settings(image_fd, fields, length, err);
 }
 

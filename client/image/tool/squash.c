@@ -23,7 +23,8 @@ static la_ssize_t write_stream(struct archive *archive, void *context, const voi
     struct writer *writer = context;
 
     (void)archive;
-    digest_add(writer->digest, bytes, length);
+    if (writer->digest)
+        digest_add(writer->digest, bytes, length);
     if (writer->fd >= 0 && write_full(writer->fd, bytes, length) < 0)
         writer->is_refused = true;
     return writer->is_refused ? -1 : (la_ssize_t)length;

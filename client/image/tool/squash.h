@@ -5,8 +5,8 @@
 #include "client/image/tool/spool.h"
 
 /*
- * Gives `digest` the stream, which depends on nothing but what is in the root. Unless `image_fd`
- * is -1, also writes the image there.
+ * Unless `digest` is NULL it is given the stream, which depends on nothing but what is in the root.
+ * Unless `image_fd` is -1, the image is written there.
  */
 int squash_root(struct rootfs *rootfs, const struct spool *spool, struct digest *digest,
                 int image_fd, struct error *err);
