@@ -81,5 +81,6 @@ stage_guest_files() {
     local kernel
     kernel=$("$ROOT/guest-kernel-config/build.sh" default)
     install -D --compare --mode 644 "$kernel" "$1/share/thimble/vmlinux"
+    install -D --compare --mode 644 "${kernel%/*}/config" "$1/share/thimble/vmlinux.config"
     install -D --compare /bin/busybox "$1/share/thimble/busybox"
 }
