@@ -81,6 +81,7 @@ add_executable(thimble
     cli/ls.c
     cli/main.c
     cli/manage.c
+    cli/merge.c
     cli/run.c
 )
 target_link_libraries(thimble PRIVATE client image)

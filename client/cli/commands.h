@@ -19,6 +19,7 @@ int command_resume(int argc, char **argv);
 int command_sleep(int argc, char **argv);
 int command_wake(int argc, char **argv);
 int command_snapshot(int argc, char **argv);
+int command_merge(int argc, char **argv);
 int command_image(int argc, char **argv);
 int command_doctor(int argc, char **argv);
 

@@ -25,6 +25,7 @@ static const struct subcommand {
     {"sleep", command_sleep, "save guests to disk and free their memory"},
     {"wake", command_wake, "bring sleeping guests back"},
     {"snapshot", command_snapshot, "save a guest, to make clones from"},
+    {"merge", command_merge, "merge a snapshot and its diffs"},
     {"image", command_image, "import, inspect and prune root images"},
     {"doctor", command_doctor, "check this host, and say how to mend it"},
 };
