@@ -1,0 +1,51 @@
+"""Debian's own kernel, which finds the machine through ACPI."""
+
+import pytest
+
+from harness.api import serve
+from harness.lab import MIB
+
+
+@pytest.fixture
+def boot_debian(lab, debian_kernel, debian_initramfs):
+    def boot(*flags):
+        files = ["--kernel", debian_kernel, "--initrd", debian_initramfs]
+        guest, api = serve(lab, *files, "--memory", 256, *flags)
+        return guest.wait_ready(), api
+
+    return boot
+
+
+def test_a_debian_root_with_four_devices_and_the_power_button(lab, boot_debian, debian_ext4):
+    link, vsock, disk = lab.tap(), lab.path("vsock"), lab.disk()
+    devices = ["--disk", f"{debian_ext4},ro", "--disk", disk, "--net", link.flag, "--vsock", vsock]
+    guest, api = boot_debian("--cpus", 2, "--cmdline", "root=/dev/vda ro", *devices)
+    assert guest.run("nproc; test -d /sys/firmware/acpi -a -e /etc/debian_version") == "2"
+
+    guest.run(link.guest_setup())
+    peers = [
+        lab.probe("exchange", f"tcp-listen:{link.host}:5000", 1, MIB),
+        lab.probe("exchange", f"unix-listen:{vsock}_52", 2, MIB),
+    ]
+    guest.run(f"probe exchange tcp:{link.host}:5000 1 {MIB} && probe exchange vsock:52 2 {MIB}")
+    guest.run(f"probe send file:/dev/vdb 3 {MIB}")
+    for peer in [*peers, lab.probe("receive", f"file:{disk}", 3, MIB)]:
+        peer.succeed()
+    assert guest.run("dmesg | grep -cE 'ACPI (BIOS )?(Error|Warning)|Call Trace' || true") == "0"
+
+    # What acpid would do: wait for the only input device, then ask init to power off.
+    guest.begin("exec </dev/input/event0; echo listening; head -c 24 >/dev/null; kill -USR2 1")
+    guest.stdout.wait_for("listening")
+    api.action("SendCtrlAltDel")
+    assert guest.ending() == (0, "poweroff")
+
+
+@pytest.mark.parametrize(
+    ("command", "ending"),
+    [("reboot", (0, "reboot")), ("echo c >/proc/sysrq-trigger", (3, "panic"))],
+    ids=["reboot", "panic"],
+)
+def test_endings_are_told_apart(boot_debian, command, ending):
+    guest, _ = boot_debian()
+    guest.begin(command)
+    assert guest.ending() == ending
