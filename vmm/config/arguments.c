@@ -30,7 +30,7 @@ static const struct flag net_options[] = {
     {"mac", "MAC", "the guest's address (default: a random one)", "guest_mac", FLAG_TEXT},
     {"filter", NULL, "let the guest send only what allow= names", "egress", FLAG_EMPTY},
     {"allow", "RULE", "CIDR[:PORTS] or public[:PORTS]; repeatable", "egress.allow", FLAG_ITEM},
-    {"source", "ADDRESS", "the guest's own address; repeatable", "egress.sources", FLAG_ITEM},
+    {"source", "ADDRESS", "the guest's own, which allow= needs; repeatable", "egress.sources", FLAG_ITEM},
     {"rx-bandwidth", "SIZE", "at most this much a second to the guest",
      "rx_rate_limiter.bandwidth", FLAG_BYTE_RATE},
     {"tx-bandwidth", "SIZE", "at most this much a second from the guest",
