@@ -219,7 +219,7 @@ int network_connect(struct keeper *keeper, struct error *err)
     close_fd(&network->listener_fd);
     if (link_fd < 0)
         return error_host(err, "the monitor did not connect its link: %m");
-    if (keeper->settings.allow.count > 0 || network->dns.count > 0)
+    if (network_kind_of(&keeper->settings) == LINK_USER)
         return spawn_passt(network, link_fd, err);
     network->idle_fd = take_fd(&link_fd);
     return 0;

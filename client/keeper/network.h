@@ -27,7 +27,7 @@ struct network {
     char dns_texts[NETWORK_DNS_MAX][INET6_ADDRSTRLEN];
 
     int listener_fd; /* Where the monitor connects for passt. */
-    int idle_fd;     /* That connection, if nothing may pass and so there is no passt. */
+    int idle_fd;     /* That connection, in a clone that was given no link. */
     pid_t passt_pid;
     struct tail messages;
 };

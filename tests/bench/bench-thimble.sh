@@ -1,0 +1,59 @@
+#!/bin/bash
+# The thimble command: a cold run, a command in a running guest, clones, and what a clone costs.
+# shellcheck source=tests/bench/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+# private_kib PID...: the anonymous memory and the page tables of those processes.
+private_kib() {
+    local pid
+    for pid; do cat "/proc/$pid/status"; done |
+        awk '$1 == "RssAnon:" || $1 == "VmPTE:" { sum += $2 } END { print sum }'
+}
+
+# pid_of KIND: that of the one guest's "monitor" or "keeper".
+pid_of() {
+    thimble ls --json | sed "s/.*\"$1_pid\": \([0-9]*\).*/\1/"
+}
+
+# time_clones MEMORY: leaves a snapshot of that name.
+time_clones() {
+    thimble start --jail strict --memory "$1" parent
+    thimble exec parent -- true
+    thimble snapshot parent "$1"
+    thimble stop parent
+    time_command "thimble run --from DIR -- true, $1" "" thimble run --jail strict --from "$1" -- true
+}
+
+measure_idle_clone() {
+    thimble start --jail strict --from "$1" clone
+    thimble exec clone -- true
+    sleep 60
+    report "Private memory of a clone idle for 60 s, $1: monitor and guest" \
+        "$(private_kib "$(pid_of monitor)")" KiB
+    report "The same with its keeper" "$(private_kib "$(pid_of monitor)" "$(pid_of keeper)")" \
+        "KiB (target: at most 4096)"
+    thimble stop clone
+}
+
+measure() {
+    local boot_ms cold_ms clone_ms
+    time_bare_boot "Bare boot" "$KERNEL"
+    boot_ms=$median_ms
+    time_command "thimble run -- true" "" thimble run --jail strict -- true
+    cold_ms=$median_ms
+    report "  / bare boot" "$(ratio "$cold_ms" "$boot_ms")" "(target: at most 1.50)"
+
+    thimble start --jail strict running
+    time_command "thimble exec NAME -- true" "" thimble exec running -- true
+    report "  / bare boot" "$(ratio "$median_ms" "$boot_ms")" "(target: at most 0.10)"
+    thimble stop running
+
+    time_clones 128M
+    clone_ms=$median_ms
+    report "  / cold run" "$(ratio "$clone_ms" "$cold_ms")" "(target: at most 0.25)"
+    time_clones 2G
+    report "  / 128M" "$(ratio "$median_ms" "$clone_ms")" "(target: at most 1.50)"
+    measure_idle_clone 128M
+}
+
+in_virtual_time measure
