@@ -1,4 +1,5 @@
 /* The net device, on sockets that stand in for a tap and for passt. */
+#include "base/io.h"
 #include "tests/unit/devices/checks.h"
 #include "tests/unit/devices/fake_tap.h"
 #include "tests/unit/devices/frames.h"
@@ -129,6 +130,48 @@ START_TEST(frames_of_every_size_cross_both_ways)
         assert_guest_receives(lengths[i]);
     }
     ck_assert(COUNTER(errors) == 0 && COUNTER(bytes_in) == COUNTER(bytes_out) && device_is_idle());
+}
+
+static void *reflect_frames(void *unused)
+{
+    static uint8_t bytes[HEADER + FRAME_MAX];
+
+    for (ssize_t count; (count = read(fake_tap.far_fd, bytes, sizeof(bytes))) > 0;)
+        write_full(fake_tap.far_fd, bytes, count);
+    return unused;
+}
+
+/* Three threads that sleep whenever they can, so that a lost wake-up is a hang. */
+START_TEST(no_wake_up_is_lost_between_threads)
+{
+    const unsigned burst = 7;
+    void *data = guest_alloc(HEADER + 4000, 8);
+    pthread_t reflector;
+    uint64_t sent_bytes = 0, received_bytes = 0;
+
+    attach(_i, (struct net_config){0});
+    ck_assert_int_eq(fcntl(fake_tap.far_fd, F_SETFL, 0), 0);
+    ck_assert_int_eq(pthread_create(&reflector, NULL, reflect_frames, NULL), 0);
+    guest_start_thread();
+    driver_start(0, 8);
+    driver_offer_room(RX, 8, BUFFER_BYTES);
+    for (unsigned round = 0; round < 2000; round++) {
+        for (unsigned i = 0; i <= round % burst; i++) {
+            uint32_t length = HEADER + 60 + (round * 131 + i * 977) % 3900;
+
+            driver_offer_one(TX, data, length, false);
+            sent_bytes += length;
+        }
+        while (received_bytes < sent_bytes) {
+            struct used used = driver_wait_used(RX);
+
+            received_bytes += used.length;
+            driver_offer_one(RX, used.data, BUFFER_BYTES, true);
+        }
+        for (unsigned i = 0; i <= round % burst; i++)
+            driver_wait_used(TX);
+    }
+    ck_assert(received_bytes == sent_bytes && COUNTER(errors) == 0);
 }
 
 START_TEST(a_runt_or_an_oversized_frame_costs_one_packet)
@@ -367,6 +410,7 @@ void unit_add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, guest_init, NULL);
     tcase_add_loop_test(tests, frames_of_every_size_cross_both_ways, 0, 2);
+    tcase_add_loop_test(tests, no_wake_up_is_lost_between_threads, 0, 2);
     tcase_add_loop_test(tests, a_runt_or_an_oversized_frame_costs_one_packet, 0, 2);
     tcase_add_test(tests, a_tap_error_costs_one_packet);
     tcase_add_loop_test(tests, a_link_that_has_gone_leaves_the_device_idle, 0, 2);
