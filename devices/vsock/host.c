@@ -95,6 +95,7 @@ static void read_greeting(struct vsock *vsock, struct connection *connection)
     memmove(line, end + 1, connection->line_bytes);
     connection->host_port = unused_host_port(vsock, connection->guest_port);
     connection->state = CONNECTION_REQUEST_DUE;
+    connection->deadline_ns = virtio_now_ns(&vsock->device) + VSOCK_ANSWER_NS;
     set_add(vsock, &vsock->guest_ready, connection);
 }
 

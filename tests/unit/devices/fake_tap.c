@@ -10,11 +10,18 @@
 #include <sys/socket.h>
 
 struct fake_tap fake_tap = {-1};
-static int tap_fd = -1;
+
+static bool is_tap(int fd)
+{
+    int type;
+
+    return getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof(type)}) == 0 &&
+           type == SOCK_SEQPACKET;
+}
 
 WRAP(int, ioctl, int fd, unsigned long request, void *argument)
 {
-    if (fd != tap_fd)
+    if (!is_tap(fd))
         return __real_ioctl(fd, request, argument);
     if (request == TUNGETIFF)
         ((struct ifreq *)argument)->ifr_flags =
@@ -35,8 +42,9 @@ void fake_tap_attach(struct net_config config)
     close_fd(&fake_tap.far_fd);
     fake_tap.far_fd = pair[1];
     config.backend = NET_TAP_FD;
-    config.fd = tap_fd = pair[0];
+    config.fd = pair[0];
     guest_attach(net_create(&config, &guest.host, &err), &err);
+    close(pair[0]);
 }
 
 void fake_passt_attach(struct net_config config)

@@ -86,7 +86,9 @@ START_TEST(a_handshake_has_a_time_limit)
     device_skip_time(VSOCK_HANDSHAKE_NS / 10);
     ck_assert(!has_ended(silent) && !has_ended(unanswered));
     device_skip_time(VSOCK_HANDSHAKE_NS);
-    ck_assert(has_ended(silent) && has_ended(unanswered) && !has_ended(good.fd));
+    ck_assert(has_ended(silent) && !has_ended(unanswered));
+    device_skip_time(VSOCK_ANSWER_NS);
+    ck_assert(has_ended(unanswered) && !has_ended(good.fd));
     expect(&stream, RST);
 }
 
@@ -252,7 +254,7 @@ START_TEST(with_no_buffers_the_device_is_idle_and_its_replies_are_capped)
     for (unsigned i = 0; i < 3 * VSOCK_CONNECTIONS_MAX; i++)
         send_op(&stranger, RW, 0);
     ck_assert_uint_eq(COUNTER(dropped), VSOCK_CONNECTIONS_MAX);
-    device_skip_time(VSOCK_HANDSHAKE_NS);
+    device_skip_time(VSOCK_ANSWER_NS);
     ck_assert(device_is_idle());
     driver_offer_room(RX, 1, HEADER);
     device_run();
@@ -334,7 +336,7 @@ START_TEST(a_load_holds_everything_until_the_guest_has_seen_the_reset)
     int fd = call("CONNECT 52\n");
     send_raw(in_flight, 0);
     for (int load = 0; load < _i; load++) {
-        device_skip_time(2 * VSOCK_HANDSHAKE_NS);
+        device_skip_time(2 * VSOCK_ANSWER_NS);
         ck_assert(!receive() && !has_ended(fd) && device_is_idle());
         see_event();
     }
