@@ -20,6 +20,13 @@
     "lowerdir=/image,upperdir=" LAYOUT "/upper,workdir=" LAYOUT "/work,"                           \
     "index=off,metacopy=off,redirect_dir=on,xino=off"
 
+/*
+ * The disk began as a sparse file, so its inode tables are zeros already. Its reserved blocks go to
+ * a user that does not exist, which leaves them to mounting the overlay: that needs a few, or a
+ * full workspace would open read-only. Writes through the overlay have no right to them.
+ */
+#define SCRATCH_OPTIONS "noinit_itable,resuid=4294967294"
+
 #define NO_SUID_DEV_EXEC (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 #define SHARED_MODE      01777
 
@@ -108,8 +115,7 @@ static int mount_layer(const struct frame *request, struct error *err)
     char options[sizeof("size=18446744073709551615")] = "size=50%";
 
     if (scratch) {
-        /* The disk began as a sparse file, so its inode tables are zeros already. */
-        if (mount(scratch, "/layer", "ext4", MS_NOATIME, "noinit_itable") < 0)
+        if (mount(scratch, "/layer", "ext4", MS_NOATIME, SCRATCH_OPTIONS) < 0)
             return error_config(err, "cannot mount the scratch disk, which must hold ext4: %m");
         root.scratch_fd = open("/layer", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         return root.scratch_fd < 0 ? error_host(err, "cannot open the scratch disk: %m") : 0;
@@ -143,7 +149,7 @@ static void mount_engine_stores(void)
         if (access(engine_stores[i].program, F_OK) < 0)
             continue;
         /* A store that came filled with the image must stay in sight. */
-        if (rmdir(engine_stores[i].path) < 0 && errno != ENOENT)
+        if (rmdir(engine_stores[i].path) < 0 && errno == ENOTEMPTY)
             continue;
         if (ensure_directory(engine_stores[i].source) && ensure_directory(engine_stores[i].path))
             mount(engine_stores[i].source, engine_stores[i].path, NULL, MS_BIND, NULL);

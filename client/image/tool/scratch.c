@@ -33,7 +33,7 @@ int scratch_create(const char *path, uint64_t size_bytes, struct error *err)
 
     const char *arguments[] = {
         "mke2fs", "-q", "-F", "-b",     "4096", "-I",     "256",          "-i", "8192",
-        "-m",     "0",  "-O", features, "-E",   extended, PROGRAM_OUTPUT, NULL,
+        "-m",     "1",  "-O", features, "-E",   extended, PROGRAM_OUTPUT, NULL,
     };
     if (program_start(&mke2fs, arguments, "e2fsprogs", fd, err) < 0 ||
         program_finish(&mke2fs, err) < 0)
