@@ -1,0 +1,93 @@
+"""thimble-init with unusual roots, with workspaces, and with guests that use everything up."""
+
+import shutil
+import signal
+
+from harness.init_protocol import IMAGE_TOOL, InitGuest, Type
+from harness.process import run
+
+BUSYBOX = shutil.which("busybox")
+
+
+def test_a_root_of_one_program_works(lab):
+    tree, image = lab.path("tree"), lab.path("ext4")
+    tree.mkdir()
+    shutil.copy(BUSYBOX, tree / "busybox")
+    (tree / "proc").write_text("not a directory")
+    run("mke2fs", "-q", "-t", "ext4", "-d", tree, image, "8M")
+    before = image.read_bytes()
+
+    guest = InitGuest(lab, root=image).set_up(hostname="bare", dns="10.0.0.53")
+    script = (
+        "echo >/tmp/a && echo >/dev/shm/b && read name </etc/hostname && echo $name /proc/1/exe"
+    )
+    assert guest.run(["/busybox", "sh", "-c", script], user="5") == "bare /proc/1/exe"
+    guest.run(["/busybox", "unshare", "-U", "/busybox", "true"], user="root:root")
+    guest.run(["/busybox", "rm", "/busybox"])
+    guest.shut_down()
+    assert image.read_bytes() == before
+
+
+def test_a_root_that_is_no_file_system_is_reported(lab):
+    guest = InitGuest(lab, root=lab.disk())
+    assert "cannot mount the root image" in guest.first.refusal(Type.SETUP, root="/dev/vda")
+    guest.shut_down()
+
+
+def test_pid_1_is_handed_to_the_images_init(lab):
+    guest = InitGuest(lab).set_up(init=["sh", "-c", "sleep 1000 & wait"])
+    assert guest.run("tr '\\0' ' ' </proc/1/cmdline") == "sh -c sleep 1000 & wait"
+    assert guest.run("cat /proc/$PPID/oom_score_adj /proc/self/oom_score_adj") == "-1000\n0"
+    assert guest.attempt("exit 9").status == 9
+
+
+def test_an_init_that_is_missing_is_reported(lab):
+    guest = InitGuest(lab)
+    assert "cannot run /none" in guest.first.refusal(Type.SETUP, root="/dev/vda", init="/none")
+    guest.shut_down()
+
+
+def open_workspace(lab, disk):
+    return InitGuest(lab, "--disk", disk).set_up(scratch="/dev/vdb", hostname="work")
+
+
+def test_a_workspace_is_left_clean_and_opens_even_when_full(lab):
+    disk = lab.path("workspace")
+    run(IMAGE_TOOL, "scratch", disk, "8M")
+    guest = open_workspace(lab, disk)
+    guest.run("echo kept >/root/note; rm /bin/vi; mv /var /moved")
+    guest.start("exec 3>/tmp/open; rm /tmp/open; echo ready; sleep 1000").wait_for("ready")
+    full = guest.attempt("cat /dev/zero >/fill; while mkdir /tmp/$((i += 1)); do :; done")
+    assert b"No space left" in full.stderr
+    guest.shut_down()
+    run("e2fsck", "-fn", disk)
+    assert "needs_recovery" not in run("dumpe2fs", "-h", disk)
+    # Later releases must find the files here.
+    assert run("debugfs", "-R", "cat /v1/upper/root/note", disk) == "kept\n"
+
+    guest = open_workspace(lab, disk)
+    guest.run(
+        "test ! -e /bin/vi -a ! -e /var -a -d /moved/log && rm /fill && echo more >>/root/note"
+    )
+    guest.connect().request(Type.SYNC)
+    guest.monitor.kill()
+    assert open_workspace(lab, disk).run("cat /root/note") == "kept\nmore"
+
+
+def test_init_outlasts_full_memory_and_a_fork_bomb(lab):
+    guest = InitGuest(lab, "--memory", "64M").set_up()
+    for directory in "/tmp", "/dev/shm", "/dev":
+        assert b"No space left" in guest.attempt(f"cat /dev/zero >{directory}/fill").stderr
+    guest.run("rm /tmp/fill /dev/shm/fill /dev/fill")
+
+    hog = guest.attempt(["dd", "if=/dev/zero", "of=/dev/null", "bs=40M", "ibs=39M"])
+    assert hog.status == 128 + signal.SIGKILL
+
+    # A low limit, so that the bomb soon reaches it.
+    guest.run("echo 120 >/proc/sys/kernel/threads-max")
+    bomb = guest.start("b() { while :; do b & done; }; b 2>&1 & exec sleep 1000")
+    bomb.wait_for("can't fork")
+    bomb.send(Type.SIGNAL, signal=int(signal.SIGKILL))
+    assert bomb.outcome().status == 128 + signal.SIGKILL
+    assert guest.run("echo alive") == "alive"
+    guest.shut_down()

@@ -1,0 +1,100 @@
+"""Thimble as it is installed, with the checkout out of sight."""
+
+import gzip
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness.paths import BUILD, ROOT
+from harness.process import run
+
+HIDE_CHECKOUT = """
+mount -t tmpfs none "$1" && mount -t tmpfs none "$2" && shift 2 &&
+exec setpriv --reuid tester --regid tester --init-groups env -i HOME="$PWD" PATH=/usr/bin:/bin "$@"
+"""
+
+
+def run_as_new_user(lab, *command):
+    return run(
+        "unshare", "--mount", "sh", "-c", HIDE_CHECKOUT, "sh", BUILD, ROOT, *command, cwd=lab.dir
+    )
+
+
+@pytest.fixture(scope="module")
+def prefix(module_lab, installed_tree):
+    return Path(shutil.copytree(installed_tree, module_lab.path("a prefix"), symlinks=True))
+
+
+def test_the_packages_files_run_a_command(lab, deb_package):
+    run("dpkg-deb", "--extract", deb_package, lab.dir / "root")
+    command = [lab.dir / "root/usr/bin/thimble", "run", "--scratch", "8M", "--", "echo", "hi"]
+
+    assert run_as_new_user(lab, *command) == "hi\n"
+    assert "libarchive13" in run("dpkg-deb", "--field", deb_package, "Depends")
+
+
+# dpkg and ldconfig read thousands of the host's files, which takes the rig minutes.
+@pytest.mark.slow
+def test_the_package_installs_and_runs_a_command(lab, deb_package):
+    run("dpkg", "--force-unsafe-io", "--no-triggers", "--install", deb_package)
+    lab.defer(run, "dpkg", "--no-triggers", "--purge", "thimble")
+
+    assert run_as_new_user(lab, "thimble", "run", "--", "echo", "hi") == "hi\n"
+
+
+def test_a_moved_tree_is_found_healthy(lab, prefix):
+    report = json.loads(run_as_new_user(lab, prefix / "bin/thimble", "doctor", "--json"))
+    assert report["ok"]
+    assert {check["status"] for check in report["checks"]} == {"ok"}
+    assert report["checks"][-1]["name"] == "guest"
+
+
+def test_a_program_builds_against_the_library_and_runs(lab, prefix):
+    assert run_as_new_user(lab, prefix / "bin/by-pkg-config", "echo", "hi") == "hi\n"
+    assert "libthimble.so.0" in run("readelf", "--dynamic", prefix / "bin/by-cmake")
+
+
+def test_doctor_names_faults_and_cures(lab, thimble):
+    lab.sysctl("user.max_user_namespaces", 0)
+    result = thimble.attempt("doctor", "--json", user="tester", group="tester", extra_groups=[])
+    checks = {check["name"]: check for check in json.loads(result.stdout)["checks"]}
+
+    assert result.returncode == 1
+    assert [checks[name]["status"] for name in ("kvm", "namespaces", "state", "guest")] == [
+        "failed",
+        "warning",
+        "ok",
+        "skipped",
+    ]
+    assert "usermod -aG kvm" in checks["kvm"]["cure"]
+
+
+def complete(prefix, line):
+    script = (
+        'source "$0"/share/bash-completion/completions/$1; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1));'
+        '_${1/-/_}; echo "${COMPREPLY[@]}"'
+    )
+    environment = os.environ | {"PATH": f"{prefix}/bin:{os.environ['PATH']}"}
+    return run("bash", "-c", script, prefix, *line.split(" "), env=environment).split()
+
+
+def test_completion_and_man_pages_follow_the_help(prefix):
+    assert complete(prefix, "thimble sn") == ["snapshot"]
+    assert complete(prefix, "thimble run --roo") == ["--rootfs"]
+    assert complete(prefix, "thimble image p") == ["prune"]
+    assert complete(prefix, "thimble run --rootfs ") == []
+    assert complete(prefix, "thimble run -- ls --h") == []
+    assert complete(prefix, "thimble-vmm --ker") == ["--kernel"]
+    for page, flag in ("thimble-run", "rootfs"), ("thimble-vmm", "kernel"), ("thimble", "version"):
+        text = gzip.decompress((prefix / f"share/man/man1/{page}.1.gz").read_bytes()).decode()
+        assert f"\\fB\\-\\-{flag}" in text
+
+
+def test_what_is_bundled_has_its_notice(prefix):
+    documents = prefix / "share/doc/thimble"
+    for source in "linux", "busybox", "musl", "glibc", "jansson", "liburing":
+        assert f"Source: {source}" in (documents / "copyright").read_text()
+        assert "opyright" in next(documents.glob(f"licenses/{source}*")).read_text()
