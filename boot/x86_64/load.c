@@ -23,9 +23,10 @@ enum {
 /*
  * panic_w makes the reboot after a panic a warm one, which marks it even without pvpanic. Devices
  * reach all of RAM, so the 64 MiB of bounce buffers that a large guest would clear are of no use.
+ * And taking the lock prefixes out of a one-CPU kernel costs milliseconds.
  */
 static const struct cmdline_platform platform_arguments = {
-    .always = "panic=-1 reboot=p,panic_w swiotlb=noforce",
+    .always = "panic=-1 reboot=p,panic_w swiotlb=noforce noreplace-smp",
     .early_console = "earlyprintk=ttyS0",
 };
 
