@@ -1,0 +1,6 @@
+thimble_fuzzer(loader SOURCES loader.c LIBRARIES boot)
+thimble_fuzzer(ioapic SOURCES ioapic.c LIBRARIES vmm_machine)
+thimble_fuzzer(snapshot SOURCES snapshot.c LIBRARIES vmm_machine RUNS 1000)
+if(THIMBLE_SANITIZE)
+    target_link_options(fuzz-snapshot PRIVATE -Wl,--wrap=ioctl)
+endif()

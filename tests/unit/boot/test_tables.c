@@ -1,0 +1,84 @@
+/* The largest machine's tables, read by the tools of ACPICA and of the device tree. */
+#include "base/io.h"
+#include "boot/fdt.h"
+#include "boot/x86_64/acpi.h"
+#include "boot/x86_64/layout.h"
+#include "tests/unit/unit.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+
+static _Alignas(8) uint8_t tables[X86_ACPI_BYTES];
+static struct boot_machine machine = {NULL, .cpu_count = 32, .device_count = 34};
+
+static void put(const char *path, const void *bytes, size_t length)
+{
+    AUTO_CLOSE int fd = creat(path, 0600);
+
+    ck_assert_int_eq(write_full(fd, bytes, length), 0);
+}
+
+static const char *output_of(const char *command)
+{
+    static char text[1 << 17];
+    FILE *pipe = popen(command, "r"); // NOLINT(cert-env33-c): the commands are the tests' own
+
+    text[fread(text, 1, sizeof(text) - 1, pipe)] = '\0';
+    ck_assert_msg(pclose(pipe) == 0, "%s failed: %.2000s", command, text);
+    return text;
+}
+
+static const uint8_t *table_at(const uint8_t *pointer)
+{
+    uint64_t address;
+
+    memcpy(&address, pointer, sizeof(address));
+    ck_assert_uint_lt(address - X86_ACPI, X86_ACPI_BYTES);
+    return tables + (address - X86_ACPI);
+}
+
+static void put_table(const char *path, const uint8_t *table)
+{
+    uint32_t length;
+
+    memcpy(&length, table + 4, sizeof(length));
+    put(path, table, length);
+}
+
+START_TEST(iasl_has_no_complaint)
+{
+    boot_place_devices(&machine);
+    acpi_write_tables(&machine, tables);
+
+    const uint8_t *xsdt = table_at(tables + 24);
+    put_table("xsdt.dat", xsdt);
+    put_table("fadt.dat", table_at(xsdt + 36));
+    put_table("madt.dat", table_at(xsdt + 44));
+    put_table("dsdt.dat", table_at(table_at(xsdt + 36) + 140));
+
+    output_of("for table in *.dat; do iasl -d $table || exit; done >log 2>&1");
+    ck_assert_str_eq(
+        output_of("! grep -ihE 'error|warning|incorrect|invalid|\\*\\*\\*\\*' log *.dsl"), "");
+    assert_contains(output_of("iasl dsdt.dsl 2>&1"), "0 Errors, 0 Warnings, 0 Remarks");
+    ck_assert_str_eq(output_of("grep -c LNRO0005 dsdt.dsl"), "34\n");
+    ck_assert_str_eq(output_of("grep -c 'Processor Enabled : 1' madt.dsl"), "32\n");
+    ck_assert_str_eq(output_of("grep -c 'Hardware Reduced (V5) : 1' fadt.dsl"), "1\n");
+}
+
+START_TEST(dtc_has_no_complaint)
+{
+    struct error err;
+
+    boot_place_devices(&machine);
+    put("tree.dtb", tables, (size_t)fdt_write_machine(&machine, tables, sizeof(tables), &err));
+    ck_assert_str_eq(output_of("dtc -o tree.dts tree.dtb 2>&1"), "");
+    ck_assert_str_eq(output_of("grep -c dma-coherent tree.dts"), "34\n");
+    ck_assert_str_eq(output_of("fdtget tree.dtb /virtio@d0020000 interrupts"), "8 3\n");
+    ck_assert_int_eq(fdt_write_machine(&machine, tables, 512, &err), -1);
+}
+
+void unit_add_tests(TCase *tests)
+{
+    tcase_add_test(tests, iasl_has_no_complaint);
+    tcase_add_test(tests, dtc_has_no_complaint);
+}

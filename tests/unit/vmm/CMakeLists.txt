@@ -1,0 +1,1 @@
+thimble_unit_test(x86 SOURCES test_x86.c LIBRARIES vmm_machine)
