@@ -1,4 +1,4 @@
-add_executable(probe guest/endpoint.c guest/init.c guest/main.c guest/traffic.c)
+add_executable(probe guest/endpoint.c guest/endure.c guest/init.c guest/main.c guest/traffic.c)
 thimble_link_static(probe)
 set_target_properties(probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 

@@ -24,6 +24,9 @@ bool traffic_run(const char *mode, char **arguments);
 /* Sends back whatever each connection brings, for ever. */
 _Noreturn void traffic_echo(const char *endpoint_text);
 
+/* Keeps the FPU, a disk and two echo servers busy, checking every result, until it is killed. */
+_Noreturn void endure_run(const char *disk, const char *tcp_echo, const char *vsock_echo);
+
 /* Acts as the guest's init, and runs the commands that arrive on the console. */
 _Noreturn void init_run(void);
 

@@ -1,0 +1,262 @@
+"""Snapshots through the monitor's API: their files, diffs, failures and refusals."""
+
+import itertools
+import json
+import lzma
+import os
+import shutil
+import signal
+import struct
+import time
+import zlib
+from pathlib import Path
+
+import pytest
+from harness.api import boot_and_serve, serve
+
+from harness.process import run
+from harness.tiny_kernel import HALT, tiny_kernel
+from harness.tracee import Tracee
+
+MIB = 1 << 20
+HEADER_BYTES = 80
+FORMAT_1 = Path(__file__).parent.parent / "data/snapshot-format-1"
+
+
+def extents(path):
+    with open(path, "rb") as file:
+        end = 0
+        while True:
+            try:
+                start = os.lseek(file.fileno(), end, os.SEEK_DATA)
+            except OSError:
+                return
+            end = os.lseek(file.fileno(), start, os.SEEK_HOLE)
+            yield start, os.pread(file.fileno(), end - start, start)
+
+
+def pages(*paths):
+    """The pages that are not zeros, once each memory file is laid over those before it."""
+    merged = {
+        start + at: data[at : at + 4096]
+        for start, data in itertools.chain(*map(extents, paths))
+        for at in range(0, len(data), 4096)
+    }
+    return {offset: page for offset, page in merged.items() if page != bytes(4096)}
+
+
+def save(lab, api, kind="Full", directory=None):
+    directory = directory or lab.path("saved")
+    api.patch("/vm", state="Paused")
+    api.put("/snapshot/create", snapshot_dir=directory, snapshot_type=kind)
+    return directory
+
+
+def stop(guest):
+    guest.send_signal(signal.SIGTERM)
+    assert guest.ending() == (0, "stopped")
+
+
+def serve_tiny(lab, *flags):
+    return serve(lab, "--kernel", tiny_kernel(lab, HALT), "--memory", 4, *flags)
+
+
+def test_a_base_and_its_diffs_equal_a_full_snapshot(lab):
+    """Linux takes memory from the top, so the disk writes above 4 GiB, where KVM does not see it."""
+    disk = lab.disk()
+    lab.probe("send", f"file:{disk}", 5, MIB).succeed()
+    guest, api = boot_and_serve(lab, "--memory", "3200M", "--disk", disk, "--track-dirty-pages")
+    guest.run("probe send file:/tmp/data 6 1000000")
+    chain, accumulated = [save(lab, api)], lab.path("accumulated")
+    shutil.copytree(chain[0], accumulated, copy_function=lambda *ends: run("cp", *ends))
+
+    for command in (
+        "probe receive file:/dev/vda 5 1048576",
+        "cat /dev/zero | head -c 1000000 1<>/tmp/data",
+    ):
+        api.patch("/vm", state="Resumed")
+        guest.run(command)
+        chain.append(save(lab, api, "Diff"))
+    full = save(lab, api)
+
+    expected = pages(full / "memory")
+    assert pages(*(part / "memory" for part in chain)) == expected
+    assert max(pages(chain[1] / "memory")) >= 3072 * MIB
+    assert any(bytes(8192) in data for _, data in extents(chain[2] / "memory"))
+    assert (full / "memory").stat().st_size == 3200 * MIB
+    assert (full / "memory").stat().st_blocks * 512 <= len(expected) * 4096 + MIB
+
+    assert "lacks its base" in lab.monitor("--restore", chain[2]).refusal()
+    message = api.refusal("PUT", "/snapshot/create", snapshot_dir=accumulated, snapshot_type="Diff")
+    assert "not this guest's latest snapshot" in message
+
+
+def test_clones_are_apart_and_outlive_their_files(lab):
+    guest, api = boot_and_serve(lab, "--memory", 48)
+    guest.run("echo parent >/tmp/name")
+    saved = save(lab, api)
+    guest_seconds = time.time()
+    before = pages(saved / "memory")
+
+    first, first_api = serve(lab, "--restore", saved)
+    second = lab.monitor("--restore", saved)
+    first.run("echo first >/tmp/name")
+    assert second.run("cat /tmp/name") == "parent"
+    assert pages(saved / "memory") == before
+    assert int(second.run("date +%s")) >= int(guest_seconds)
+
+    # This replaces the files that both have mapped, with a snapshot that needs no other.
+    save(lab, first_api, directory=saved)
+    assert second.run("cat /tmp/name") == "parent"
+    assert lab.monitor("--restore", saved).run("cat /tmp/name") == "first"
+
+
+def test_a_full_disk_costs_neither_the_snapshot_nor_the_guest(lab):
+    small = lab.mount("-t", "tmpfs", "-o", "size=64m", "small")
+    guest, api = boot_and_serve(lab, "--memory", 48, "--track-dirty-pages")
+    saved = save(lab, api, directory=small / "saved")
+    before = (saved / "state").read_bytes(), pages(saved / "memory")
+    api.patch("/vm", state="Resumed")
+    guest.run("echo later >/tmp/name")
+    api.patch("/vm", state="Paused")
+
+    with open(small / "filler", "wb") as filler:
+        os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(small).free - MIB)
+    two_paths = {"snapshot_path": saved / "state", "mem_file_path": saved / "memory"}
+    for place, kind in itertools.product([{"snapshot_dir": saved}, two_paths], ["Full", "Diff"]):
+        assert "No space left" in api.refusal(
+            "PUT", "/snapshot/create", snapshot_type=kind, **place
+        )
+    assert ((saved / "state").read_bytes(), pages(saved / "memory")) == before
+    assert {path.name for path in small.rglob("*")} == {"saved", "state", "memory", "filler"}
+
+    (small / "filler").unlink()
+    api.put("/snapshot/create", snapshot_type="Diff", **two_paths)
+    assert lab.monitor("--restore", saved).run("cat /tmp/name") == "later"
+    api.patch("/vm", state="Resumed")
+    guest.power_off()
+
+
+@pytest.mark.parametrize(
+    ("as_directory", "call", "nth", "survivor"),
+    [
+        (True, "pwritev", 3, "earlier"),
+        (True, "renameat2", 2, "earlier"),
+        (False, "renameat2", 1, "earlier"),
+        (False, "renameat2", 2, "later"),
+    ],
+)
+def test_a_crash_leaves_a_whole_snapshot(lab, warm, as_directory, call, nth, survivor):
+    saved = lab.path("saved")
+    run("cp", "-r", warm, saved)
+    guest, api = serve(lab, "--restore", saved)
+    guest.run("echo later >/tmp/name")
+    api.patch("/vm", state="Paused")
+
+    two_paths = {"snapshot_path": saved / "state", "mem_file_path": saved / "memory"}
+    place = {"snapshot_dir": saved} if as_directory else two_paths
+    control = Tracee(guest.threads()["control"])
+    api.request("PUT", "/snapshot/create", json.dumps(place, default=str))
+    control.kill_before(call, nth)
+    assert guest.wait() == -signal.SIGKILL
+
+    guest, api = serve(lab, "--restore", saved)
+    assert guest.run("cat /tmp/name") == survivor
+    api.patch("/vm", state="Paused")
+    api.put("/snapshot/create", **place)
+    assert not list(lab.dir.rglob("*.thimble-new"))
+
+
+@pytest.fixture(scope="module")
+def warm(module_lab):
+    guest, api = boot_and_serve(module_lab, "--memory", 48)
+    guest.run("echo earlier >/tmp/name")
+    saved = save(module_lab, api)
+    stop(guest)
+    return saved
+
+
+def resealed(state):
+    return state[:-4] + struct.pack("<I", zlib.crc32(state[:-4]))
+
+
+def with_bits(state, offset, bits):
+    return state[:offset] + bytes([state[offset] | bits]) + state[offset + 1 :]
+
+
+def with_vmx(state):
+    """Sets ECX bit 5 of CPUID leaf 1, the second leaf after the configuration."""
+    (json_bytes,) = struct.unpack_from("<I", state, HEADER_BYTES + 3)
+    leaves = HEADER_BYTES + 7 + json_bytes + 16
+    assert struct.unpack_from("<I", state, leaves + 28) == (1,)
+    return resealed(with_bits(state, leaves + 28 + 20, 1 << 5))
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        (lambda state: state[:-100], "truncated"),
+        (lambda state: state[:2000] + bytes([state[2000] ^ 4]) + state[2001:], "checksum"),
+        (lambda state: resealed(with_bits(state, 8, 2)), "format 3"),
+        (lambda state: resealed(with_bits(state, HEADER_BYTES, 0x80)), "another architecture"),
+        (lambda state: resealed(with_bits(state, len(state) - 16, 1)), "I/O APIC entry"),
+        (with_vmx, "CPUID leaf 0x1.0, ECX bit 5"),
+    ],
+    ids=["cut", "flipped", "newer", "architecture", "ioapic", "feature"],
+)
+def test_a_wrong_state_file_is_refused_by_name(lab, warm, change, complaint):
+    (lab.dir / "state").write_bytes(change((warm / "state").read_bytes()))
+    (lab.dir / "memory").symlink_to(warm / "memory")
+    assert complaint in lab.monitor("--restore", lab.dir).refusal()
+
+
+def test_a_wrong_memory_file_is_refused_by_name(lab, warm):
+    guest, api = serve(lab, "--restore", warm)
+    guest.run("true")
+    later = save(lab, api)
+    shutil.copy(warm / "state", later)
+    assert "belongs to another snapshot" in lab.monitor("--restore", later).refusal()
+    os.truncate(later / "memory", MIB)
+    assert "truncated" in lab.monitor("--restore", later).refusal()
+
+
+def test_a_disk_must_be_of_the_saved_size(lab):
+    guest, api = serve_tiny(lab, "--disk", lab.disk(MIB))
+    saved = save(lab, api)
+    stop(guest)
+    assert "block disk0" in lab.monitor("--restore", saved, "--disk", lab.disk(2 * MIB)).refusal()
+    lab.monitor("--restore", saved, "--disk", lab.disk(MIB)).wait_event("start")
+
+
+def test_nothing_but_a_snapshot_is_replaced(lab):
+    _, api = serve_tiny(lab)
+    saved = save(lab, api)
+    (saved / "notes").touch()
+    assert "holds notes" in api.refusal("PUT", "/snapshot/create", snapshot_dir=saved)
+    os.mkfifo(lab.dir / "fifo")
+    for memory, complaint in (("fifo", "not a regular file"), ("./state", "different paths")):
+        paths = {"snapshot_path": lab.dir / "state", "mem_file_path": f"{lab.dir}/{memory}"}
+        assert complaint in api.refusal("PUT", "/snapshot/create", **paths)
+    assert "track_dirty_pages" in api.refusal(
+        "PUT", "/snapshot/create", snapshot_dir=lab.path("diff"), snapshot_type="Diff"
+    )
+
+
+def test_a_snapshot_of_format_1_still_opens(lab):
+    """tests/data/snapshot-format-1/README.md says how it was made."""
+    shutil.copy(FORMAT_1 / "state", lab.dir)
+    (lab.dir / "memory").write_bytes(lzma.decompress((FORMAT_1 / "memory.xz").read_bytes()))
+    lab.disk(MIB).rename(lab.dir / "disk")
+    _, api = serve(lab, cwd=lab.dir)
+    taps = [{"iface_id": "net0", "host_dev_name": lab.tap().name}]
+    api.put("/snapshot/load", snapshot_path="state", mem_file_path="memory", network_overrides=taps)
+
+    config = api.get("/vm/config")
+    assert (config["machine-config"]["vcpu_count"], config["machine-config"]["mem_size_mib"]) == (
+        2,
+        48,
+    )
+    assert config["network-interfaces"][0]["guest_mac"] == "02:00:00:00:00:01"
+    assert (config["drives"][0]["path_on_host"], config["vsock"]["guest_cid"]) == ("disk", 7)
+    # The second vCPU's general registers come back out of KVM as they went in.
+    assert (FORMAT_1 / "registers").read_bytes() in (save(lab, api) / "state").read_bytes()
