@@ -320,7 +320,7 @@ components:
         drive_id: *id
         path_on_host: *path
         is_root_device: {type: boolean, description: "Makes it the first disk, and gives root="}
-        partuuid: *id
+        partuuid: {type: string, maxLength: 64, description: "Of the root drive, for root=PARTUUID="}
         is_read_only: {type: boolean}
         cache_type:
           {type: string, enum: [Writeback, Unsafe], default: Writeback,
