@@ -20,13 +20,15 @@ enum {
     E820_RESERVED
 };
 
-/*
- * panic_w makes the reboot after a panic a warm one, which marks it even without pvpanic. Devices
- * reach all of RAM, so the 64 MiB of bounce buffers that a large guest would clear are of no use.
- * And taking the lock prefixes out of a one-CPU kernel costs milliseconds.
- */
 static const struct cmdline_platform platform_arguments = {
-    .always = "panic=-1 reboot=p,panic_w swiotlb=noforce noreplace-smp",
+    /* The reboot after a panic is a warm one, which marks it even without pvpanic. */
+    .always = "panic=-1 reboot=p,panic_w"
+              /* Devices reach all of RAM; a large guest would clear 64 MiB of bounce buffers. */
+              " swiotlb=noforce"
+              /* Taking the lock prefixes out of a one-CPU kernel costs milliseconds. */
+              " noreplace-smp"
+              /* It checks the TSC against kvm-clock, which is made of it, and warns after pauses. */
+              " tsc=nowatchdog",
     .early_console = "earlyprintk=ttyS0",
 };
 

@@ -14,7 +14,8 @@ def wait_for_fresh_rounds(guest):
 
 
 def test_fifty_cycles_under_load(lab):
-    link, vsock, saved = lab.tap(), lab.path("vsock"), lab.path("saved")
+    link, vsock = lab.tap(), lab.path("vsock")
+    saved = lab.mount("-t", "tmpfs", "snapshots") / "saved"
     lab.probe("echo", f"tcp-listen:{link.host}:7000")
     lab.probe("echo", f"unix-listen:{vsock}_7000")
     devices = ["--disk", lab.disk(), "--net", link.flag, "--vsock", vsock]
@@ -25,7 +26,7 @@ def test_fifty_cycles_under_load(lab):
     for cycle in range(CYCLES):
         wait_for_fresh_rounds(guest)
         api.patch("/vm", state="Paused")
-        kind = "Diff" if cycle % 5 else "Full"
+        kind = "Full" if cycle % 3 else "Diff"
         api.put("/snapshot/create", snapshot_dir=saved, snapshot_type=kind)
         guest.send_signal(signal.SIGTERM)
         assert guest.ending() == (0, "stopped")
