@@ -68,6 +68,15 @@ def pytest_runtestloop(session):
     return True
 
 
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    """Says at once why a test failed: pytest's summary is lost if the run is cut short."""
+    report = (yield).get_result()
+    if report.failed:
+        terminal = item.config.pluginmanager.get_plugin("terminalreporter")
+        terminal.write(f"\n{report.nodeid}:\n{report.longreprtext[-1500:]}\n", flush=True)
+
+
 @pytest.fixture(autouse=True)
 def _time_limit(request):
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test hangs"))

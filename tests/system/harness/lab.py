@@ -160,7 +160,7 @@ class Lab:
         ensure_uplink()
         path = self.path("passt")
         link = Link(f"passt={path}", str(path), "10.0.2.2", "10.0.2.15")
-        flags = f"--foreground --runas 0 -4 -a {link.guest} -n 24 -g {link.host}".split()
+        flags = f"--foreground --quiet --runas 0 -4 -a {link.guest} -n 24 -g {link.host}".split()
         link.process = self.spawn("passt", *flags, "--socket", path)
         wait_until(lambda: is_listening(path), "passt's socket")
         return link

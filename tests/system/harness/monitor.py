@@ -16,7 +16,7 @@ class Shell:
         self._input_fd = input_fd
 
     def wait_ready(self):
-        self.console.wait_for("probe: ready\n")
+        self.console.wait_for("probe: ready\r?\n")
         return self
 
     def begin(self, command):
@@ -28,7 +28,7 @@ class Shell:
 
     def collect(self, timeout=PATIENCE_S):
         """Returns the begun command's status, and its stdout and stderr as one stripped text."""
-        match = self.console.wait_for("\x1estatus (\\d+)\n", timeout)
+        match = self.console.wait_for("\x1estatus (\\d+)\r?\n", timeout)
         output = match.string[match.pos : match.start()]
         return int(match[1]), output.decode(errors="replace").strip()
 

@@ -1,0 +1,119 @@
+"""Every way in which a guest ends is told apart, and signals do no harm under the real filters."""
+
+import os
+import re
+import signal
+from pathlib import Path
+
+import pytest
+
+from harness.lab import MIB
+from harness.process import wait_until
+from harness.tiny_kernel import HALT, SPIN, UNDEFINED, start_tiny, write_port
+
+
+@pytest.mark.parametrize(
+    ("command", "ending"),
+    [
+        ("poweroff", (0, "poweroff")),
+        ("reboot", (0, "reboot")),
+        ("echo c >/proc/sysrq-trigger", (3, "panic")),
+    ],
+)
+def test_a_guest_ends_itself(lab, command, ending):
+    guest = lab.boot("--cpus", 2)
+    guest.begin(command)
+    assert guest.ending() == ending
+    assert ("Kernel panic" in guest.console.text) == (ending[1] == "panic")
+
+
+def test_a_kernel_without_a_root_panics(lab):
+    guest = lab.start(initrd=None)
+    assert guest.ending() == (3, "panic")
+    assert "Unable to mount root fs" in guest.console.text
+
+
+def test_a_crash_prints_the_registers(lab):
+    load_rbx = b"\xbb\x78\x56\x34\x12"
+    guest = start_tiny(lab, load_rbx + UNDEFINED)
+    assert guest.ending() == (3, "crash")
+    assert re.search(r"(?i)rip\W+(0x)?[0-9a-f]+", guest.stderr.text)
+    assert re.search(r"(?i)rbx\W+(0x)?[0-9a-f]+", guest.stderr.text)
+
+
+@pytest.mark.parametrize("code", [SPIN, HALT], ids=["spinning", "halted"])
+def test_a_timeout_ends_a_guest_with_interrupts_off(lab, code):
+    assert start_tiny(lab, code, "--cpus", 2, "--timeout", "300ms").ending() == (124, "timeout")
+
+
+@pytest.mark.parametrize("code", [UNDEFINED, write_port(0xCF9, b"\x0e")], ids=["crash", "reboot"])
+def test_a_kernel_that_dies_before_any_driver_is_no_success(lab, code):
+    guest = start_tiny(lab, code + HALT)
+    assert guest.wait() == 3
+    assert "no device" in guest.stderr.text
+    assert "--early-console" in guest.stderr.text
+
+
+def test_a_kernel_that_hangs_before_any_driver_is_reported(lab):
+    guest = start_tiny(lab, HALT)
+    guest.stderr.wait_for("(?s)no device.*--early-console")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP], ids=str)
+def test_a_signal_stops_the_guest_with_its_disk_flushed_and_sockets_removed(lab, number):
+    image, vsock = lab.disk(), lab.path("vsock")
+    # While the loop device is open here, only a sync moves writes from its cache to the image.
+    device = lab.loop_device(image)
+    lab.defer(os.close, os.open(device, os.O_RDONLY))
+    guest = lab.boot("--disk", device, "--vsock", vsock)
+    guest.run(f"probe send - 1 {MIB} | dd of=/dev/vda bs=64k iflag=fullblock oflag=direct")
+    assert vsock.is_socket()
+    guest.send_signal(number)
+    assert guest.ending() == (0, "stopped")
+    assert not vsock.exists()
+    lab.probe("receive", f"file:{image}", 1, MIB).succeed()
+
+
+def test_stop_and_continue_disturb_no_thread(lab):
+    link, vsock = lab.tap(), lab.path("vsock")
+    guest = lab.boot("--cpus", 2, "--disk", lab.disk(), "--net", link.flag, "--vsock", vsock)
+    state = Path(f"/proc/{guest.pid}/stat")
+    host = lab.probe("exchange", f"unix-listen:{vsock}_1", 1, 2 * MIB)
+    guest.begin(
+        f"probe exchange vsock:1 1 {2 * MIB} && probe send direct:/dev/vda 1 {2 * MIB} && "
+        f"{link.guest_setup()} && ping -c 1 -W 100 {link.host}"
+    )
+    for _ in range(20):
+        guest.send_signal(signal.SIGSTOP)
+        wait_until(lambda: ") T " in state.read_text(), "the monitor to stop")
+        guest.send_signal(signal.SIGCONT)
+    guest.finish()
+    host.succeed()
+    guest.power_off()
+
+
+def test_signals_during_the_start_do_not_fail_it(lab):
+    """They interrupt KVM_CREATE_VM, and KVM's making of its worker at the first KVM_RUN."""
+    for _ in range(5):
+        guest = start_tiny(lab, UNDEFINED, "--cpus", 2)
+        storm = lab.spawn(
+            "sh", "-c", 'while kill -STOP "$0" && kill -CONT "$0"; do :; done', guest.pid
+        )
+        assert guest.ending() == (3, "crash")
+        storm.kill()
+
+
+def test_an_abort_is_not_taken_for_a_broken_filter(lab):
+    guest = start_tiny(lab, write_port(0x3F8, b"running\n") + SPIN, "--early-console")
+    guest.stderr.wait_for("running")
+    guest.send_signal(signal.SIGABRT)
+    assert guest.ending() == (1, "error")
+    assert "SIGABRT" in guest.stderr.text
+
+
+def test_a_console_reader_that_goes_away_does_not_end_the_guest(lab):
+    reader, writer = os.pipe()
+    os.close(reader)
+    guest = lab.start_script("echo one; echo two; poweroff -f", stdout=writer)
+    os.close(writer)
+    assert guest.ending() == (0, "poweroff")
