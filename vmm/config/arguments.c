@@ -92,6 +92,10 @@ static int handle_net(struct config *config, const char *text, struct error *err
     const char *equals = strchr(text, '=');
     json_t *interface = json_object();
 
+    if (strcmp(text, "none") == 0) {
+        config->refuses_saved_interfaces = true;
+        return 0;
+    }
     if (!backend || !equals)
         return error_arguments(err, "must begin with tap=NAME, fd=N or passt=SOCKET");
     const char *name = flag_peel(net_options, equals + 1, true, interface, err);

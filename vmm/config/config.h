@@ -111,6 +111,7 @@ struct config {
     unsigned drive_count;
     struct interface_config interfaces[CONFIG_NETS_MAX];
     unsigned interface_count;
+    bool refuses_saved_interfaces; /* A snapshot must not get to pick a link. */
     bool has_vsock;
     char vsock_id[CONFIG_ID_BYTES];
     struct vsock_config vsock; /* A CID of 0 is left open until config_finish(). */

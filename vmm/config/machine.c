@@ -151,6 +151,8 @@ static int override_tap(struct config *saved, const struct tap_override *tap, st
 
 static int merge_interfaces(struct config *saved, const struct config *given, struct error *err)
 {
+    if (given->refuses_saved_interfaces && saved->interface_count > given->interface_count)
+        return error_config(err, "the snapshot has a network interface, and was to have none");
     if (check_count(given->interface_count, saved->interface_count, "network interfaces", err) < 0)
         return -1;
     for (unsigned i = 0; i < given->interface_count; i++) {
