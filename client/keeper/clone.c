@@ -138,8 +138,10 @@ static int add_defaults(int directory_fd, struct wire_buffer *defaults, struct e
     AUTO_FREE char *storage = NULL;
     struct frame saved;
 
-    if (fd < 0 || frame_from_file(fd, CONTROL_DEFAULTS, &saved, &storage, err) < 0)
+    if (fd < 0)
         return -1;
+    if (frame_from_file(fd, CONTROL_DEFAULTS, &saved, &storage, err) < 0)
+        return error_prefix(err, SNAPSHOT_DEFAULTS);
     wire_add_bytes(defaults, saved.payload, saved.length);
     return 0;
 }

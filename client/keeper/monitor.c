@@ -86,10 +86,6 @@ static int add_boot_arguments(const struct keeper *keeper, struct arguments *arg
         return -1;
     arguments_add_flag(arguments, "--initrd", path);
     arguments_add_flag(arguments, "--cmdline", keeper->settings.cmdline);
-    arguments_add(arguments, "--cpus");
-    arguments_add(arguments, "%" PRIu64, keeper->cpus);
-    arguments_add(arguments, "--memory");
-    arguments_add(arguments, "%" PRIu64 "K", keeper->memory_bytes / KIB);
     return 0;
 }
 
@@ -105,6 +101,11 @@ static int build_arguments(const struct keeper *keeper, const char *restore,
     arguments_add_flag(arguments, "--restore", restore);
     if (!restore && add_boot_arguments(keeper, arguments, err) < 0)
         return -1;
+    /* In a restore these hold the state to what its manifest claims. */
+    arguments_add(arguments, "--cpus");
+    arguments_add(arguments, "%" PRIu64, keeper->cpus);
+    arguments_add(arguments, "--memory");
+    arguments_add(arguments, "%" PRIu64 "K", keeper->memory_bytes / KIB);
     disks_add_arguments(&keeper->disks, arguments);
     network_add_arguments(keeper, arguments);
     arguments_add_flag(arguments, "--vsock", MONITOR_VSOCK_SOCKET);

@@ -130,9 +130,12 @@ void network_add_arguments(const struct keeper *keeper, struct arguments *argume
     const struct network *network = &keeper->network;
     const struct text_list *rules = &keeper->settings.allow;
 
-    if (network->kind == LINK_NONE)
-        return;
     arguments_add(arguments, "--net");
+    if (network->kind == LINK_NONE) {
+        /* Said aloud, or a snapshot whose manifest lies would bring a link of its choosing. */
+        arguments_add(arguments, "none");
+        return;
+    }
     arguments_add(arguments, "%s,mac=%s,filter",
                   network->kind == LINK_TAP ? keeper->settings.net : "passt=" MONITOR_PASST_SOCKET,
                   network->mac);

@@ -165,7 +165,7 @@ def test_256_mib_pass_through_in_bounded_memory(thimble):
     source = subprocess.Popen([PROBE, "send", "-", "7", size], stdout=writer)
     sink = subprocess.Popen([PROBE, "receive", "-", "7", size], stdin=subprocess.PIPE)
     with source, sink:
-        process = thimble.spawn("exec", "-i", "g", "cat", stdin=reader, stdout=sink.stdin)
+        process = thimble.spawn("exec", "-i", "g", "dd", "bs=256k", stdin=reader, stdout=sink.stdin)
         os.close(reader)
         sink.stdin.close()
         # Its input is still open here, so it lives on to be measured.
