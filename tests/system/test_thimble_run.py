@@ -120,13 +120,6 @@ def test_endless_output_that_nobody_reads_ends_at_the_timeout(thimble):
     thimble.wait_until_clean()
 
 
-def test_a_console_flood_is_cut_off(thimble, lab):
-    console = lab.path("console")
-    script = "yes $(printf %01000d 0) | head -c 10000000 >/dev/console"
-    assert run_script(thimble, script, "--console", console).returncode == 0
-    assert 0 < console.stat().st_size <= 8 << 20
-
-
 def test_a_guest_that_stops_answering(thimble):
     thimble.start("g")
     monitor = thimble.guests()["g"]["monitor_pid"]
@@ -149,9 +142,11 @@ def test_a_guest_that_ends_under_its_command(thimble, script, message):
     thimble.wait_until_clean()
 
 
-def test_a_panic_is_reported(thimble):
-    message = thimble.refusal("run", "--cmdline", "rdinit=/missing", "true")
-    assert "the guest's kernel panicked" in message
+def test_a_panic_is_reported(thimble, lab):
+    console = lab.path("console")
+    message = thimble.refusal("run", "--cmdline", "rdinit=/missing", "--console", console, "true")
+    assert "the guest's kernel panicked: " in message and "Kernel panic" in message
+    assert "Kernel panic" in console.read_text()
 
 
 @pytest.mark.parametrize(("victim", "message"), [("monitor", "Killed"), ("keeper", "keeper")])

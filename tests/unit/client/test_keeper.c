@@ -4,6 +4,7 @@
 #include "client/keeper/splice.h"
 #include "tests/unit/unit.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <sys/epoll.h>
 
@@ -95,6 +96,22 @@ START_TEST(messages_name_disks_as_the_user_did)
 }
 END_TEST
 
+START_TEST(a_console_flood_is_cut_off)
+{
+    static char flood[TAIL_BYTES / 2];
+
+    /* First, so that nothing opened later has the keeper's number. */
+    ck_assert_int_eq(dup2(creat("console", 0600), KEEPER_FD_CONSOLE), KEEPER_FD_CONSOLE);
+    int pipe_fd = tail_open(&keeper.monitor.console, &err);
+    keeper.settings.console = "console";
+    for (size_t sent = 0; sent < 9 * MIB; sent += sizeof(flood)) {
+        if (write_full(pipe_fd, flood, sizeof(flood)) == 0)
+            monitor_read_console(&keeper);
+    }
+    ck_assert_int_eq(lseek(KEEPER_FD_CONSOLE, 0, SEEK_END), 8 * MIB);
+}
+END_TEST
+
 static int host_fd, guest_fd;
 
 static void open_splice(void)
@@ -177,6 +194,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_damaged_manifest_is_refused, 0, ARRAY_SIZE(damage));
     tcase_add_test(tests, names_resolve_only_where_that_is_asked_for);
     tcase_add_test(tests, messages_name_disks_as_the_user_did);
+    tcase_add_test(tests, a_console_flood_is_cut_off);
     tcase_add_test(tests, a_splice_drops_the_answer_and_passes_half_closes);
     tcase_add_test(tests, a_slow_reader_gets_all_that_a_closed_guest_sent);
     tcase_add_test(tests, a_refused_connection_is_closed_with_no_bytes);
