@@ -159,8 +159,9 @@ def test_a_terminal_is_raw_resized_and_restored(thimble):
     os.close(master)
 
 
-def test_256_mib_pass_through_in_bounded_memory(thimble):
-    size = str(256 * MIB)
+@pytest.mark.parametrize("mib", [8, pytest.param(256, marks=pytest.mark.slow)])
+def test_a_stream_passes_through_in_bounded_memory(thimble, mib):
+    size = str(mib * MIB)
     reader, writer = os.pipe()
     source = subprocess.Popen([PROBE, "send", "-", "7", size], stdout=writer)
     sink = subprocess.Popen([PROBE, "receive", "-", "7", size], stdin=subprocess.PIPE)

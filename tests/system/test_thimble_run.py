@@ -86,7 +86,7 @@ def test_a_workspace_is_kept_and_never_shared(thimble, lab):
 
 
 def test_a_fork_bomb_ends_at_the_timeout(thimble):
-    result = run_script(thimble, "f() { f | f & }; f 2>&-; exec sleep 1000", "--timeout", "8s")
+    result = run_script(thimble, "f() { f | f & }; f 2>&-; exec sleep 1000", "--timeout", "5s")
     # The guest's kernel may pick the command itself when its memory runs out.
     assert result.returncode in (124, 137), result.stderr
     thimble.wait_until_clean()
@@ -112,7 +112,7 @@ def test_a_full_disk_is_the_commands_error(thimble, flags):
 
 def test_endless_output_that_nobody_reads_ends_at_the_timeout(thimble):
     reader, writer = os.pipe()
-    process = thimble.spawn("run", "--timeout", "8s", "yes", stdout=writer)
+    process = thimble.spawn("run", "--timeout", "5s", "yes", stdout=writer)
     assert process.wait() == 124
     assert "the guest reached its time limit" in process.stderr.text
     os.close(reader)
@@ -128,7 +128,7 @@ def test_a_guest_that_stops_answering(thimble):
     thimble("stop", "g")
     assert not Path(f"/proc/{monitor}").exists()
 
-    halted = run_script(thimble, "halt -f", "--timeout", "6s")
+    halted = run_script(thimble, "halt -f", "--timeout", "4s")
     assert halted.returncode == 124, halted.stderr
     thimble.wait_until_clean()
 
@@ -168,7 +168,8 @@ def test_a_long_state_directory_works(thimble):
     assert thimble.sh("g", "echo fine") == "fine"
 
 
-def test_200_runs_leave_nothing(thimble, lab):
+@pytest.mark.parametrize("count", [9, pytest.param(200, marks=pytest.mark.slow)])
+def test_many_runs_leave_nothing(thimble, lab, count):
     """Most are clones, which are quicker. Every third is killed at some point of its life."""
     snapshot = lab.path("snapshot")
     thimble.start("g", "--scratch", "16M")
@@ -191,7 +192,7 @@ def test_200_runs_leave_nothing(thimble, lab):
         process.wait()
 
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(one_run, range(200)))
+        list(pool.map(one_run, range(count)))
     thimble.wait_until_clean()
     assert list(lab.dir.glob("*.sock")) == []
     assert len(Path("/proc/net/unix").read_text().splitlines()) == sockets_before

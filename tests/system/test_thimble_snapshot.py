@@ -64,7 +64,8 @@ def wait_for_state(thimble, name, state):
     wait_until(lambda: thimble.guests()[name]["state"] == state, f"{name} to be {state}")
 
 
-def test_twenty_clones_of_a_warmed_python(lab, debian_ext4):
+@pytest.mark.parametrize("count", [3, pytest.param(20, marks=pytest.mark.slow)])
+def test_clones_of_a_warmed_python(lab, debian_ext4, count):
     thimble, snapshot = Sandbox(lab, **AS_TESTER), lab.path("snapshot")
     ensure_uplink()
     thimble.start("parent", "--rootfs", debian_ext4, "--scratch", "16M", "--net", "user")
@@ -82,20 +83,20 @@ def test_twenty_clones_of_a_warmed_python(lab, debian_ext4):
         )
 
     before, began = contents(), time.time()
-    names = [f"clone{number}" for number in range(20)]
+    names = [f"clone{number}" for number in range(count)]
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda name: thimble.start(name, "--from", snapshot), names))
         script = "echo $HOSTNAME >/tmp/ask; cat /tmp/answer"
         facts = list(pool.map(lambda name: json.loads(thimble.sh(name, script)), names))
 
     guests = thimble.guests()
-    assert [guests[name]["state"] for name in names] == ["running"] * 20
+    assert [guests[name]["state"] for name in names] == ["running"] * count
     for name, fact in zip(names, facts, strict=True):
         assert (fact["name"], fact["tasks"], fact["file"]) == (name, [name], name)
         assert fact["address"] == guests[name]["addresses"][0]
         assert began < fact["time"] < time.time()
     for key in ("random", "address", "mac"):
-        assert len({fact[key] for fact in facts}) == 20
+        assert len({fact[key] for fact in facts}) == count
     thimble("stop", *names)
     assert contents() == before
     thimble.wait_until_clean()
@@ -298,7 +299,7 @@ def test_idle_sleep_waits_for_commands_and_connections(thimble, lab):
 
 def test_the_lifetime_runs_on_during_sleep(thimble, lab):
     """On a slow machine the limit may come before the sleep does: then it is tried with more."""
-    for seconds in (8, 40, 150):
+    for seconds in (5, 30, 150):
         events = lab.path("events")
         thimble.attempt("start", "--timeout", seconds, "--events", events, "g")
         waiter = thimble.spawn("wait", "g")
