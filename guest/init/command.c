@@ -29,7 +29,6 @@ struct command {
     size_t uncredited_bytes;
     bool input_has_ended;
     bool input_is_mid_line;
-    bool terminal_is_unused;
     bool host_has_gone;
     bool has_exited;
     /* After the exit: the most that the command itself can have left in each output. */
@@ -119,12 +118,8 @@ static size_t pass_output(struct command *command, unsigned stream)
     ssize_t got = *fd >= 0 ? read(*fd, frame.payload, sizeof(frame.payload)) : 0;
 
     if (got <= 0) {
-        /* To close a terminal would hang up on a command that merely closed its streams. */
-        if ((got == 0 || errno != EAGAIN) &&
-            (!command->process.has_terminal || command->has_exited))
+        if (got == 0 || errno != EAGAIN)
             close_fd(fd);
-        else if (errno != EAGAIN)
-            command->terminal_is_unused = true;
         return 0;
     }
     frame.header = wire_header(stream == SLOT_STDOUT ? FRAME_STDOUT : FRAME_STDERR, (uint32_t)got);
@@ -135,7 +130,7 @@ static size_t pass_output(struct command *command, unsigned stream)
 static void note_exit(struct command *command)
 {
     command->has_exited = true;
-    command->terminal_is_unused = false;
+    close_fd(&command->process.terminal_peer);
     close_input(command);
     for (unsigned stream = SLOT_STDOUT; stream <= SLOT_STDERR; stream++) {
         int capacity = fcntl(command->process.outputs[stream], F_GETPIPE_SZ);
@@ -193,12 +188,11 @@ static void watch_command(struct command *command)
     const struct process *process = &command->process;
     struct task *task = &command->task;
     bool is_held_back = command->channel.output.length > 0;
-    int output_events = is_held_back || command->terminal_is_unused ? 0 : POLLIN;
+    int output_events = is_held_back ? 0 : POLLIN;
 
     task_watch(task, SLOT_STDOUT, process->outputs[SLOT_STDOUT], output_events);
     task_watch(task, SLOT_STDERR, process->outputs[SLOT_STDERR], output_events);
-    task_watch(task, SLOT_STDIN, process->input,
-               command->input.length > 0 && !command->terminal_is_unused ? POLLOUT : 0);
+    task_watch(task, SLOT_STDIN, process->input, command->input.length > 0 ? POLLOUT : 0);
     task_watch(task, SLOT_CHANNEL, command->channel.fd, POLLIN | (is_held_back ? POLLOUT : 0));
     task->is_finished = command->has_exited && command->host_has_gone &&
                         process->outputs[SLOT_STDOUT] < 0 && process->outputs[SLOT_STDERR] < 0;

@@ -152,7 +152,10 @@ static int open_terminal(const struct frame *request, struct launch *launch,
         if (launch->streams[i] < 0)
             return -1;
     }
-    return process->input < 0 ? -1 : fchown(launch->streams[0], launch->user.owner.uid, (gid_t)-1);
+    process->terminal_peer = fcntl(launch->streams[0], F_DUPFD_CLOEXEC, 0);
+    if (process->input < 0 || process->terminal_peer < 0)
+        return -1;
+    return fchown(process->terminal_peer, launch->user.owner.uid, (gid_t)-1);
 }
 
 /* Gives the command `stream`, a pipe to *ours or, if that is NULL, /dev/null. */
@@ -275,8 +278,8 @@ int process_start(const struct frame *request, struct process *process, unsigned
         .has_terminal = frame_text(request, "terminal") && !frame_text(request, "detach"),
     };
 
-    *process =
-        (struct process){.input = -1, .outputs = {-1, -1}, .has_terminal = launch.has_terminal};
+    *process = (struct process){
+        .input = -1, .outputs = {-1, -1}, .has_terminal = launch.has_terminal, .terminal_peer = -1};
     *status = 0;
     if (!arguments || !arguments[0])
         return error_config(err, "there is no command to run");
@@ -291,6 +294,7 @@ int process_start(const struct frame *request, struct process *process, unsigned
         close_fd(&process->input);
         close_fd(&process->outputs[0]);
         close_fd(&process->outputs[1]);
+        close_fd(&process->terminal_peer);
     }
     return result;
 }

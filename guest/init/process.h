@@ -21,6 +21,8 @@ struct process {
     int input;
     int outputs[2];
     bool has_terminal;
+    /* The command's end. While it is held, the command may close its own and open /dev/tty. */
+    int terminal_peer;
 };
 
 /* Starts what an EXEC asks for. On failure, *status is 126 or 127 if the command is to blame. */

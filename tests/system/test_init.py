@@ -124,6 +124,11 @@ def test_a_terminal(guest):
     assert command.outcome().stdout.split()[1:] == [b"10", *(b"%d" % n for n in range(1, 5001))]
 
 
+def test_a_terminal_outlasts_its_streams(guest):
+    script = "exec </dev/null >/dev/null 2>&1; sleep 0.5; head -c 100000 /dev/zero >/dev/tty"
+    assert guest.attempt(script, terminal=1).stdout == bytes(100_000)
+
+
 def test_a_command_ends_with_its_host_unless_detached(guest):
     attached = guest.start("sleep 1001 & echo $$ $! ready; wait").wait_for("ready")
     pids = attached.output[Type.STDOUT].decode().split()[:2]
