@@ -30,5 +30,5 @@ done
 # Uncompressed, since every guest would pay to expand it again.
 unset SOURCE_DATE_EPOCH
 mksquashfs . "$output.new" -noappend -quiet -no-progress -all-root -all-time 0 -mkfs-time 0 \
-    -no-xattrs -no-exports -no-fragments -noI -noD -comp lz4 -b 32K
+    -no-xattrs -no-exports -no-fragments -noI -noD -comp lz4 -b 128K
 mv "$output.new" "$output"
