@@ -124,10 +124,9 @@ def main(share: Path, version: str, thimble_path: Path, vmm_path: Path) -> None:
     for page in [thimble, vmm, *subcommands]:
         text = man_page(page, version, [*subcommands, vmm] if page is thimble else [thimble])
         write(share / f"man/man1/{page.name}.1.gz", gzip.compress(text.encode(), mtime=0))
-    for top, pages in (thimble, subcommands), (vmm, []):
-        write(
-            share / "bash-completion/completions" / top.name, bash_completion(top, pages).encode()
-        )
+    completions = share / "bash-completion/completions"
+    write(completions / thimble.name, bash_completion(thimble, subcommands).encode())
+    write(completions / vmm.name, bash_completion(vmm, []).encode())
 
 
 if __name__ == "__main__":

@@ -28,9 +28,10 @@ def test_a_root_of_one_program_works(lab):
     assert image.read_bytes() == before
 
 
-def test_a_root_that_is_no_file_system_is_reported(lab):
-    guest = InitGuest(lab, root=lab.disk())
-    assert "cannot mount the root image" in guest.first.refusal(Type.SETUP, root="/dev/vda")
+def test_a_root_that_is_no_file_system_and_a_missing_init_are_reported(lab):
+    guest = InitGuest(lab, "--disk", lab.disk())
+    assert "cannot mount the root image" in guest.first.refusal(Type.SETUP, root="/dev/vdb")
+    assert "cannot run /none" in guest.connect().refusal(Type.SETUP, root="/dev/vda", init="/none")
     guest.shut_down()
 
 
@@ -39,12 +40,6 @@ def test_pid_1_is_handed_to_the_images_init(lab):
     assert guest.run("tr '\\0' ' ' </proc/1/cmdline") == "sh -c sleep 1000 & wait"
     assert guest.run("cat /proc/$PPID/oom_score_adj /proc/self/oom_score_adj") == "-1000\n0"
     assert guest.attempt("exit 9").status == 9
-
-
-def test_an_init_that_is_missing_is_reported(lab):
-    guest = InitGuest(lab)
-    assert "cannot run /none" in guest.first.refusal(Type.SETUP, root="/dev/vda", init="/none")
-    guest.shut_down()
 
 
 def open_workspace(lab, disk):

@@ -74,8 +74,8 @@ def test_doctor_names_faults_and_cures(lab, thimble):
 
 def complete(prefix, line):
     script = (
-        'source "$0"/share/bash-completion/completions/$1; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1));'
-        '_${1/-/_}; echo "${COMPREPLY[@]}"'
+        'source "$0"/share/bash-completion/completions/$1;'
+        'COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _${1/-/_}; echo "${COMPREPLY[@]}"'
     )
     environment = os.environ | {"PATH": f"{prefix}/bin:{os.environ['PATH']}"}
     return run("bash", "-c", script, prefix, *line.split(" "), env=environment).split()

@@ -26,8 +26,7 @@ int source_open(struct source *source, const char *path, const char *tag, struct
 int source_load(struct source *source, const char *beside, struct error *err);
 
 /* Writes the image unless `image_fd` is -1, and gives its content's digest unless `key` is NULL. */
-int source_write(struct source *source, int image_fd, char *key,
-                 struct error *err);
+int source_write(struct source *source, int image_fd, char *key, struct error *err);
 
 void source_close(struct source *source);
 

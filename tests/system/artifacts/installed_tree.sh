@@ -12,8 +12,10 @@ mv "$directory/first" "$prefix"
 
 library=$(dirname "$(find "$prefix" -name libthimble.so)")
 rpath=-Wl,-rpath,\$ORIGIN/..${library#"$prefix"}
-flags=$(PKG_CONFIG_LIBDIR=$library/pkgconfig pkg-config --cflags --libs thimble)
-eval "cc \"\$ROOT/examples/run.c\" $flags \"\$rpath\" -o \"\$prefix/bin/by-pkg-config\""
+# Without -r, so that pkg-config's escaped spaces stay inside their words.
+# shellcheck disable=SC2162
+read -a flags < <(PKG_CONFIG_LIBDIR=$library/pkgconfig pkg-config --cflags --libs thimble)
+cc "$ROOT/examples/run.c" "${flags[@]}" "$rpath" -o "$prefix/bin/by-pkg-config"
 
 cat >"$directory/CMakeLists.txt" <<END
 cmake_minimum_required(VERSION 3.25)
