@@ -21,7 +21,7 @@
 
 #define BIT(n)                              (UINT64_C(1) << (n))
 #define ARRAY_SIZE(array)                   (sizeof(array) / sizeof((array)[0]))
-#define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+#define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
 
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 #define PACKED                    __attribute__((packed))

@@ -17,4 +17,4 @@ struct cmdline_platform {
 
 /* Fails if the line and its terminator exceed `size`. Logs the legacy arguments it translates. */
 int cmdline_build(const struct cmdline_request *request, const struct cmdline_platform *platform,
-                  char *line, size_t size, struct error *err);
+                  char *text, size_t size, struct error *err);

@@ -19,8 +19,7 @@ static int add_device(struct machine *machine, struct machine_device device)
     return 0;
 }
 
-static int create_devices(struct machine *machine, const struct console_stdio *stdio,
-                          struct error *err)
+static int create_devices(struct machine *machine, struct console_stdio *stdio, struct error *err)
 {
     const struct config *config = machine->config;
     const struct virtio_host *host = &machine->host;
@@ -48,12 +47,13 @@ static int create_devices(struct machine *machine, const struct console_stdio *s
 
     const char *socket = config->console.backend == CONSOLE_SOCKET ? config->console.path : NULL;
     machine->console = console_create(&config->console, stdio, host, err);
+    stdio->input_fd = stdio->output_fd = -1;
     return add_device(machine,
                       (struct machine_device){machine->console, "console", "console", 0, socket});
 }
 
 struct machine *machine_create(const struct config *config, int memory_fd,
-                               const struct console_stdio *stdio, int control_fd, struct error *err)
+                               struct console_stdio *stdio, int control_fd, struct error *err)
 {
     struct machine *machine = calloc(1, sizeof(*machine));
 

@@ -37,17 +37,19 @@ struct machine {
 };
 
 #define for_each_device(device, machine)                                                           \
-    for (const struct machine_device *device = (machine)->devices;                                 \
+    for (const struct machine_device *(device) = (machine)->devices;                               \
          (device) < (machine)->devices + (machine)->layout.device_count; (device)++)
 
 #define for_each_vcpu(vcpu, machine)                                                               \
-    for (struct vcpu *vcpu = (machine)->vcpus;                                                     \
+    for (struct vcpu * (vcpu) = (machine)->vcpus;                                                  \
          (vcpu) < (machine)->vcpus + (machine)->layout.cpu_count; (vcpu)++)
 
-/* Makes RAM and the devices. `memory_fd` is a snapshot's memory or -1, and is taken over. */
+/*
+ * Makes RAM and the devices. `memory_fd` is a snapshot's memory or -1, and is taken over. So are
+ * those of `stdio` that come back as -1.
+ */
 struct machine *machine_create(const struct config *config, int memory_fd,
-                               const struct console_stdio *stdio, int control_fd,
-                               struct error *err);
+                               struct console_stdio *stdio, int control_fd, struct error *err);
 int machine_load_kernel(struct machine *machine, struct error *err);
 /* Gives the guest a new generation ID, without the interrupt. */
 int machine_new_generation(struct machine *machine, struct error *err);

@@ -127,6 +127,8 @@ int monitor_start(struct monitor *monitor, struct error *err)
 
     int result = build_machine(&start, err);
     snapshot_close(&start.saved);
+    close_fd(&start.stdio.input_fd);
+    close_fd(&start.stdio.output_fd);
     if (result < 0) {
         if (start.machine)
             machine_destroy(start.machine);

@@ -13,9 +13,10 @@
 enum request_kind {
     REQUEST_PAUSE,
     REQUEST_RUN,
-    REQUEST_SAVE,
-    REQUEST_KINDS = 4
+    REQUEST_SAVE
 };
+/* A power of two, so that the serial number above it wraps cleanly. */
+#define REQUEST_KINDS 4
 
 /*
  * The first KVM_RUN starts a kernel worker, and a signal at that moment shows as ENOMEM. A

@@ -5,11 +5,11 @@
 
 enum {
     OP_ZERO = 0x00,
-    OP_ONE,
+    OP_ONE = 0x01,
     OP_NAME = 0x08,
     OP_BYTE = 0x0a,
     OP_DWORD = 0x0c,
-    OP_STRING
+    OP_STRING = 0x0d
 };
 enum {
     OP_EXTENDED = 0x5b,

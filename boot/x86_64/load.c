@@ -20,15 +20,14 @@ enum {
     E820_RESERVED
 };
 
+/*
+ * panic_w: the reboot after a panic is a warm one, which marks it even without pvpanic.
+ * swiotlb: devices reach all of RAM, and a large guest would clear 64 MiB of bounce buffers.
+ * noreplace-smp: taking the lock prefixes out of a one-CPU kernel costs milliseconds.
+ * tsc: the watchdog checks the TSC against kvm-clock, which is made of it, and warns after pauses.
+ */
 static const struct cmdline_platform platform_arguments = {
-    /* The reboot after a panic is a warm one, which marks it even without pvpanic. */
-    .always = "panic=-1 reboot=p,panic_w"
-              /* Devices reach all of RAM; a large guest would clear 64 MiB of bounce buffers. */
-              " swiotlb=noforce"
-              /* Taking the lock prefixes out of a one-CPU kernel costs milliseconds. */
-              " noreplace-smp"
-              /* It checks the TSC against kvm-clock, which is made of it, and warns after pauses. */
-              " tsc=nowatchdog",
+    .always = "panic=-1 reboot=p,panic_w swiotlb=noforce noreplace-smp tsc=nowatchdog",
     .early_console = "earlyprintk=ttyS0",
 };
 

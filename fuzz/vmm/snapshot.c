@@ -69,7 +69,8 @@ static void restore(struct saved_guest *saved, struct config *config)
     if (ftruncate(disk_fd, MIB) < 0 || config->memory_bytes > MEMORY_MAX_BYTES)
         return;
     bind_own_back_ends(config, disk_fd, link_fd);
-    struct machine *machine = machine_create(config, -1, NULL, control_fd, &err);
+    struct machine *machine =
+        machine_create(config, -1, &(struct console_stdio){-1, -1}, control_fd, &err);
     if (!machine)
         return;
     if (arch_create(machine, &err) == 0) {
@@ -99,8 +100,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
 
     struct config *config = sparse_alloc(sizeof(*config));
+    assert(config);
     config_init(config);
-    strcpy(config->restore.state_path, saved.path);
+    snprintf(config->restore.state_path, PATH_MAX, "%s", saved.path);
     snapshot_outline_state(&outline, &saved.file.body);
     if (!saved.file.body.failure &&
         config_load_machine(config, outline.json, outline.json_bytes, &err) == 0)

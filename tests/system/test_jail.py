@@ -10,8 +10,8 @@ import struct
 from pathlib import Path
 
 import pytest
-from harness.api import Api, serve
 
+from harness.api import Api, serve
 from harness.monitor import Monitor
 from harness.paths import VMM
 from harness.process import AS_TESTER, run

@@ -12,8 +12,8 @@ import zlib
 from pathlib import Path
 
 import pytest
-from harness.api import boot_and_serve, serve
 
+from harness.api import boot_and_serve, serve
 from harness.process import run
 from harness.tiny_kernel import HALT, tiny_kernel
 from harness.tracee import Tracee
@@ -62,7 +62,7 @@ def serve_tiny(lab, *flags):
 
 
 def test_a_base_and_its_diffs_equal_a_full_snapshot(lab):
-    """Linux takes memory from the top, so the disk writes above 4 GiB, where KVM does not see it."""
+    """Linux takes memory from the top, so the disk writes above 4 GiB, unseen by KVM."""
     disk = lab.disk()
     lab.probe("send", f"file:{disk}", 5, MIB).succeed()
     guest, api = boot_and_serve(lab, "--memory", "3200M", "--disk", disk, "--track-dirty-pages")

@@ -22,6 +22,7 @@ static bool take_staged_state(struct saved_guest *saved, const char *memory_path
         return false;
     }
     log_warning("a crash interrupted the last snapshot at its very end; using %s", path);
+    rename(path, saved->path); /* Where it may: the next snapshot clears that name first. */
     free(saved->file.body.data);
     saved->file = staged;
     return true;

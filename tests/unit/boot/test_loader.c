@@ -7,6 +7,7 @@
 #include <asm/bootparam.h>
 #include <elf.h>
 #include <fcntl.h>
+#include <stdio.h>
 
 #define LOAD_ADDRESS (2 * MIB)
 
@@ -96,15 +97,15 @@ START_TEST(an_elf_kernel_with_the_marker_gets_a_tree_and_a_seed)
 
 START_TEST(any_other_kernel_gets_acpi_alone)
 {
-    strcpy(bzimage.bytes + 0x300, "6.1.0 (thimble@builder)");
-    strcpy(bzimage.bytes + 1024, "payload");
+    snprintf(bzimage.bytes + 0x300, 64, "6.1.0 (thimble@builder)");
+    snprintf(bzimage.bytes + 1024, 64, "payload");
     ck_assert_int_eq(load(put("vmlinux", &bzimage, sizeof(bzimage)), NULL, 8 * MIB), 0);
     ck_assert_str_eq((char *)memory.host + LOAD_ADDRESS, "payload");
     ck_assert_uint_eq(entry.address.value, LOAD_ADDRESS + 0x200);
     ck_assert_mem_eq(memory.host + params()->acpi_rsdp_addr, "RSD PTR ", 8);
     ck_assert_uint_eq(((struct setup_data *)(memory.host + params()->hdr.setup_data))->next, 0);
 
-    strcpy(bzimage.bytes + 0x300, "6.12.1-thimble");
+    snprintf(bzimage.bytes + 0x300, 64, "6.12.1-thimble");
     ck_assert_int_eq(load(put("vmlinux", &bzimage, sizeof(bzimage)), NULL, 8 * MIB), 0);
     ck_assert(!entry.has_power_button);
 }

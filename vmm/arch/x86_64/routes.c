@@ -34,7 +34,7 @@ void arch_mmio_access(struct machine *machine, gpa_t address, bool is_write, uin
 
     pthread_mutex_lock(&arch->lock);
     bool changed = is_write && ioapic_write(&arch->ioapic, offset, value);
-    uint32_t change = arch->changes += changed;
+    uint32_t change = atomic_fetch_add(&arch->changes, changed) + changed;
     if (!is_write)
         value = ioapic_read(&arch->ioapic, offset);
     pthread_mutex_unlock(&arch->lock);
