@@ -33,6 +33,17 @@ static bool same_text(const char *a, const char *b)
     return a && b && strcmp(a, b) == 0;
 }
 
+/* Some tools write "app:1" in full, as "docker.io/library/app:1". */
+static bool tag_matches(const char *written, const char *wanted)
+{
+    for (; written; written = strchr(written, '/')) {
+        written += *written == '/';
+        if (same_text(written, wanted))
+            return true;
+    }
+    return false;
+}
+
 static const char *host_architecture(void)
 {
     static struct utsname host;
@@ -217,7 +228,7 @@ static json_t *follow_index(struct container *container, const json_t *index, bo
             text_at(json_object_get(candidate, "annotations"), "org.opencontainers.image.ref.name");
 
         if (!fits_host(json_object_get(candidate, "platform")) ||
-            (is_top && container->tag && !same_text(tag, container->tag)))
+            (is_top && container->tag && !tag_matches(tag, container->tag)))
             continue;
         if (is_top && chosen &&
             !same_text(text_at(chosen, "digest"), text_at(candidate, "digest"))) {
@@ -270,7 +281,7 @@ static const json_t *choose_docker_image(struct container *container, const json
         bool is_wanted = !container->tag;
 
         for (size_t j = 0; j < json_array_size(tags); j++)
-            is_wanted |= same_text(json_string_value(json_array_get(tags, j)), container->tag);
+            is_wanted |= tag_matches(json_string_value(json_array_get(tags, j)), container->tag);
         if (is_wanted && chosen) {
             refuse_choice(container, true);
             return NULL;

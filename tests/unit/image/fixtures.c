@@ -183,9 +183,10 @@ void write_docker(const char *directory, const struct container *image)
     }
     succeed("printf %%s '%s' >blob", configuration_of(image, digests));
     const char *hash = hash_of("blob");
-    succeed("mv blob %s/%s.json; echo '[{\"Config\": \"%s.json\", \"RepoTags\": [\"app:1\"], "
-            "\"Layers\": [%s]}]' >%s/manifest.json",
-            directory, hash, hash, layers, directory);
+    succeed(
+        "mv blob %s/%s.json; echo '[{\"Config\": \"%s.json\", \"RepoTags\": [\"host/team/app:1\"], "
+        "\"Layers\": [%s]}]' >%s/manifest.json",
+        directory, hash, hash, layers, directory);
 }
 
 const char *imported_names(const char *source)

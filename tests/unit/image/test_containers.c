@@ -144,6 +144,7 @@ START_TEST(a_tag_chooses_among_several_images)
     assert_contains(fail_with_1("image resolve --tag v3 in"), "no image tagged v3");
     ck_assert_str_eq(imported_names("--tag v2 in"), "tagged");
     write_docker("docker", &application);
+    assert_contains(fail_with_1("image resolve --tag pp:1 docker"), "no image tagged pp:1");
     ck_assert_str_eq(imported_names("--tag app:1 docker"), "etc etc/changed etc/kept");
 }
 
