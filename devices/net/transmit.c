@@ -4,8 +4,12 @@
 
 #include <endian.h>
 
-/* Smaller frames to a stream are gathered into one write, which is cheaper than one each. */
-#define WORTH_A_WRITE_BYTES (16 * KIB)
+/*
+ * Older passt loses its place if a read ends inside a frame, and would then take the guest's
+ * payload for frames that were never judged. So each frame is a write of its own, and small enough
+ * that a Unix socket takes it whole or not at all.
+ */
+#define STREAM_FRAME_MAX_BYTES (32 * KIB)
 
 /* At most NET_REFUSALS_MAX a second. */
 static void report_refusal(struct net *net, const char *reason, const struct packet *packet)
@@ -68,10 +72,7 @@ static int send_to_tap(struct net *net, const struct iov_list *frame)
 
 static int send_to_stream(struct net *net, struct iov_list *frame)
 {
-    if (frame->size_bytes >= WORTH_A_WRITE_BYTES)
-        return backlog_send_or_add(&net->outgoing, &net->link, frame) < 0 ? errno : 0;
-    backlog_add(&net->outgoing, frame);
-    return 0;
+    return backlog_send_or_add(&net->outgoing, &net->link, frame) < 0 ? errno : 0;
 }
 
 static void flush_stream(struct net *net)
@@ -84,22 +85,34 @@ static void flush_stream(struct net *net)
     }
 }
 
+static const char *judge(struct net *net, struct frame_copy *copy, size_t length,
+                         struct packet *packet)
+{
+    if (!net->filter.config.enabled)
+        return NULL;
+
+    const char *refusal = filter_judge(&net->filter, copy, length, packet);
+    /* It would take a later fragment's payload for a header, with ports of the guest's choice. */
+    return !refusal && net->is_stream && packet->fragment ? "passt does not reassemble fragments"
+                                                          : refusal;
+}
+
 /* Returns 0 if the frame was sent or refused by the filter, or an errno. */
 static int send_frame(struct net *net, const struct iov_list *buffer)
 {
     struct frame_copy copy;
     struct packet packet;
+    uint64_t most_bytes = net->is_stream ? STREAM_FRAME_MAX_BYTES : NET_FRAME_MAX_BYTES;
 
     if (buffer->size_bytes < NET_HEADER_BYTES + ETH_HLEN ||
-        buffer->size_bytes > NET_HEADER_BYTES + NET_FRAME_MAX_BYTES)
+        buffer->size_bytes > NET_HEADER_BYTES + most_bytes)
         return EMSGSIZE;
 
     size_t length = buffer->size_bytes - NET_HEADER_BYTES;
     size_t copied = iov_read(buffer, 0, &copy, sizeof(copy));
     if (!offload_is_sound(&net->device, &copy.offload, length))
         return EINVAL;
-    const char *refusal =
-        net->filter.config.enabled ? filter_judge(&net->filter, &copy, length, &packet) : NULL;
+    const char *refusal = judge(net, &copy, length, &packet);
     if (refusal) {
         report_refusal(net, refusal, &packet);
         return 0;
@@ -125,9 +138,8 @@ static bool link_has_room(struct net *net)
 {
     if (!net->is_stream)
         return net->link.ready & EPOLLOUT;
-    if (backlog_room(&net->outgoing) < NET_PREFIX_BYTES + NET_FRAME_MAX_BYTES)
-        flush_stream(net);
-    return backlog_room(&net->outgoing) >= NET_PREFIX_BYTES + NET_FRAME_MAX_BYTES;
+    flush_stream(net);
+    return net->outgoing.used_bytes == 0;
 }
 
 /* Returns whether a chain was completed. */

@@ -9,6 +9,7 @@
 
 #define HEADER       sizeof(struct virtio_net_hdr_v1)
 #define FRAME_MAX    65553
+#define TO_PASST_MAX 32768
 #define BUFFER_BYTES 1536
 
 enum {
@@ -124,12 +125,16 @@ START_TEST(frames_of_every_size_cross_both_ways)
     ck_assert_uint_eq(read_register(VIRTIO_MMIO_CONFIG), 2);
     driver_offer_room(RX, 256, BUFFER_BYTES);
     for (size_t i = 0; i < ARRAY_SIZE(lengths); i++) {
-        guest_send(plain, lengths[i]);
-        assert_host_receives(lengths[i]);
+        size_t outgoing = on_passt ? min_u64(lengths[i], TO_PASST_MAX) : lengths[i];
+
+        guest_send(plain, outgoing);
+        assert_host_receives(outgoing);
         host_send(plain, lengths[i]);
         assert_guest_receives(lengths[i]);
     }
-    ck_assert(COUNTER(errors) == 0 && COUNTER(bytes_in) == COUNTER(bytes_out) && device_is_idle());
+    ck_assert(COUNTER(errors) == 0 && device_is_idle());
+    ck_assert_uint_eq(COUNTER(bytes_in) - COUNTER(bytes_out),
+                      on_passt ? FRAME_MAX - TO_PASST_MAX : 0);
 }
 
 static void *reflect_frames(void *unused)
@@ -180,7 +185,7 @@ START_TEST(a_runt_or_an_oversized_frame_costs_one_packet)
     driver_offer_room(RX, 256, BUFFER_BYTES);
     driver_offer_one(TX, guest_alloc(5, 1), 5, false);
     guest_send(plain, 13);
-    guest_send(plain, FRAME_MAX + 1);
+    guest_send(plain, (on_passt ? TO_PASST_MAX : FRAME_MAX) + 1);
     guest_send(plain, 100);
     assert_host_receives(100);
     host_send(plain, 13);
@@ -367,6 +372,31 @@ START_TEST(the_frame_that_was_judged_is_the_one_sent)
     ck_assert_int_eq(host_read(), -1);
 }
 
+START_TEST(passt_never_sees_part_of_a_frame)
+{
+    static uint8_t stream[1 << 20];
+    size_t frames = 0;
+
+    start(true, 0);
+    for (size_t i = 0; i < 100; i++)
+        guest_send(plain, 9001);
+    for (ssize_t count; (count = read(fake_tap.far_fd, stream, sizeof(stream))) > 0; device_run()) {
+        ck_assert_uint_eq(count % (4 + 9001), 0);
+        frames += count / (4 + 9001);
+    }
+    ck_assert_uint_eq(frames, 100);
+}
+
+START_TEST(a_filtered_passt_gets_no_fragment)
+{
+    attach(true, (struct net_config){.egress = egress_allowing("192.0.2.1:443")});
+    driver_start(0, 256);
+    offer_frame(fragment_frame("192.0.2.1", IPPROTO_TCP, 443, 0));
+    offer_frame(fragment_frame("192.0.2.1", IPPROTO_TCP, 22, 24));
+    ck_assert_int_eq(host_read(), -1);
+    ck_assert_uint_eq(COUNTER(dropped), 2);
+}
+
 START_TEST(refusals_are_all_counted_and_reported_at_a_bounded_rate)
 {
     struct egress_refusal refusal;
@@ -417,6 +447,8 @@ void unit_add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_full_link_holds_frames_back_and_loses_none, 0, 2);
     tcase_add_loop_test(tests, with_no_buffers_the_link_is_not_watched, 0, 2);
     tcase_add_loop_test(tests, a_frame_too_large_for_the_buffers_is_dropped, 0, 2);
+    tcase_add_test(tests, passt_never_sees_part_of_a_frame);
+    tcase_add_test(tests, a_filtered_passt_gets_no_fragment);
     tcase_add_test(tests, passt_may_split_its_stream_anywhere);
     tcase_add_loop_test(tests, offloads_follow_the_negotiated_features, 0, 2);
     tcase_add_test(tests, a_tap_without_headers_works_without_offloads);
