@@ -11,6 +11,8 @@
 
 #define PERMISSION_BITS 0777
 #define MODE_BITS       07777
+#define FREE_ENTRIES    1024
+#define ENTRY_BYTES     4096
 #define PARENT_MODE     0755
 
 struct attributes {
@@ -149,15 +151,24 @@ static int receive_content(struct receiver *receiver, int fd, uint64_t left)
     return 0;
 }
 
+/* Directories, links and the ends of small files take blocks too, once there are many. */
+static int check_room(struct receiver *receiver, uint64_t size_bytes)
+{
+    const struct copy_totals *totals = receiver->totals;
+    uint64_t charged = totals->entries - min_u64(totals->entries, FREE_ENTRIES);
+
+    if (!range_fits(totals->bytes + charged * ENTRY_BYTES, size_bytes, receiver->target->max_bytes))
+        return error_host(receiver->err, "the copy would pass its limit of %" PRIu64 " bytes at %s",
+                          receiver->target->max_bytes, receiver->trail.text);
+    return 0;
+}
+
 static int receive_file(struct receiver *receiver)
 {
     struct attributes attributes = read_attributes(receiver);
     uint64_t size_bytes = frame_number(&receiver->frame, "size", 0);
 
-    if (!range_fits(receiver->totals->bytes, size_bytes, receiver->target->max_bytes))
-        return error_host(receiver->err, "the copy would pass its limit of %" PRIu64 " bytes at %s",
-                          receiver->target->max_bytes, receiver->trail.text);
-    if (choose_draft(receiver) < 0)
+    if (check_room(receiver, size_bytes) < 0 || choose_draft(receiver) < 0)
         return -1;
     AUTO_CLOSE int fd =
         openat(parent_fd(receiver), receiver->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
@@ -221,6 +232,8 @@ static int receive_node(struct receiver *receiver)
     if (++receiver->totals->entries > receiver->target->max_entries)
         return error_host(receiver->err, "the copy would pass its limit of %" PRIu64 " files",
                           receiver->target->max_entries);
+    if (check_room(receiver, 0) < 0)
+        return -1;
     switch (receiver->frame.type) {
     case FRAME_FILE:
         return receive_file(receiver);
@@ -246,6 +259,19 @@ static int open_parent(struct receiver *receiver, const char *parent, const char
     return set_name(receiver, name);
 }
 
+/* Whether the last name in `path` is a link. A trailing "/" or "/." would make lstat follow it. */
+static bool names_link(const char *path)
+{
+    char bare[PATH_MAX];
+    size_t length = strlen(path);
+    struct stat status;
+
+    while (length > 1 && (path[length - 1] == '/' || strncmp(path + length - 2, "/.", 2) == 0))
+        length--;
+    (void)snprintf(bare, sizeof(bare), "%.*s", (int)length, path);
+    return lstat(bare, &status) == 0 && S_ISLNK(status.st_mode);
+}
+
 /* Decides, as cp does, what the top node will be called. The sender has no say in it. */
 static int place_top(struct receiver *receiver)
 {
@@ -257,7 +283,7 @@ static int place_top(struct receiver *receiver)
         return error_config(receiver->err, "the destination of a copy is empty");
     tree_trail_set(&receiver->trail, 0, path);
     /* An earlier copy may have left this link, pointing wherever its sender chose. */
-    if (!target->trusted && lstat(path, &status) == 0 && S_ISLNK(status.st_mode))
+    if (!target->trusted && names_link(path))
         return error_config(receiver->err,
                             "%s is a symbolic link: remove it, or name what it points to", path);
     if ((stat(path, &status) == 0 && S_ISDIR(status.st_mode)) ||

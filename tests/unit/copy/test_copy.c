@@ -125,10 +125,12 @@ struct node {
     const char *value;
 };
 
+static struct copy_request scripted = {"out", "safe/dst", .max_bytes = 100, .max_entries = 300};
+
 /* Copies "out" to "safe/dst" from a guest that sends `nodes`, each `repeat` times, and no more. */
 static int copy_from_script(const struct node *nodes, unsigned repeat, uint32_t idle_ms)
 {
-    struct copy_request request = {"out", "safe/dst", .max_bytes = 100, .max_entries = 300};
+
     struct wire_buffer frames = {0};
     int ends[2];
 
@@ -149,7 +151,7 @@ static int copy_from_script(const struct node *nodes, unsigned repeat, uint32_t 
     wire_buffer_free(&frames);
     if (idle_ms == 0)
         shutdown(ends[1], SHUT_WR);
-    return copy_from_guest(&(struct wire_link){ends[0], .idle_ms = idle_ms}, &request, &totals,
+    return copy_from_guest(&(struct wire_link){ends[0], .idle_ms = idle_ms}, &scripted, &totals,
                            &err);
 }
 
@@ -206,8 +208,12 @@ START_TEST(links_that_are_already_there_are_not_written_through)
           "ln ../../../victim/file hard; ln -s ../../../victim/file soft");
     ck_assert_int_eq(copy_from_script(nodes, 1, 0), 0);
     shell("rm -r safe/dst; ln -s ../victim safe/dst");
-    ck_assert_int_eq(copy_from_script(nodes, 1, 0), -1);
-    assert_contains(err.message, "safe/dst is a symbolic link");
+    const char *spellings[] = {"safe/dst", "safe/dst/", "safe/dst//./."};
+    for (size_t i = 0; i < ARRAY_SIZE(spellings); i++) {
+        scripted.destination = spellings[i];
+        ck_assert_int_eq(copy_from_script(nodes, 1, 0), -1);
+        assert_contains(err.message, "is a symbolic link");
+    }
     shell("test \"$(ls victim) $(cat victim/file)\" = 'file precious'");
 }
 
@@ -231,6 +237,17 @@ START_TEST(depth_and_count_are_bounded)
     assert_contains(err.message, "limit of 300 files");
 }
 
+START_TEST(entries_count_against_the_limit_on_bytes)
+{
+    struct node nodes[1100] = {TOP};
+
+    for (size_t i = 1; i < ARRAY_SIZE(nodes) - 1; i++)
+        nodes[i] = (struct node){FRAME_SYMLINK, "link", "target", "x"};
+    scripted.max_entries = ARRAY_SIZE(nodes);
+    ck_assert_int_eq(copy_from_script(nodes, 1, 0), -1);
+    assert_contains(err.message, "limit of 100 bytes");
+}
+
 void unit_add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, a_tree_arrives_as_it_left, 0, 2);
@@ -241,4 +258,5 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, links_that_are_already_there_are_not_written_through);
     tcase_add_test(tests, a_guest_that_stalls_costs_no_file);
     tcase_add_test(tests, depth_and_count_are_bounded);
+    tcase_add_test(tests, entries_count_against_the_limit_on_bytes);
 }
