@@ -185,7 +185,7 @@ void thimble_command_free(thimble_command *command);
 
 /*
  * "env", "workdir" and "user" override the guest's options of those names. Besides:
- *   "timeout"     TIME after which the command is killed
+ *   "timeout"     TIME after which the command is killed, by the next read or relay
  *   "stdin"       "true" to keep its input open; else the input is empty
  *   "terminal"    "COLUMNSxROWS" to run it on a terminal, which merges stderr into stdout
  *   "entrypoint"  "true" to put the image's entry point before the arguments

@@ -13,10 +13,11 @@ static int watch(const thimble_process *process, int operation, int fd, uint32_t
     return epoll_ctl(process->poll_fd, operation, fd, &(struct epoll_event){.events = events});
 }
 
-/* Sends what is queued. If some is left, whoever waits on poll_fd is woken when there is room. */
+/* Sends what is queued. If some is left, or a writer waits for room, poll_fd tells of room. */
 static void flush(thimble_process *process)
 {
-    bool waits = exchange_flush(&process->exchange);
+    struct exchange *exchange = &process->exchange;
+    bool waits = exchange_flush(exchange) || (exchange->writer_waits && exchange->credit > 0);
 
     if (waits != process->watches_output)
         watch(process, EPOLL_CTL_MOD, process->exchange.fd, EPOLLIN | (waits ? EPOLLOUT : 0));
@@ -151,11 +152,14 @@ static int next_event(thimble_process *process, void *buffer, size_t size, size_
         return THIMBLE_EVENT_EXIT;
 
     int event = exchange_step(exchange, buffer, size, length, &process->failure);
-    /* Checked second: what the end of the guest's lifetime does to the command is a timeout too. */
     if (deadline_passed(process->deadline_ns)) {
-        time_out(process);
-        if (event != THIMBLE_EVENT_STDOUT && event != THIMBLE_EVENT_STDERR)
+        /* Nothing more comes in, but what has come is still read: it may have ended in time. */
+        hang_up(process);
+        /* The end of the guest's lifetime kills the command, which is a timeout too. */
+        if (event < 0 || (exchange->exited && exchange->status.signal == SIGKILL)) {
+            time_out(process);
             event = THIMBLE_EVENT_EXIT;
+        }
     }
     if (event < 0 && exchange->broken && process->guest)
         guest_explain(process->guest, &process->failure);

@@ -227,6 +227,37 @@ START_TEST(a_silent_guest_times_out_and_is_hung_up_on)
 }
 END_TEST
 
+START_TEST(a_command_that_ended_in_time_may_be_read_late)
+{
+    set("timeout", "1h");
+    start(false);
+    say(FRAME_OK, "", 0);
+    say(FRAME_STDOUT, FIELDS("one"));
+    say(FRAME_STDOUT, FIELDS("two"));
+    say(FRAME_EXIT, FIELDS("status=3"));
+    process->deadline_ns = 1;
+    ck_assert_int_eq(next_event(-1), THIMBLE_EVENT_STDOUT);
+    ck_assert_int_eq(next_event(-1), THIMBLE_EVENT_STDOUT);
+    expect_exit(3);
+}
+END_TEST
+
+START_TEST(a_writer_is_woken_whichever_call_makes_room)
+{
+    set("stdin", "true");
+    start(false);
+    say(FRAME_OK, "", 0);
+    ck_assert_int_eq(next_event(0), THIMBLE_EVENT_NONE);
+    while (thimble_process_write(process, "x", 1, NULL) == 1)
+        continue;
+    while (recv(guest.fd, output, sizeof(output), MSG_DONTWAIT) > 0)
+        continue;
+    ck_assert_int_eq(thimble_process_resize(process, 1, 1, NULL), 0);
+    ck_assert(readable_by(thimble_process_fd(process), 1));
+    ck_assert_int_eq(next_event(0), THIMBLE_EVENT_WRITABLE);
+}
+END_TEST
+
 /* Returns the writing end of a pipe that holds one page. */
 static int small_pipe(int *read_fd)
 {
@@ -296,6 +327,8 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, input_waits_for_credit);
     tcase_add_test(tests, credit_without_reading_piles_nothing_up);
     tcase_add_test(tests, a_silent_guest_times_out_and_is_hung_up_on);
+    tcase_add_test(tests, a_command_that_ended_in_time_may_be_read_late);
+    tcase_add_test(tests, a_writer_is_woken_whichever_call_makes_room);
     tcase_add_test(tests, a_stuck_reader_does_not_hold_up_the_timeout);
     tcase_add_test(tests, an_interrupted_relay_loses_nothing);
     tcase_add_test(tests, a_closed_reader_raises_no_signal);
