@@ -7,9 +7,8 @@
 #include <stdio.h>
 #include <sys/random.h>
 
-#define BOOT_TIMEOUT_MS     120000
-#define SHUTDOWN_TIMEOUT_MS 30000
-#define ANSWER_MAX_BYTES    4096
+#define BOOT_TIMEOUT_MS  120000
+#define ANSWER_MAX_BYTES 4096
 
 struct conversation {
     int fd;
@@ -153,9 +152,16 @@ int agent_set_up(struct keeper *keeper, int listener_fd, struct error *err)
     return result;
 }
 
+/* All the waits of a guest's end share one limit. */
+static uint64_t deadline_for(const struct keeper *keeper, uint64_t timeout_ms)
+{
+    return keeper->finishing ? keeper->finish_deadline_ns : deadline_after(timeout_ms);
+}
+
 int agent_refresh(struct keeper *keeper, bool is_clone, struct error *err)
 {
-    struct conversation talk = {agent_connect(keeper, err), true, deadline_after(BOOT_TIMEOUT_MS)};
+    struct conversation talk = {agent_connect(keeper, err), true,
+                                deadline_for(keeper, BOOT_TIMEOUT_MS)};
     struct wire_buffer request = {0};
 
     if (talk.fd < 0)
@@ -166,15 +172,15 @@ int agent_refresh(struct keeper *keeper, bool is_clone, struct error *err)
     return result;
 }
 
-int agent_shut_down(struct keeper *keeper, struct error *err)
+int agent_write_out(struct keeper *keeper, bool shut_down, struct error *err)
 {
     struct conversation talk = {agent_connect(keeper, err), true,
-                                deadline_after(SHUTDOWN_TIMEOUT_MS)};
+                                deadline_for(keeper, WRITE_OUT_TIMEOUT_MS)};
     struct wire_buffer request = {0};
 
     if (talk.fd < 0)
         return -1;
-    wire_begin(&request, FRAME_SHUTDOWN);
+    wire_begin(&request, shut_down ? FRAME_SHUTDOWN : FRAME_SYNC);
     int result = converse(keeper, &talk, &request, 1, err);
     close_fd(&talk.fd);
     return result;

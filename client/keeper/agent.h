@@ -3,6 +3,8 @@
 
 #include "client/keeper/keeper.h"
 
+#define WRITE_OUT_TIMEOUT_MS 30000
+
 /* Opens a connection to init. The monitor's greeting is still to be read from it. */
 int agent_connect(struct keeper *keeper, struct error *err);
 
@@ -13,4 +15,4 @@ int agent_set_up(struct keeper *keeper, int listener_fd, struct error *err);
 int agent_refresh(struct keeper *keeper, bool is_clone, struct error *err);
 
 /* Has the guest write out its disks, for a bounded time. */
-int agent_shut_down(struct keeper *keeper, struct error *err);
+int agent_write_out(struct keeper *keeper, bool shut_down, struct error *err);

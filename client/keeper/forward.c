@@ -1,5 +1,6 @@
 #include "client/keeper/forward.h"
 
+#include "base/snapshot_file.h"
 #include "base/unix_socket.h"
 #include "client/keeper/agent.h"
 #include "client/keeper/lifecycle.h"
@@ -13,7 +14,7 @@
 #define FORWARDS_MAX 64
 /* A clone keeps its parent's listeners, so a vsock port follows from the guest's own port. */
 #define VSOCK_PORT_OF_TCP  0x10000U
-#define VSOCK_PORT_OF_PATH 0x20000U
+#define VSOCK_PORT_OF_PATH 0x20000000U
 
 struct forward {
     struct watch listener;
@@ -135,6 +136,18 @@ static int watch_listener(struct keeper *keeper, struct forward *forward, int fd
     return fd < 0 ? -1 : 0;
 }
 
+/*
+ * It follows from where the guest listens, since a clone inherits its parent's listeners: one that
+ * the clone was not given must lead nowhere, and not to another of its forwards.
+ */
+static uint32_t vsock_port_of(const struct forward_spec *spec)
+{
+    if (spec->guest_port)
+        return VSOCK_PORT_OF_TCP + spec->guest_port;
+    return VSOCK_PORT_OF_PATH +
+           snapshot_crc(spec->guest_path, strlen(spec->guest_path)) % VSOCK_PORT_OF_PATH;
+}
+
 static int check_unique(const struct keeper *keeper, size_t index, struct error *err)
 {
     const struct forward_spec *spec = &keeper->forwards[index].spec;
@@ -142,8 +155,7 @@ static int check_unique(const struct keeper *keeper, size_t index, struct error 
     for (size_t i = 0; i < index && spec->guest_listens; i++) {
         const struct forward_spec *other = &keeper->forwards[i].spec;
 
-        if (other->guest_listens && other->guest_port == spec->guest_port &&
-            strcmp(other->guest_path, spec->guest_path) == 0)
+        if (other->guest_listens && vsock_port_of(other) == vsock_port_of(spec))
             return error_config(err, "forward %s listens where another does; leave one out",
                                 keeper->settings.forwards.items[index]);
     }
@@ -173,8 +185,7 @@ int forwards_open(struct keeper *keeper, struct error *err)
             (!spec->guest_listens &&
              watch_listener(keeper, forward, listen_on_host(spec, err), err) < 0))
             return -1;
-        forward->vsock_port = spec->guest_port ? VSOCK_PORT_OF_TCP + spec->guest_port
-                                               : VSOCK_PORT_OF_PATH + (uint32_t)i;
+        forward->vsock_port = vsock_port_of(spec);
     }
     return 0;
 }

@@ -67,8 +67,9 @@ struct keeper {
     struct forward *forwards;
     unsigned splice_count;
 
-    bool lazy_stop;         /* The owner is leaving, and should not wait for the teardown. */
-    bool unwritten;         /* The guest failed to write out the disks that outlast it. */
+    bool lazy_stop; /* The owner is leaving, and should not wait for the teardown. */
+    bool unwritten; /* The guest failed to write out the disks that outlast it. */
+    uint64_t finish_deadline_ns;
     bool finishing;         /* `end` no longer cuts waits short. */
     struct thimble_end end; /* Its reason is 0 until the guest has to end. */
 };

@@ -168,6 +168,9 @@ int guest_sleep(struct keeper *keeper, struct error *err)
 
     if (keeper->state == GUEST_ASLEEP)
         return 0;
+    /* Saved memory does not outlast the host, so a disk's writes must not wait there. */
+    if (was_running && disks_any_persistent(&keeper->disks))
+        agent_write_out(keeper, false, &failure);
     if (guest_pause(keeper, err) < 0)
         return -1;
     if (save_for_sleep(keeper, err) < 0) {
@@ -214,9 +217,13 @@ void guest_finish(struct keeper *keeper)
     struct error ignored;
 
     keeper->finishing = true;
+    keeper->finish_deadline_ns = deadline_after(WRITE_OUT_TIMEOUT_MS);
+    /* A pause that the end cut short may have taken hold. Resuming twice is harmless. */
+    if (keeper->state == GUEST_RUNNING && !keeper->one_shot)
+        keeper->state = GUEST_PAUSED;
     if (keeps_writes && keeper->set_up && !keeper->monitor.end.reason)
         keeper->unwritten =
-            guest_resume(keeper, &ignored) < 0 || agent_shut_down(keeper, &ignored) < 0;
+            guest_resume(keeper, &ignored) < 0 || agent_write_out(keeper, true, &ignored) < 0;
     if (keeps_writes || keeper->settings.events)
         monitor_stop(keeper);
     remove_monitor(keeper);

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness.lab import ensure_uplink
+from harness.paths import PROBE
 from harness.process import AS_TESTER, run, wait_until
 from harness.sandbox import Sandbox
 
@@ -223,6 +224,17 @@ def test_a_lying_manifest_gains_nothing(thimble, lab):
     assert "snapshot has 2" in thimble.refusal("run", "--from", snapshot, *flags, "true")
 
 
+def test_a_listener_that_a_clone_inherits_reaches_no_other_forward(thimble, lab):
+    saved, service = lab.path("saved"), lab.path("service")
+    thimble.start("parent", f"--forward=guest:/old.sock=host:{lab.path('other')}")
+    thimble("cp", PROBE, "parent:/probe")
+    thimble("snapshot", "parent", saved)
+    receiver = lab.probe("receive", f"unix-listen:{service}", 2, 20)
+    thimble.start("clone", "--from", saved, f"--forward=guest:/new.sock=host:{service}")
+    thimble.sh("clone", "/probe receive unix:/old.sock 1 0; /probe send unix:/new.sock 2 20")
+    receiver.succeed()
+
+
 def test_sleep_ends_the_monitor_and_keeps_the_processes(lab):
     thimble, workspace = Sandbox(lab, **AS_TESTER), lab.path("workspace")
     start_counter(thimble, "g", "--workspace", workspace, "--scratch", "16M")
@@ -248,6 +260,7 @@ def test_sleep_ends_the_monitor_and_keeps_the_processes(lab):
     assert ask(thimble, "g") == 3
     thimble.sh("g", "echo unsynced >/file")
     thimble("sleep", "g")
+    assert b"unsynced" in workspace.read_bytes()
     thimble("stop", "g")
     assert thimble("run", "--workspace", workspace, "cat", "/file") == "unsynced"
     thimble.wait_until_clean()
