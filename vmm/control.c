@@ -293,13 +293,10 @@ void control_resume(struct monitor *monitor)
 static void stop_guest(struct monitor *monitor)
 {
     struct error err;
-    int result = pause_all(monitor, VIRTIO_FLUSHED, monotonic_ns() + FLUSH_WAIT_NS)
-                     ? machine_check_flush(monitor->machine, &err)
-                     : error_host(&err, "a device did not finish its I/O, so a disk may not be "
-                                        "flushed; check the storage and run sync");
 
+    pause_all(monitor, VIRTIO_FLUSHED, monotonic_ns() + FLUSH_WAIT_NS);
     report_device_news(monitor);
-    if (result == 0)
+    if (machine_check_flush(monitor->machine, &err) == 0)
         return;
     if (report_exit_code(monitor->ending) == 0)
         control_fail(monitor, &err);

@@ -124,7 +124,12 @@ int machine_load_kernel(struct machine *machine, struct error *err)
 int machine_check_flush(const struct machine *machine, struct error *err)
 {
     for_each_device (device, machine) {
-        errno = virtio_device_flush_error(device->virtio);
+        /* A console's reader may be as slow as it likes; only a disk that is still busy has failed.
+         */
+        if (!virtio_device_settled(device->virtio) && device->virtio == machine->console)
+            continue;
+        errno = virtio_device_settled(device->virtio) ? virtio_device_flush_error(device->virtio)
+                                                      : ETIMEDOUT;
         if (errno)
             return error_host(err, "cannot flush %s %s: %m; check the storage under it",
                               device->kind, device->id);

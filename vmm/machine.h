@@ -54,7 +54,7 @@ int machine_load_kernel(struct machine *machine, struct error *err);
 /* Gives the guest a new generation ID, without the interrupt. */
 int machine_new_generation(struct machine *machine, struct error *err);
 
-/* After VIRTIO_FLUSHED has settled: fails if a device could not flush. */
+/* After VIRTIO_FLUSHED was waited for: fails if a device did not flush. */
 int machine_check_flush(const struct machine *machine, struct error *err);
 
 void machine_unlink_sockets(const struct machine *machine);

@@ -228,6 +228,13 @@ def test_a_disk_must_be_of_the_saved_size(lab):
     lab.monitor("--restore", saved, "--disk", lab.disk(MIB)).wait_event("start")
 
 
+def test_a_diff_onto_a_diff_builds_on_the_first_ones_base(lab):
+    _, api = serve_tiny(lab, "--track-dirty-pages")
+    base, diff = save(lab, api), save(lab, api, "Diff")
+    save(lab, api, "Diff", diff)
+    assert (diff / "state").read_bytes()[32:48] == (base / "state").read_bytes()[16:32]
+
+
 def test_nothing_but_a_snapshot_is_replaced(lab):
     _, api = serve_tiny(lab)
     saved = save(lab, api)

@@ -97,8 +97,18 @@ static int create(const char *path, int *fd, struct error *err)
     return 0;
 }
 
+/* The C library would turn this into renameat() when there are no flags. */
+static int rename_with(const char *from, const char *to, unsigned flags)
+{
+    return (int)syscall(SYS_renameat2, AT_FDCWD, from, AT_FDCWD, to, flags);
+}
+
 int publish_begin(struct publication *p, const struct snapshot_request *request, struct error *err)
 {
+    /* The last snapshot failed between its renames, and only its staged state fits the memory. */
+    if (p->keep_staged_state && rename_with(p->staged_state, p->state, 0) < 0 && errno != ENOENT)
+        return error_host(err, "cannot finish the last snapshot: %m; rename %s to %s",
+                          p->staged_state, p->state);
     p->state_fd = p->memory_fd = -1;
     p->keep_staged_state = false;
     if (!name_files(p, request))
@@ -120,12 +130,6 @@ int publish_begin(struct publication *p, const struct snapshot_request *request,
         return -1;
     }
     return 0;
-}
-
-/* The C library would turn this into renameat() when there are no flags. */
-static int rename_with(const char *from, const char *to, unsigned flags)
-{
-    return (int)syscall(SYS_renameat2, AT_FDCWD, from, AT_FDCWD, to, flags);
 }
 
 static int sync_parent(const char *path)
@@ -157,6 +161,7 @@ static int commit_files(struct publication *p)
     p->keep_staged_state = true;
     if (sync_parent(p->memory) < 0 || rename_with(p->staged_state, p->state, 0) < 0)
         return -1;
+    p->keep_staged_state = false;
     return sync_parent(p->state);
 }
 

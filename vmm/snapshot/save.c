@@ -109,6 +109,7 @@ static int write_diff(struct snapshots *snapshots, struct snapshot_header *heade
 {
     const struct guest_memory *memory = &snapshots->machine->memory;
     const struct publication *files = &snapshots->publication;
+    static const uint8_t no_id[SNAPSHOT_ID_BYTES];
     uint64_t written_bytes;
     bool merged;
 
@@ -116,6 +117,9 @@ static int write_diff(struct snapshots *snapshots, struct snapshot_header *heade
     header->inherited = memory_clean_witness(memory);
     if (copy_earlier_memory(snapshots, &merged, err) < 0)
         return -1;
+    /* Merged into a diff, it builds on what that one did. */
+    if (merged && memcmp(snapshots->previous.base_id, no_id, SNAPSHOT_ID_BYTES) != 0)
+        memcpy(header->base_id, snapshots->previous.base_id, SNAPSHOT_ID_BYTES);
     if (memory_write_dirty(memory, files->memory_fd, &written_bytes) < 0)
         return error_host(err, "cannot write %s: %m; " NO_ROOM, files->staged_memory);
     return merged ? 0 : check_holes(files, written_bytes, err);
