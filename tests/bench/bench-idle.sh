@@ -12,12 +12,15 @@ own_memory_kib() {
         "/proc/$1/smaps"
 }
 
-# run_time_us PID KIND: the CPU time so far of the threads of that kind, "vcpu" or "other".
+# run_time_us PID KIND: the CPU time so far of the threads of a kind: vcpu, worker or other.
 run_time_us() {
     local task kind ns total=0
     for task in "/proc/$1/task/"*; do
-        kind=other
-        [[ $(<"$task/comm") != vcpu* ]] || kind=vcpu
+        case $(<"$task/comm") in
+        vcpu*) kind=vcpu ;;
+        kvm-* | iou-*) kind=worker ;;
+        *) kind=other ;;
+        esac
         read -r ns _ <"$task/schedstat"
         [[ $kind != "$2" ]] || total=$((total + ns))
     done
@@ -25,7 +28,7 @@ run_time_us() {
 }
 
 measure() {
-    local pid vcpu_us other_us
+    local pid vcpu_us worker_us other_us
     truncate -s 16M disk
     mkfifo console
     "$VMM" --jail strict --kernel "$KERNEL" --initrd "$FIRST_LINE_INITRD" --memory "${GUEST_KIB}K" \
@@ -35,10 +38,13 @@ measure() {
     grep -q "$FIRST_LINE" <&3
     sleep 10
 
-    vcpu_us=$(run_time_us "$pid" vcpu) other_us=$(run_time_us "$pid" other)
+    vcpu_us=$(run_time_us "$pid" vcpu) worker_us=$(run_time_us "$pid" worker)
+    other_us=$(run_time_us "$pid" other)
     sleep "$IDLE_SECONDS"
     report "CPU time of the control and device threads in $IDLE_SECONDS s" \
         $(($(run_time_us "$pid" other) - other_us)) "virtual us (target: 0)"
+    report "CPU time of the host kernel's workers in the process" \
+        $(($(run_time_us "$pid" worker) - worker_us)) "virtual us"
     report "CPU time of the vCPU thread: the guest's own timers" \
         $(($(run_time_us "$pid" vcpu) - vcpu_us)) "virtual us"
     report "Monitor's private memory" "$(own_memory_kib "$pid" Anonymous)" "KiB (target: at most 1024)"

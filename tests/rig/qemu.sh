@@ -1,14 +1,14 @@
 #!/bin/bash
 # Prints the path of a command that runs QEMU 10, unpacked into the cache. Debian 12's own QEMU is
 # slower and breaks XSAVE in nested guests, so there it comes from the backports.
+# With --stock, it is the release's own QEMU in any case.
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/../../scripts/lib.sh"
 source "$ROOT/scripts/debian.sh"
 
 fetch_qemu() {
-    local apt=$1/apt backports=
+    local apt=$1/apt
     say "fetching QEMU"
-    [[ $(debian_codename) != bookworm ]] || backports=bookworm-backports
     private_apt_update "$apt" "$backports"
     # This also downloads the libraries that the machine lacks.
     private_apt "$apt" apt-get install --download-only --reinstall --no-install-recommends --yes \
@@ -25,5 +25,7 @@ END
     chmod +x "$1/qemu"
 }
 
-qemu=$(cached qemu "$(debian_codename)" fetch_qemu)
+backports=
+[[ $(debian_codename) != bookworm || ${1:-} == --stock ]] || backports=bookworm-backports
+qemu=$(cached qemu "${backports:-$(debian_codename)-stock}" fetch_qemu)
 echo "$qemu/qemu"
