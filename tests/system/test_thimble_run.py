@@ -178,6 +178,7 @@ def test_many_runs_leave_nothing(thimble, lab, count):
     began = time.monotonic()
     thimble("run", "--from", snapshot, "true")
     duration = time.monotonic() - began
+    thimble.wait_until_clean()
     sockets_before = len(Path("/proc/net/unix").read_text().splitlines())
 
     def one_run(number):
