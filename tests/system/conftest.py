@@ -85,7 +85,7 @@ def _time_limit(request):
     signal.alarm(0)
 
 
-def open_lab(tmp_path_factory, initramfs):
+def open_lab(tmp_path_factory, initramfs, passt):
     # Anybody may enter, so that a test can run a program as the ordinary user.
     tmp_path_factory.getbasetemp().chmod(0o755)
     lab = Lab(tmp_path_factory.mktemp("lab"))

@@ -37,8 +37,8 @@ def guest(module_lab, link):
     return guest
 
 
-def exchange(lab, guest, host_address, listen_address=None, size_bytes=MIB):
-    host = lab.probe("exchange", f"tcp-listen:{listen_address or host_address}:5000", 1, size_bytes)
+def exchange(lab, guest, host_address, size_bytes=MIB):
+    host = lab.probe("exchange", f"tcp-listen:{host_address}:5000", 1, size_bytes)
     guest.run(f"probe exchange tcp:{host_address}:5000 1 {size_bytes}")
     host.succeed()
 
@@ -98,7 +98,9 @@ def test_the_guest_outlives_passt(lab):
     link = lab.passt()
     guest = lab.boot("--net", link.flag)
     guest.run(link.guest_setup())
-    exchange(lab, guest, link.host, "127.0.0.1")
+    host = lab.probe("send", "tcp-listen:127.0.0.1:5000", 1, MIB)
+    guest.run(f"probe receive tcp:{link.host}:5000 1 {MIB}")
+    host.succeed()
     link.process.kill()
     assert guest.attempt(f"ping -c 1 -W 1 {link.host}")[0] != 0
     guest.wait_idle()

@@ -161,7 +161,7 @@ class Lab:
         path = self.path("passt")
         link = Link(f"passt={path}", str(path), "10.0.2.2", "10.0.2.15")
         flags = f"--foreground --quiet --runas 0 -4 -a {link.guest} -n 24 -g {link.host}".split()
-        link.process = self.spawn("passt", *flags, "--socket", path)
+        link.process = self.spawn(ARTIFACTS / "passt", *flags, "--socket", path)
         wait_until(lambda: is_listening(path), "passt's socket")
         return link
 
