@@ -38,8 +38,8 @@ def test_python_runs_with_threads_terminals_and_ipv6(machine):
 def test_gcc_builds_a_program_on_an_overlay(machine):
     status, output = machine.guest.attempt("""
         cd /tmp && mkdir upper work &&
-        busybox mount -t overlay -o lowerdir=/usr/src,upperdir=upper,workdir=work overlay /mnt && cd /mnt &&
-        echo 'int main(void) { return 42; }' >answer.c && gcc answer.c && ./a.out
+        busybox mount -t overlay -o lowerdir=/usr/src,upperdir=upper,workdir=work overlay /mnt &&
+        cd /mnt && echo 'int main(void) { return 42; }' >answer.c && gcc answer.c && ./a.out
     """)
     assert (status, output) == (42, "")
 
