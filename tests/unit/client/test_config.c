@@ -100,7 +100,7 @@ static const char *const bad_values[][3] = {
     {"env", "SURELY_NOT_SET", "is not set here"},
     {"net", "tap=a,allow=public", "no kind of link"},
     {"allow", "10.0.0.1,source=10.0.0.2", "not a rule"},
-    {"allow", "pypi.org", "proxy"},
+    {"allow", "example.org", "proxy"},
     {"dns", "dns.test", "not an IPv4 or IPv6 address"},
     {"address", "10.0.0.2", "ADDRESS/BITS"},
     {"address", "10.0.0.2/33", "ADDRESS/BITS"},
