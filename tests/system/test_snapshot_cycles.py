@@ -2,9 +2,12 @@
 
 import signal
 
+import pytest
+
 from harness.api import boot_and_serve, serve
 
-CYCLES = 50
+# Linux says these once on any machine that is held up inside a timer's handler, as a pause can do.
+LATENESS = ("hrtimer: interrupt took", "DL replenish lagged")
 
 
 def wait_for_fresh_rounds(guest):
@@ -13,7 +16,8 @@ def wait_for_fresh_rounds(guest):
         assert guest.stdout.wait_for("progress|probe: .*|\x1estatus")[0] == b"progress"
 
 
-def test_fifty_cycles_under_load(lab):
+@pytest.mark.parametrize("cycles", [7, pytest.param(50, marks=pytest.mark.slow)])
+def test_cycles_under_load(lab, cycles):
     link, vsock = lab.tap(), lab.path("vsock")
     saved = lab.mount("-t", "tmpfs", "snapshots") / "saved"
     lab.probe("echo", f"tcp-listen:{link.host}:7000")
@@ -23,7 +27,7 @@ def test_fifty_cycles_under_load(lab):
     guest.run(f"{link.guest_setup()} && dmesg -c >/dev/null")
     guest.run(f"probe endure /dev/vda tcp:{link.host}:7000 vsock:7000 &")
 
-    for cycle in range(CYCLES):
+    for cycle in range(cycles):
         wait_for_fresh_rounds(guest)
         api.patch("/vm", state="Paused")
         kind = "Full" if cycle % 3 else "Diff"
@@ -36,6 +40,7 @@ def test_fifty_cycles_under_load(lab):
     wait_for_fresh_rounds(guest)
     guest.run("kill $(pidof probe | tr ' ' '\\n' | grep -vx 1)")
     log = guest.run("dmesg -r").replace("progress\n", "").splitlines()
-    assert sum("crng reseeded due to virtual machine fork" in line for line in log) == CYCLES
-    assert not [line for line in log if line[:3] in ("<0>", "<1>", "<2>", "<3>", "<4>")]
+    assert sum("crng reseeded due to virtual machine fork" in line for line in log) == cycles
+    warnings = [line for line in log if line[:3] in ("<0>", "<1>", "<2>", "<3>", "<4>")]
+    assert not [line for line in warnings if not any(notice in line for notice in LATENESS)]
     assert guest.run("cat /proc/sys/kernel/tainted") == "0"

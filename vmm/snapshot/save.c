@@ -19,6 +19,7 @@
 struct snapshots {
     struct machine *machine;
     bool has_previous;
+    bool previous_is_empty; /* A diff in which nothing had changed: its file is all holes. */
     struct snapshot_header previous; /* What the dirty pages are measured from. */
     uint8_t next_id[SNAPSHOT_ID_BYTES];
     struct publication publication;
@@ -65,13 +66,15 @@ static int save_body(struct snapshots *snapshots, struct state *state, struct er
 }
 
 /* Firecracker's clients send a diff onto an earlier memory file, and expect the two merged. */
-static int copy_earlier_memory(struct snapshots *snapshots, bool *copied, struct error *err)
+static int copy_earlier_memory(struct snapshots *snapshots, bool *merged, bool *copied,
+                               struct error *err)
 {
     const struct publication *files = &snapshots->publication;
     AUTO_CLOSE int fd = open(files->memory, O_RDONLY | O_CLOEXEC);
     uint64_t start = 0, end = 0;
 
     *copied = fd >= 0 && snapshot_next_extent(fd, &start, &end) != 0;
+    *merged = *copied || (fd >= 0 && snapshots->previous_is_empty);
     if (fd < 0 && errno != ENOENT)
         return error_config(err, "cannot read %s to merge the diff: %m", files->memory);
     if (!*copied)
@@ -111,18 +114,18 @@ static int write_diff(struct snapshots *snapshots, struct snapshot_header *heade
     const struct publication *files = &snapshots->publication;
     static const uint8_t no_id[SNAPSHOT_ID_BYTES];
     uint64_t written_bytes;
-    bool merged;
+    bool merged, copied;
 
     memcpy(header->base_id, snapshots->previous.id, SNAPSHOT_ID_BYTES);
     header->inherited = memory_clean_witness(memory);
-    if (copy_earlier_memory(snapshots, &merged, err) < 0)
+    if (copy_earlier_memory(snapshots, &merged, &copied, err) < 0)
         return -1;
     /* Merged into a diff, it builds on what that one did. */
     if (merged && memcmp(snapshots->previous.base_id, no_id, SNAPSHOT_ID_BYTES) != 0)
         memcpy(header->base_id, snapshots->previous.base_id, SNAPSHOT_ID_BYTES);
     if (memory_write_dirty(memory, files->memory_fd, &written_bytes) < 0)
         return error_host(err, "cannot write %s: %m; " NO_ROOM, files->staged_memory);
-    return merged ? 0 : check_holes(files, written_bytes, err);
+    return copied ? 0 : check_holes(files, written_bytes, err);
 }
 
 static struct snapshot_witness latest_witness(const struct machine *machine)
@@ -169,6 +172,7 @@ static void start_next_diff(struct snapshots *snapshots, const struct snapshot_h
 
     snapshots->has_previous = true;
     snapshots->previous = *taken;
+    snapshots->previous_is_empty = lseek(snapshots->publication.memory_fd, 0, SEEK_DATA) < 0;
     /* Random for each process, and counted within it. */
     for (size_t i = 0; i < SNAPSHOT_ID_BYTES && ++snapshots->next_id[i] == 0;)
         i++;
@@ -195,8 +199,8 @@ int snapshots_take(struct snapshots *snapshots, const struct snapshot_request *r
 
     bool taken = write_files(snapshots, diff, pagemap_fd, &header, err) == 0 &&
                  publish_commit(&snapshots->publication, err) == 0;
-    publish_end(&snapshots->publication);
     if (taken)
         start_next_diff(snapshots, &header);
+    publish_end(&snapshots->publication);
     return taken ? 0 : -1;
 }
