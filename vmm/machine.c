@@ -5,8 +5,10 @@
 #include "vmm/ram.h"
 
 #include <fcntl.h>
+#include <libgen.h>
 #include <stdio.h>
 
+#define DEFAULT_KERNEL  "../share/thimble/vmlinux"
 #define ROOT_TEXT_BYTES (sizeof("PARTUUID=") + CONFIG_ID_BYTES)
 
 _Static_assert(DEVICE_WINDOW_BYTES == VIRTIO_MMIO_WINDOW_BYTES, "the tables describe the window");
@@ -100,20 +102,35 @@ static void choose_root(const struct config *config, char *text, struct cmdline_
     cmdline->root_read_only = first->block.read_only;
 }
 
+/* A build tree and an installation both have it at the same place beside the program. */
+static int find_default_kernel(char path[PATH_MAX], struct error *err)
+{
+    char program[PATH_MAX] = "";
+
+    if (readlink("/proc/self/exe", program, sizeof(program) - 1) < 0 ||
+        snprintf(path, PATH_MAX, "%s/" DEFAULT_KERNEL, dirname(program)) >= PATH_MAX ||
+        access(path, F_OK) < 0)
+        return error_config(err, "no kernel was given, and Thimble's own is not at " DEFAULT_KERNEL
+                                 " from the program; name one with --kernel or /boot-source");
+    return 0;
+}
+
 int machine_load_kernel(struct machine *machine, struct error *err)
 {
     static const enum boot_tables tables[] = {[CONFIG_TABLES_AUTO] = BOOT_TABLES_AUTO,
                                               [CONFIG_TABLES_DT] = BOOT_TABLES_DT,
                                               [CONFIG_TABLES_ACPI] = BOOT_TABLES_ACPI};
     const struct config *config = machine->config;
-    char root[ROOT_TEXT_BYTES];
+    char root[ROOT_TEXT_BYTES], default_kernel[PATH_MAX];
     struct boot_request request = {
-        .kernel_path = config->kernel_path,
+        .kernel_path = config->kernel_path[0] ? config->kernel_path : default_kernel,
         .initrd_path = config->initrd_path[0] ? config->initrd_path : NULL,
         .cmdline = {config->cmdline, machine->console != NULL, config->early_console},
         .tables = tables[config->tables],
     };
 
+    if (!config->kernel_path[0] && find_default_kernel(default_kernel, err) < 0)
+        return -1;
     choose_root(config, root, &request.cmdline);
     if (random_bytes(request.seed, sizeof(request.seed), err) < 0 ||
         boot_load(&machine->layout, &request, &machine->entry, err) < 0)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.lab import MIB
+from harness.paths import VMM
 from harness.tiny_kernel import SPIN, start_tiny
 
 
@@ -32,6 +33,15 @@ def test_the_default_machine_has_one_cpu_128_mib_and_only_a_console(plain):
     assert plain.run("nproc") == "1"
     assert 127 * MIB <= memory_map_bytes(plain) <= 128 * MIB
     assert plain.run("cat /sys/bus/virtio/devices/*/device") == "0x0003"
+
+
+def test_with_no_kernel_given_thimbles_own_boots(lab, initramfs):
+    guest = lab.monitor("--initrd", initramfs).wait_ready()
+    assert guest.run("uname -r").endswith("-thimble")
+
+    alone = lab.spawn(shutil.copy(VMM, lab.dir))
+    assert alone.wait() == 152
+    assert "no kernel was given" in alone.stderr.text
 
 
 def test_the_kernel_boots_quietly_and_without_a_warning(plain):
