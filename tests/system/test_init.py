@@ -219,6 +219,8 @@ def test_a_refresh_replaces_the_identity(guest):
         "mine",
     ]
     assert guest.run("cat /etc/resolv.conf") == "nameserver 10.0.0.53\nnameserver fd00::53"
+    # Linux adds the link-local address from its link watcher, up to a second after the link is up.
+    wait_until(lambda: "fe80::" in guest.run("ip -o address show eth0"), "a link-local address")
     assert guest.run("ip -o address show eth0 | awk '{print $4}'").split() == [
         f"{guest.link.guest}/24",
         "fd00:8::2/64",
