@@ -73,17 +73,21 @@ set_target_properties(thimble-keeper PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/thimble)
 thimble_link_static(thimble-keeper)
 
+# Command lines and complaints, for `thimble` and the programs in tools/.
+add_library(cli STATIC cli/complain.c cli/flags.c)
+target_link_libraries(cli PUBLIC client)
+
 add_executable(thimble
     cli/attach.c
     cli/doctor.c
-    cli/flags.c
     cli/image.c
     cli/ls.c
     cli/main.c
     cli/manage.c
     cli/merge.c
     cli/run.c
+    cli/tool.c
 )
-target_link_libraries(thimble PRIVATE client image)
+target_link_libraries(thimble PRIVATE cli image)
 thimble_link_static(thimble)
 add_dependencies(thimble thimble-keeper thimble-image guest-files)

@@ -7,6 +7,21 @@ function(thimble_link_static target)
     endif()
 endfunction()
 
+# thimble_tool(NAME SOURCES file... LIBRARIES target...): libexec/thimble/thimble-NAME, which
+# `thimble NAME` becomes. Its --help is the source of its man page.
+function(thimble_tool name)
+    cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+    add_executable(thimble-${name} ${ARG_SOURCES})
+    target_link_libraries(thimble-${name} PRIVATE ${ARG_LIBRARIES} cli)
+    set_target_properties(thimble-${name} PROPERTIES
+        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/thimble)
+    add_dependencies(thimble thimble-${name})
+    set_property(GLOBAL APPEND PROPERTY THIMBLE_TOOLS thimble-${name})
+    if(NOT THIMBLE_SANITIZE)
+        install(TARGETS thimble-${name} DESTINATION libexec/thimble)
+    endif()
+endfunction()
+
 # thimble_unit_test(NAME SOURCES file... LIBRARIES target...): a Check program, test-NAME.
 function(thimble_unit_test name)
     cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})

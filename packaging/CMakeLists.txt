@@ -38,11 +38,12 @@ configure_file(thimble.pc.in thimble.pc @ONLY)
 install(FILES ${made}/thimble-config-version.cmake DESTINATION ${cmake_folder})
 install(FILES ${made}/thimble.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
+get_property(tools GLOBAL PROPERTY THIMBLE_TOOLS)
 add_custom_command(OUTPUT manuals.stamp
     COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/make_manuals.py ${made}/share
             ${PROJECT_VERSION} $<TARGET_FILE:thimble> $<TARGET_FILE:thimble-vmm>
     COMMAND touch manuals.stamp
-    DEPENDS make_manuals.py thimble thimble-vmm VERBATIM)
+    DEPENDS make_manuals.py thimble thimble-vmm ${tools} VERBATIM)
 add_custom_command(OUTPUT notices.stamp
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/make-notices.sh ${made}/share/doc/thimble ${CMAKE_C_COMPILER}
     COMMAND touch notices.stamp

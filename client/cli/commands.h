@@ -22,6 +22,8 @@ int command_snapshot(int argc, char **argv);
 int command_merge(int argc, char **argv);
 int command_image(int argc, char **argv);
 int command_doctor(int argc, char **argv);
+/* Becomes libexec/thimble/thimble-NAME, where NAME is argv[0], with the same arguments. */
+int command_tool(int argc, char **argv);
 
 /* Prints "thimble: " and one line on stderr, with no control characters. Returns EXIT_FAILED. */
 int complain(const char *format, ...) PRINTF_LIKE(1);

@@ -1,10 +1,8 @@
 /* The `thimble` command. All that it does to guests, it does through libthimble. */
 #include "base/nearest.h"
 #include "client/cli/commands.h"
-#include "client/common/error.h"
 
 #include <fcntl.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -29,25 +27,6 @@ static const struct subcommand {
     {"image", command_image, "import, inspect and prune root images"},
     {"doctor", command_doctor, "check this host, and say how to mend it"},
 };
-
-int complain(const char *format, ...)
-{
-    char text[2 * THIMBLE_MESSAGE_BYTES], line[sizeof(text)];
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(text, sizeof(text), format, arguments);
-    va_end(arguments);
-    text_sanitize(line, sizeof(line), text, strlen(text));
-    fprintf(stderr, "thimble: %s\n", line);
-    return EXIT_FAILED;
-}
-
-int report(const struct thimble_error *error)
-{
-    complain("%s", error->message);
-    return error->code == THIMBLE_ERROR_TIMEOUT ? EXIT_TIMED_OUT : EXIT_FAILED;
-}
 
 static void print_help(FILE *file)
 {
