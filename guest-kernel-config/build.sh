@@ -1,16 +1,18 @@
 #!/bin/bash
-# Builds a guest kernel, or finds it in the cache, and prints the path of its vmlinux.
-# Usage: build.sh PROFILE [SOURCE-TREE]
+# Builds a guest kernel, or finds it in the cache, and prints the path of its vmlinux or Image.
+# Usage: build.sh [--arch ARCH] PROFILE [SOURCE-TREE]
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/../scripts/lib.sh"
 
-readonly arch=x86_64 package=linux-source-6.12
+take_arch "$@"
+set -- "${ARGUMENTS[@]}"
+readonly package=linux-source-6.12
 readonly profile=${1:-} given_tree=${2:-${THIMBLE_KERNEL_SOURCE:-}}
 
 # The profile's options, sorted, without comments. A later fragment overrides an earlier one.
 requested_options() {
     local name
-    for name in default "default.$arch" "$profile" "$profile.$arch"; do
+    for name in default "default.$ARCH" "$profile" "$profile.$ARCH"; do
         [[ ! -f $ROOT/guest-kernel-config/$name.config ]] || cat "$ROOT/guest-kernel-config/$name.config"
     done | sed -E 's/^# (CONFIG_\w+) is not set$/\1=n/' |
         awk -F= '/^CONFIG_/ { option[$1] = $0 } END { for (name in option) print option[name] }' |
@@ -34,7 +36,7 @@ unpack_source() {
 
 kbuild() {
     KBUILD_BUILD_USER=thimble KBUILD_BUILD_HOST=thimble KBUILD_BUILD_VERSION=1 \
-        make -C "$tree" O="$objects" ARCH="$arch" -j "$(nproc)" "$@"
+        make -C "$tree" O="$objects" ARCH="$ARCH" CROSS_COMPILE="$(cross_prefix)" -j "$(nproc)" "$@"
 }
 
 configure() {
@@ -67,12 +69,23 @@ show_progress() {
 # Object trees outlive a build, so that a changed fragment recompiles only what it affects.
 # A profile's first build starts from a copy of the default profile's.
 prepare_objects() {
-    local seed=$CACHE/kernel-objects-$source_key/default
-    objects=$CACHE/kernel-objects-$source_key/$profile
+    local seed=$CACHE/kernel-objects-$source_key/default$ARCH_SUFFIX
+    objects=$CACHE/kernel-objects-$source_key/$profile$ARCH_SUFFIX
     if [[ ! -d $objects && -d $seed ]]; then
-        (lock kernel-default && cp -a "$seed" "$objects")
+        (lock "kernel-default$ARCH_SUFFIX" && cp -a "$seed" "$objects")
     fi
     mkdir -p "$objects"
+}
+
+compile_x86_64() {
+    kbuild bzImage | show_progress
+    strip --strip-all -o "$1/vmlinux" "$objects/vmlinux"
+    cp "$objects/arch/x86/boot/bzImage" "$1/"
+}
+
+compile_arm64() {
+    kbuild Image.gz | show_progress
+    cp "$objects"/arch/arm64/boot/{Image,Image.gz} "$1/"
 }
 
 build() {
@@ -81,18 +94,17 @@ build() {
     else
         tree=$(cached kernel-source "$source_key" unpack_source)
     fi
-    say "building the $profile guest kernel (the first time: about 1,300 files, 10 minutes on two cores)"
+    say "building the $profile guest kernel for $ARCH (the first time: about 1,300 files, 10 minutes on two cores)"
     prepare_objects
     configure
     check_options_survived
-    kbuild bzImage | show_progress
-    strip --strip-all -o "$1/vmlinux" "$objects/vmlinux"
-    cp "$objects/arch/x86/boot/bzImage" "$objects/System.map" "$1/"
+    "compile_$ARCH" "$1"
+    cp "$objects/System.map" "$1/"
     cp "$objects/.config" "$1/config"
 }
 
 [[ $profile =~ ^(default|peers|full)$ ]] || die "name a kernel profile: default, peers or full"
 source_key=$(source_version | digest)
 key=$({ echo "$source_key" && requested_options; } | digest)
-kernel=$(cached "kernel-$profile" "$key" build)
-echo "$kernel/vmlinux"
+kernel=$(cached "kernel-$profile$ARCH_SUFFIX" "$key" build)
+if [[ $ARCH == arm64 ]]; then echo "$kernel/Image"; else echo "$kernel/vmlinux"; fi

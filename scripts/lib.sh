@@ -18,6 +18,28 @@ die() {
     exit 1
 }
 
+# The architecture of this machine, and the one to build for or run on. ARCH_SUFFIX tells the build
+# directory and the cache entries of another architecture from this machine's own.
+HOST_ARCH=$(uname -m | sed s/aarch64/arm64/)
+ARCH=$HOST_ARCH ARCH_SUFFIX=
+
+# take_arch ARGUMENT...: follows a leading --arch ARCH, and leaves the other arguments in ARGUMENTS.
+# shellcheck disable=SC2034 # the scripts that source this one use them
+take_arch() {
+    if [[ ${1:-} == --arch ]]; then
+        ARCH=${2:-}
+        [[ $ARCH == arm64 || $ARCH == "$HOST_ARCH" ]] || die "--arch takes arm64 or this machine's own, $HOST_ARCH"
+        [[ $ARCH == "$HOST_ARCH" ]] || ARCH_SUFFIX=-$ARCH
+        shift 2
+    fi
+    ARGUMENTS=("$@")
+}
+
+# What the names of the compiler and binutils for ARCH start with.
+cross_prefix() {
+    [[ $ARCH == "$HOST_ARCH" ]] || echo aarch64-linux-gnu-
+}
+
 # A short hash of stdin, to name a cache entry by what went into it.
 digest() {
     sha256sum | cut -c1-16
