@@ -22,3 +22,12 @@ add_library(devices STATIC
     vsock/vsock.c
 )
 target_link_libraries(devices PUBLIC virtio ${URING_ARCHIVE})
+
+# The same sources with base/observe.h switched on. Linked directly into a program, these objects
+# take the place of the two archives, whatever else brings those in.
+get_target_property(virtio_sources virtio SOURCES)
+list(TRANSFORM virtio_sources PREPEND ${PROJECT_SOURCE_DIR}/virtio/)
+get_target_property(device_sources devices SOURCES)
+add_library(devices_observed OBJECT EXCLUDE_FROM_ALL ${virtio_sources} ${device_sources})
+target_compile_definitions(devices_observed PUBLIC THIMBLE_OBSERVED)
+target_link_libraries(devices_observed PUBLIC devices)

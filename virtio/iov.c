@@ -1,6 +1,6 @@
 #include "virtio/iov.h"
 
-#include <string.h>
+#include "base/observe.h"
 
 /* Visits the pieces of one range of a list. */
 struct cursor {
@@ -78,7 +78,7 @@ size_t iov_read(const struct iov_list *list, uint64_t offset, void *to, size_t l
     size_t done = 0;
 
     for (struct iovec piece; next_piece(&cursor, &piece); done += piece.iov_len)
-        memcpy((uint8_t *)to + done, piece.iov_base, piece.iov_len);
+        observed_copy((uint8_t *)to + done, piece.iov_base, piece.iov_len);
     return done;
 }
 
@@ -88,7 +88,7 @@ size_t iov_write(const struct iov_list *list, uint64_t offset, const void *from,
     size_t done = 0;
 
     for (struct iovec piece; next_piece(&cursor, &piece); done += piece.iov_len)
-        memcpy(piece.iov_base, (const uint8_t *)from + done, piece.iov_len);
+        observed_copy(piece.iov_base, (const uint8_t *)from + done, piece.iov_len);
     return done;
 }
 
@@ -97,8 +97,10 @@ size_t iov_zero(const struct iov_list *list, uint64_t offset, size_t length)
     struct cursor cursor = {list, offset, length};
     size_t done = 0;
 
-    for (struct iovec piece; next_piece(&cursor, &piece); done += piece.iov_len)
+    for (struct iovec piece; next_piece(&cursor, &piece); done += piece.iov_len) {
         memset(piece.iov_base, 0, piece.iov_len);
+        observe_store(piece.iov_base, NULL, piece.iov_len);
+    }
     return done;
 }
 

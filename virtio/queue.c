@@ -1,5 +1,7 @@
 #include "virtio/queue.h"
 
+#include "base/observe.h"
+
 #include <assert.h>
 #include <linux/virtio_config.h>
 #include <linux/virtio_ring.h>
@@ -9,13 +11,17 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "virtio's fields are u
 /* Pairs with the barrier that the driver puts before it stores an index. */
 static uint16_t load_acquire(const uint16_t *field)
 {
-    return __atomic_load_n(field, __ATOMIC_ACQUIRE);
+    uint16_t value = __atomic_load_n(field, __ATOMIC_ACQUIRE);
+
+    observe_fetch(field, &value, sizeof(value));
+    return value;
 }
 
 /* Pairs with the barrier that the driver puts after it loads an index. */
 static void store_release(uint16_t *field, uint16_t value)
 {
     __atomic_store_n(field, value, __ATOMIC_RELEASE);
+    observe_store(field, &value, sizeof(value));
 }
 
 /*
@@ -98,7 +104,7 @@ static struct vring_desc copy_descriptor(const void *table, unsigned index)
 {
     struct vring_desc copy;
 
-    __builtin_memcpy(&copy, (const uint8_t *)table + index * sizeof(copy), sizeof(copy));
+    observed_copy(&copy, (const uint8_t *)table + index * sizeof(copy), sizeof(copy));
     /* Keeps the compiler from fetching a field from the guest again in place of the copy. */
     __asm__ volatile("" : "+m"(copy));
     return copy;
@@ -214,9 +220,10 @@ void virtq_unpop(struct virtq *queue, uint16_t head)
 
 void virtq_complete(struct virtq *queue, uint16_t head, uint32_t written_bytes)
 {
+    struct vring_used_elem used = {.id = head, .len = written_bytes};
+
     release_head(queue, head);
-    queue->used->ring[queue->next_used++ % queue->size] =
-        (struct vring_used_elem){.id = head, .len = written_bytes};
+    observed_copy(&queue->used->ring[queue->next_used++ % queue->size], &used, sizeof(used));
 }
 
 void virtq_publish(struct virtq *queue)

@@ -1,4 +1,5 @@
 /* The requests of virtio-blk (virtio 1.2, section 5.2.6), on the device's thread. */
+#include "base/observe.h"
 #include "devices/block/internal.h"
 
 #include <linux/virtio_blk.h>
@@ -29,7 +30,7 @@ static void complete(struct block *block, struct block_request *request, uint8_t
         virtio_count_in(device, request->answer_bytes);
     else
         virtio_count_out(device, request->size_bytes);
-    *request->status = status;
+    observed_copy(request->status, &status, sizeof(status));
     virtq_push(&device->queues[0], request->chain.head, (ok ? request->answer_bytes : 0) + 1);
     SLIST_INSERT_HEAD(&block->free, request, link);
 }
