@@ -1,5 +1,5 @@
 #!/bin/bash
-# Installs the packages of packages.txt that are missing.
+# Installs the packages that are missing: those named, or else those of packages.txt.
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
 
@@ -12,7 +12,8 @@ list_missing() {
 
 command -v dpkg-query >/dev/null ||
     die "./dev needs Debian 12 or 13; elsewhere, install the like of scripts/packages.txt and use cmake"
-mapfile -t wanted < <(grep '^[a-z]' "$ROOT/scripts/packages.txt")
+wanted=("$@")
+(($#)) || mapfile -t wanted < <(grep '^[a-z]' "$ROOT/scripts/packages.txt")
 [[ -n $(list_missing) ]] || exit 0
 
 lock packages

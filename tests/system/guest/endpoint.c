@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -28,6 +29,15 @@ struct endpoint_kind {
     /* For sockets. Returns the address's length. */
     socklen_t (*resolve)(const char *text, union address *address);
 };
+
+uint64_t parse_number(const char *text)
+{
+    char *end;
+    uint64_t number = strtoull(text, &end, 10);
+    if (end == text || *end)
+        errx(2, "'%s' is not a number", text);
+    return number;
+}
 
 /* Splits HEAD:PORT at its last colon. */
 static unsigned split_port(const char *text, char *head, size_t size)

@@ -2,21 +2,11 @@
 
 #include <err.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <linux/fs.h>
-
-uint64_t parse_number(const char *text)
-{
-    char *end;
-    uint64_t number = strtoull(text, &end, 10);
-    if (end == text || *end)
-        errx(2, "'%s' is not a number", text);
-    return number;
-}
 
 /* BusyBox has no way to send a disk a write-zeroes request. */
 static int zero_range(char **arguments)

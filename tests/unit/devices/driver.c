@@ -265,6 +265,16 @@ uint16_t driver_offer_one(unsigned queue, void *data, uint32_t length, bool writ
     return driver_offer(queue, &(struct buffer){data, length, writable}, 1);
 }
 
+void driver_offer_again(unsigned queue, uint16_t head)
+{
+    struct guest_descriptor *descriptors = guest.queues[queue].descriptors;
+
+    descriptors[head].offered = true;
+    for (unsigned i = head; i <= descriptors[head].last; i++)
+        descriptors[i].taken = true;
+    driver_publish(queue, head);
+}
+
 void driver_offer_room(unsigned queue, unsigned count, uint32_t length)
 {
     for (unsigned i = 0; i < count; i++)

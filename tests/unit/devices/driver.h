@@ -86,6 +86,8 @@ bool driver_has_room(unsigned queue, unsigned count);
 uint16_t driver_offer(unsigned queue, const struct buffer *buffers, unsigned count);
 uint16_t driver_offer_indirect(unsigned queue, const struct buffer *buffers, unsigned count);
 uint16_t driver_offer_one(unsigned queue, void *data, uint32_t length, bool writable);
+/* Offers a chain that has just come back, as it is. */
+void driver_offer_again(unsigned queue, uint16_t head);
 /* Offers `count` new buffers for the device to fill. */
 void driver_offer_room(unsigned queue, unsigned count, uint32_t length);
 /* Puts `head` in the available ring, whatever it is. */

@@ -1,0 +1,9 @@
+add_executable(io-native native.c native_disk.c native_net.c native_vsock.c pump.c)
+target_link_libraries(io-native PRIVATE device_driver vmm_jail)
+add_executable(stream stream.c pump.c ${PROJECT_SOURCE_DIR}/tests/system/guest/endpoint.c)
+target_link_libraries(stream PRIVATE base)
+
+foreach(target io-native stream)
+    thimble_link_static(${target})
+    set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endforeach()
