@@ -67,6 +67,7 @@ const char *virtq_open(struct virtq *queue, const struct guest_memory *memory,
         .indirect = features & BIT(VIRTIO_RING_F_INDIRECT_DESC),
         .next_available = index,
         .next_used = index,
+        .seen_available = index,
         .published = index,
         .interrupted_at = index,
     };
@@ -188,21 +189,26 @@ static const char *take_chain(struct virtq *queue, enum virtq_direction directio
     return NULL;
 }
 
-bool virtq_pop(struct virtq *queue, enum virtq_direction direction, struct virtq_chain *chain)
+static bool has_available(struct virtq *queue)
 {
-    if (queue->size == 0 || queue->fault)
-        return false;
+    if (queue->seen_available != queue->next_available)
+        return true;
 
     uint16_t index = virtq_offered(queue);
     if (index == queue->next_available)
         index = ask_for_notification(queue, index);
-    if (index == queue->next_available)
-        return false;
-
     if ((uint16_t)(index - queue->next_available) > queue->size)
         queue->fault = "more chains are available than the ring holds";
     else
-        queue->fault = take_chain(queue, direction, chain);
+        queue->seen_available = index;
+    return queue->seen_available != queue->next_available;
+}
+
+bool virtq_pop(struct virtq *queue, enum virtq_direction direction, struct virtq_chain *chain)
+{
+    if (queue->size == 0 || queue->fault || !has_available(queue))
+        return false;
+    queue->fault = take_chain(queue, direction, chain);
     return !queue->fault;
 }
 

@@ -31,6 +31,7 @@ struct virtq {
     uint16_t size; /* 0 while closed. */
     bool event_index, indirect;
     uint16_t next_available, next_used;
+    uint16_t seen_available; /* The driver's index, loaded again only once it has been reached. */
     uint16_t published;      /* The used index that the guest can see. */
     uint16_t interrupted_at; /* `published` when an interrupt was last considered. */
     uint64_t in_flight[VIRTQ_SIZE_MAX / 64];

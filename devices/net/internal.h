@@ -13,6 +13,12 @@
 #define NET_PREFIX_BYTES  sizeof(uint32_t)
 #define NET_BACKLOG_BYTES (256 * KIB)
 #define NET_REFUSALS_MAX  16
+/*
+ * Older passt loses its place if a read ends inside a frame, and would then take the guest's
+ * payload for frames that were never judged. So each frame is a write of its own, and small enough
+ * that a Unix socket takes it whole or not at all.
+ */
+#define NET_STREAM_FRAME_MAX_BYTES (32 * KIB)
 
 enum {
     NET_QUEUE_RX,
@@ -25,13 +31,13 @@ struct net {
     struct virtio_watch link;
     bool is_stream;          /* passt's socket, and not a tap. */
     bool stream_ended;       /* Nothing more can be read from it. */
+    bool stream_torn;        /* It took part of a frame after all, so nothing more may follow. */
     size_t tap_header_bytes; /* 0 for a tap that was opened without offloads. */
     struct limiter rx_limiter, tx_limiter;
 
     /* From a stream: its bytes. From a tap: one frame that is waiting for buffers. */
     struct backlog incoming;
     struct virtio_net_hdr_v1 incoming_header;
-    struct backlog outgoing;
 
     struct filter filter;
     uint64_t refusals_since_ns;
@@ -43,7 +49,7 @@ struct net {
         struct virtq_chain chain;
         struct virtq_batch batch;
         struct iovec parts[VIRTQ_BATCH_PARTS_MAX + 2];
-        uint8_t incoming[NET_BACKLOG_BYTES], outgoing[NET_BACKLOG_BYTES];
+        uint8_t incoming[NET_BACKLOG_BYTES];
     } *memory;
 };
 

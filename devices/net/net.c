@@ -7,6 +7,7 @@
 #include <net/if.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 
 #define OFFLOAD_FEATURES                                                                           \
     (BIT(VIRTIO_NET_F_CSUM) | BIT(VIRTIO_NET_F_HOST_TSO4) | BIT(VIRTIO_NET_F_HOST_TSO6) |          \
@@ -132,7 +133,11 @@ static int open_link(struct net *net, const struct net_config *config, struct er
             net->is_stream ? unix_connect(config->name, err) : open_tap(config->name, err);
     if (net->link.fd < 0)
         return -1;
-    if (!net->is_stream && configure_tap(net, err) < 0)
+    /* A socket splits a write at half of its buffer, whose default size is the host's choice. */
+    if (net->is_stream)
+        setsockopt(net->link.fd, SOL_SOCKET, SO_SNDBUF, &(int){4 * NET_STREAM_FRAME_MAX_BYTES},
+                   sizeof(int));
+    else if (configure_tap(net, err) < 0)
         return -1;
 
     virtio_keep_fd(&net->device, net->link.fd);
@@ -148,7 +153,6 @@ static int set_up(struct net *net, const struct net_config *config, struct error
     if (!net->memory || filter_init(&net->filter, &config->egress, config->mac, err) < 0)
         return -1;
     net->incoming = (struct backlog){net->memory->incoming, NET_BACKLOG_BYTES};
-    net->outgoing = (struct backlog){net->memory->outgoing, NET_BACKLOG_BYTES};
     limiter_init(&net->rx_limiter, &config->rx_limit);
     limiter_init(&net->tx_limiter, &config->tx_limit);
     memcpy(net->device.config, config->mac, NET_MAC_BYTES);

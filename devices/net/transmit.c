@@ -4,13 +4,6 @@
 
 #include <endian.h>
 
-/*
- * Older passt loses its place if a read ends inside a frame, and would then take the guest's
- * payload for frames that were never judged. So each frame is a write of its own, and small enough
- * that a Unix socket takes it whole or not at all.
- */
-#define STREAM_FRAME_MAX_BYTES (32 * KIB)
-
 /* At most NET_REFUSALS_MAX a second. */
 static void report_refusal(struct net *net, const char *reason, const struct packet *packet)
 {
@@ -60,29 +53,19 @@ static bool offload_is_sound(const struct virtio_device *device, struct virtio_n
              virtio_has(device, VIRTIO_NET_F_HOST_TSO6)));
 }
 
-/* These two return 0 or an errno. */
-static int send_to_tap(struct net *net, const struct iov_list *frame)
+/* Returns 0 or an errno. */
+static int write_frame(struct net *net, const struct iov_list *frame)
 {
-    if (writev(net->link.fd, frame->parts, (int)frame->count) >= 0)
-        return 0;
-    if (errno == EAGAIN)
+    if (net->stream_torn)
+        return EPIPE;
+
+    ssize_t count = writev(net->link.fd, frame->parts, (int)frame->count);
+    if (count < 0 && errno == EAGAIN)
         net->link.ready &= ~EPOLLOUT;
-    return errno;
-}
-
-static int send_to_stream(struct net *net, struct iov_list *frame)
-{
-    return backlog_send_or_add(&net->outgoing, &net->link, frame) < 0 ? errno : 0;
-}
-
-static void flush_stream(struct net *net)
-{
-    while (net->outgoing.used_bytes > 0 && (net->link.ready & EPOLLOUT)) {
-        if (backlog_send(&net->outgoing, &net->link) < 0) {
-            backlog_drop(&net->outgoing, net->outgoing.used_bytes);
-            virtio_count(&net->device.counters.errors, 1);
-        }
-    }
+    if (count < 0)
+        return errno;
+    net->stream_torn = net->is_stream && (uint64_t)count < frame->size_bytes;
+    return net->stream_torn ? EPIPE : 0;
 }
 
 static const char *judge(struct net *net, struct frame_copy *copy, size_t length,
@@ -102,14 +85,15 @@ static int send_frame(struct net *net, const struct iov_list *buffer)
 {
     struct frame_copy copy;
     struct packet packet;
-    uint64_t most_bytes = net->is_stream ? STREAM_FRAME_MAX_BYTES : NET_FRAME_MAX_BYTES;
+    uint64_t most_bytes = net->is_stream ? NET_STREAM_FRAME_MAX_BYTES : NET_FRAME_MAX_BYTES;
 
     if (buffer->size_bytes < NET_HEADER_BYTES + ETH_HLEN ||
         buffer->size_bytes > NET_HEADER_BYTES + most_bytes)
         return EMSGSIZE;
 
     size_t length = buffer->size_bytes - NET_HEADER_BYTES;
-    size_t copied = iov_read(buffer, 0, &copy, sizeof(copy));
+    size_t copied =
+        iov_read(buffer, 0, &copy, net->filter.config.enabled ? sizeof(copy) : NET_HEADER_BYTES);
     if (!offload_is_sound(&net->device, &copy.offload, length))
         return EINVAL;
     const char *refusal = judge(net, &copy, length, &packet);
@@ -128,18 +112,10 @@ static int send_frame(struct net *net, const struct iov_list *buffer)
     iov_append(&frame, copy.bytes, copied - NET_HEADER_BYTES);
     iov_append_range(&frame, buffer, copied, buffer->size_bytes - copied);
 
-    int error = net->is_stream ? send_to_stream(net, &frame) : send_to_tap(net, &frame);
+    int error = write_frame(net, &frame);
     if (error == 0)
         virtio_count_out(&net->device, length);
     return error;
-}
-
-static bool link_has_room(struct net *net)
-{
-    if (!net->is_stream)
-        return net->link.ready & EPOLLOUT;
-    flush_stream(net);
-    return net->outgoing.used_bytes == 0;
 }
 
 /* Returns whether a chain was completed. */
@@ -149,7 +125,7 @@ static bool transmit_next(struct net *net)
     struct virtq *queue = &device->queues[NET_QUEUE_TX];
     struct virtq_chain *chain = &net->memory->chain;
 
-    if (!link_has_room(net) || !virtq_pop(queue, VIRTQ_FROM_GUEST, chain))
+    if (!(net->link.ready & EPOLLOUT) || !virtq_pop(queue, VIRTQ_FROM_GUEST, chain))
         return false;
 
     int error =
@@ -162,7 +138,7 @@ static bool transmit_next(struct net *net)
         virtio_count(&device->counters.errors, 1);
     limiter_charge(&net->tx_limiter, device, 1,
                    error == 0 ? chain->readable.size_bytes - NET_HEADER_BYTES : 0);
-    virtq_push(queue, chain->head, 0);
+    virtq_complete(queue, chain->head, 0);
     return true;
 }
 
@@ -172,8 +148,8 @@ bool net_transmit(struct net *net)
 
     while (turn < VIRTIO_TURN_BUDGET && transmit_next(net))
         turn++;
+    virtq_publish(&net->device.queues[NET_QUEUE_TX]);
     if (turn == VIRTIO_TURN_BUDGET)
         virtio_work_again(&net->device);
-    flush_stream(net);
     return !(net->link.ready & EPOLLOUT);
 }

@@ -19,6 +19,7 @@ enum {
 
 static bool on_passt;
 static int next_write_error;
+static bool tear_next_write;
 static uint8_t *spoil_before_write; /* Guest memory that changes at the last moment. */
 static struct {
     struct virtio_net_hdr_v1 header;
@@ -29,6 +30,9 @@ WRAP(ssize_t, writev, int fd, const struct iovec *parts, int count)
 {
     if (spoil_before_write)
         memset(spoil_before_write, 0xee, HEADER + AFTER_IPV4 + 20);
+    if (tear_next_write)
+        count = 1;
+    tear_next_write = false;
     errno = next_write_error;
     next_write_error = 0;
     return errno ? -1 : __real_writev(fd, parts, count);
@@ -387,6 +391,18 @@ START_TEST(passt_never_sees_part_of_a_frame)
     ck_assert_uint_eq(frames, 100);
 }
 
+START_TEST(nothing_follows_a_frame_that_passt_got_only_part_of)
+{
+    uint8_t stream[1000];
+
+    start(true, 0);
+    tear_next_write = true;
+    guest_send(plain, 100);
+    guest_send(plain, 100);
+    ck_assert_int_eq(read(fake_tap.far_fd, stream, sizeof(stream)), 4);
+    ck_assert(driver_used_count(TX) == 2 && COUNTER(errors) == 2 && device_is_idle());
+}
+
 START_TEST(a_filtered_passt_gets_no_fragment)
 {
     attach(true, (struct net_config){.egress = egress_allowing("192.0.2.1:443")});
@@ -448,6 +464,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_loop_test(tests, with_no_buffers_the_link_is_not_watched, 0, 2);
     tcase_add_loop_test(tests, a_frame_too_large_for_the_buffers_is_dropped, 0, 2);
     tcase_add_test(tests, passt_never_sees_part_of_a_frame);
+    tcase_add_test(tests, nothing_follows_a_frame_that_passt_got_only_part_of);
     tcase_add_test(tests, a_filtered_passt_gets_no_fragment);
     tcase_add_test(tests, passt_may_split_its_stream_anywhere);
     tcase_add_loop_test(tests, offloads_follow_the_negotiated_features, 0, 2);
