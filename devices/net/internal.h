@@ -13,6 +13,8 @@
 #define NET_PREFIX_BYTES  sizeof(uint32_t)
 #define NET_BACKLOG_BYTES (256 * KIB)
 #define NET_REFUSALS_MAX  16
+/* Up to here, copying a frame for write() costs less than the host's gathering it in writev(). */
+#define NET_SMALL_FRAME_BYTES (2 * KIB)
 /*
  * Older passt loses its place if a read ends inside a frame, and would then take the guest's
  * payload for frames that were never judged. So each frame is a write of its own, and small enough
@@ -49,6 +51,7 @@ struct net {
         struct virtq_chain chain;
         struct virtq_batch batch;
         struct iovec parts[VIRTQ_BATCH_PARTS_MAX + 2];
+        _Alignas(64) uint8_t small_frame[NET_SMALL_FRAME_BYTES];
         uint8_t incoming[NET_BACKLOG_BYTES];
     } *memory;
 };

@@ -59,7 +59,10 @@ static int write_frame(struct net *net, const struct iov_list *frame)
     if (net->stream_torn)
         return EPIPE;
 
-    ssize_t count = writev(net->link.fd, frame->parts, (int)frame->count);
+    uint8_t *copy = net->memory->small_frame;
+    ssize_t count = frame->size_bytes <= NET_SMALL_FRAME_BYTES
+                        ? write(net->link.fd, copy, iov_read(frame, 0, copy, frame->size_bytes))
+                        : writev(net->link.fd, frame->parts, (int)frame->count);
     if (count < 0 && errno == EAGAIN)
         net->link.ready &= ~EPOLLOUT;
     if (count < 0)

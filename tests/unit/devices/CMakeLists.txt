@@ -20,7 +20,7 @@ wrap_functions(test-block fdatasync fallocate pwritev
     io_uring_queue_init io_uring_register_restrictions io_uring_submit_and_wait)
 
 thimble_unit_test(net SOURCES test_net.c LIBRARIES fake_tap)
-wrap_functions(test-net writev)
+wrap_functions(test-net write writev)
 
 thimble_unit_test(egress SOURCES test_egress.c LIBRARIES device_driver)
 wrap_functions(test-egress getifaddrs freeifaddrs)

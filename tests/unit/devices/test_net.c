@@ -30,12 +30,18 @@ WRAP(ssize_t, writev, int fd, const struct iovec *parts, int count)
 {
     if (spoil_before_write)
         memset(spoil_before_write, 0xee, HEADER + AFTER_IPV4 + 20);
-    if (tear_next_write)
-        count = 1;
-    tear_next_write = false;
     errno = next_write_error;
     next_write_error = 0;
+    if (tear_next_write) {
+        tear_next_write = false;
+        return __real_writev(fd, &(struct iovec){parts->iov_base, 4}, 1);
+    }
     return errno ? -1 : __real_writev(fd, parts, count);
+}
+
+WRAP(ssize_t, write, int fd, void *data, size_t length)
+{
+    return __wrap_writev(fd, &(struct iovec){data, length}, 1);
 }
 
 static void attach(bool passt, struct net_config config)
@@ -366,12 +372,18 @@ static uint8_t *offer_frame(struct frame built)
 START_TEST(the_frame_that_was_judged_is_the_one_sent)
 {
     struct frame good = ip_frame("192.0.2.1", IPPROTO_TCP, 443);
+    const size_t padding_bytes = 4096;
 
     attach(_i, (struct net_config){.egress = egress_allowing("192.0.2.1:443")});
     driver_start(0, 256);
     offer_frame(ip_frame("192.0.2.1", IPPROTO_TCP, 22));
-    spoil_before_write = offer_frame(good);
-    ck_assert_int_eq(host_read(), good.length);
+
+    /* Too large for the device to copy it whole. */
+    good.copy.bytes[AT_IP + 2] = padding_bytes >> 8;
+    spoil_before_write = guest_copy(&good.copy, HEADER + good.length);
+    guest_alloc(padding_bytes, 1);
+    driver_offer_one(TX, spoil_before_write, HEADER + good.length + padding_bytes, false);
+    ck_assert_int_eq(host_read(), good.length + padding_bytes);
     ck_assert_mem_eq(&frame, &good.copy, HEADER + good.length);
     ck_assert_int_eq(host_read(), -1);
 }
