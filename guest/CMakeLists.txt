@@ -8,8 +8,24 @@ target_link_libraries(wire PUBLIC base)
 set(musl_triplet ${CMAKE_SYSTEM_PROCESSOR}-linux-musl)
 find_path(MUSL_INCLUDE_DIR bits/alltypes.h PATH_SUFFIXES ${musl_triplet} REQUIRED)
 find_path(MUSL_LIBRARY_DIR rcrt1.o PATHS /usr/lib/${musl_triplet} NO_DEFAULT_PATH REQUIRED)
-set(other_headers ${CMAKE_C_IMPLICIT_INCLUDE_DIRECTORIES})
-list(TRANSFORM other_headers PREPEND -idirafter)
+find_program(BUSYBOX busybox REQUIRED)
+
+# Makes TARGET a guest's init, and packs it as the initramfs CPIO.
+function(thimble_guest_init target cpio)
+    set(other_headers ${CMAKE_C_IMPLICIT_INCLUDE_DIRECTORIES})
+    list(TRANSFORM other_headers PREPEND -idirafter)
+    target_compile_options(${target} PRIVATE -nostdinc -isystem${MUSL_INCLUDE_DIR} ${other_headers}
+                           -Os -fno-sanitize=all -fno-asynchronous-unwind-tables)
+    target_link_options(${target} PRIVATE -static -nostdlib -s -fno-sanitize=all
+                        ${MUSL_LIBRARY_DIR}/crt1.o ${MUSL_LIBRARY_DIR}/crti.o)
+    target_link_libraries(${target} PRIVATE ${MUSL_LIBRARY_DIR}/libc.a gcc
+                          ${MUSL_LIBRARY_DIR}/crtn.o)
+    set_target_properties(${target} PROPERTIES
+        POSITION_INDEPENDENT_CODE OFF RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+    set(script ${PROJECT_SOURCE_DIR}/guest/make-initrd.sh)
+    add_custom_command(OUTPUT ${cpio} COMMAND ${script} ${BUSYBOX} $<TARGET_FILE:${target}> ${cpio}
+        DEPENDS ${target} ${script} VERBATIM)
+endfunction()
 
 add_executable(thimble-init
     init/backlog.c
@@ -31,21 +47,9 @@ add_executable(thimble-init
     ../base/error.c
     ../base/io.c
 )
-target_compile_options(thimble-init PRIVATE -nostdinc -isystem${MUSL_INCLUDE_DIR} ${other_headers}
-                       -Os -fno-sanitize=all -fno-asynchronous-unwind-tables)
-target_link_options(thimble-init PRIVATE -static -nostdlib -s -fno-sanitize=all
-                    ${MUSL_LIBRARY_DIR}/crt1.o ${MUSL_LIBRARY_DIR}/crti.o)
-target_link_libraries(thimble-init PRIVATE ${MUSL_LIBRARY_DIR}/libc.a gcc
-                      ${MUSL_LIBRARY_DIR}/crtn.o)
-set_target_properties(thimble-init PROPERTIES
-    POSITION_INDEPENDENT_CODE OFF RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-
-find_program(BUSYBOX busybox REQUIRED)
 set(share ${PROJECT_BINARY_DIR}/share/thimble)
-add_custom_command(OUTPUT ${share}/init.cpio
-    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/make-initrd.sh ${BUSYBOX} $<TARGET_FILE:thimble-init>
-            ${share}/init.cpio
-    DEPENDS thimble-init make-initrd.sh VERBATIM)
+thimble_guest_init(thimble-init ${share}/init.cpio)
+
 add_custom_command(OUTPUT ${share}/busybox.img
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/make-busybox-root.sh ${BUSYBOX} ${share}/busybox.img
     DEPENDS ${BUSYBOX} make-busybox-root.sh VERBATIM)
