@@ -23,7 +23,11 @@ static void complete(struct block *block, struct block_request *request, uint8_t
 {
     struct virtio_device *device = &block->device;
     bool ok = status == VIRTIO_BLK_S_OK;
+    uint32_t written_bytes = ok ? request->answer_bytes : 0;
 
+    /* The count is of bytes written from the first on, so a gap ends it (section 2.7.8.2). */
+    if (written_bytes == request->chain.writable.size_bytes)
+        written_bytes += sizeof(status);
     if (!ok)
         virtio_count(&device->counters.errors, 1);
     else if (request->answer_bytes > 0)
@@ -31,7 +35,7 @@ static void complete(struct block *block, struct block_request *request, uint8_t
     else
         virtio_count_out(device, request->size_bytes);
     observed_copy(request->status, &status, sizeof(status));
-    virtq_push(&device->queues[0], request->chain.head, (ok ? request->answer_bytes : 0) + 1);
+    virtq_push(&device->queues[0], request->chain.head, written_bytes);
     SLIST_INSERT_HEAD(&block->free, request, link);
 }
 

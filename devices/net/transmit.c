@@ -46,6 +46,9 @@ static bool offload_is_sound(const struct virtio_device *device, struct virtio_n
         header->hdr_len = header->gso_size = 0;
         return true;
     }
+    /* Only a hint, which a device must not rely on; a tap refuses one past the frame's end. */
+    if (header->hdr_len > length)
+        header->hdr_len = 0;
     return header->flags != 0 && header->gso_size > 0 &&
            ((header->gso_type == VIRTIO_NET_HDR_GSO_TCPV4 &&
              virtio_has(device, VIRTIO_NET_F_HOST_TSO4)) ||

@@ -69,8 +69,10 @@ int disk_request(uint32_t type, uint64_t sector, void *data, uint32_t length)
     const uint8_t *status = disk_submit(type, sector, data, length);
     struct used used = driver_wait_used(0);
 
-    if (type != VIRTIO_BLK_T_GET_ID)
-        ck_assert_uint_eq(used.length, type == VIRTIO_BLK_T_IN && *status == 0 ? length + 1 : 1);
+    if (type == VIRTIO_BLK_T_IN && length > 0)
+        ck_assert_uint_eq(used.length, *status == 0 ? length + 1 : 0);
+    else if (type != VIRTIO_BLK_T_GET_ID)
+        ck_assert_uint_eq(used.length, 1);
     return *status;
 }
 

@@ -100,7 +100,7 @@ START_TEST(data_of_the_wrong_direction_or_past_the_limit_fails)
     ck_assert_int_eq(truncate("disk", GIB), 0);
     disk_start((struct block_config){0});
     driver_offer(0, chain, ARRAY_SIZE(chain));
-    ck_assert(driver_wait_used(0).length == 1 && *status == IOERR);
+    ck_assert(driver_wait_used(0).length == !data.writable && *status == IOERR);
 }
 
 START_TEST(a_request_with_no_status_stops_the_device)
@@ -117,8 +117,10 @@ START_TEST(the_serial_is_padded_and_bounded)
 
     disk_start((struct block_config){.serial = "root\0stale"});
     disk_submit(VIRTIO_BLK_T_GET_ID, 0, id, 32);
-    ck_assert_uint_eq(driver_wait_used(0).length, 21);
+    ck_assert_uint_eq(driver_wait_used(0).length, 20);
     ck_assert(memcmp(id, "root", 4) == 0 && is_filled(id + 4, 0, 16) && id[20] == 0xff);
+    disk_submit(VIRTIO_BLK_T_GET_ID, 0, id, 20);
+    ck_assert_uint_eq(driver_wait_used(0).length, 21);
 }
 
 START_TEST(zeroes_and_discard_clear_their_range_only)

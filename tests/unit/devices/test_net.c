@@ -311,6 +311,17 @@ START_TEST(offloads_follow_the_negotiated_features)
     ck_assert_uint_eq(frame.header.flags, _i ? VIRTIO_NET_HDR_F_DATA_VALID : 0);
 }
 
+START_TEST(a_wrong_header_length_does_not_reach_the_tap)
+{
+    struct virtio_net_hdr_v1 header = segmented;
+
+    start(false, 0);
+    header.hdr_len = 9001;
+    guest_send(header, 9000);
+    assert_host_receives(9000);
+    ck_assert_uint_le(frame.header.hdr_len, 9000);
+}
+
 START_TEST(a_tap_without_headers_works_without_offloads)
 {
     fake_tap.without_header = true;
@@ -480,6 +491,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, a_filtered_passt_gets_no_fragment);
     tcase_add_test(tests, passt_may_split_its_stream_anywhere);
     tcase_add_loop_test(tests, offloads_follow_the_negotiated_features, 0, 2);
+    tcase_add_test(tests, a_wrong_header_length_does_not_reach_the_tap);
     tcase_add_test(tests, a_tap_without_headers_works_without_offloads);
     tcase_add_test(tests, a_load_sets_the_offloads_again);
     tcase_add_loop_test(tests, each_direction_has_its_own_limit, 0, 2);
