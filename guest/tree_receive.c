@@ -48,14 +48,17 @@ static int cannot_write(struct receiver *receiver)
 
 static int malformed(struct receiver *receiver, const char *what)
 {
-    return error_host(receiver->err, "the files that came are malformed: %s", what);
+    return wire_blame(receiver->link, WIRE_PEER,
+                      error_host(receiver->err, "the files that came are malformed: %s", what));
 }
 
 static int next_frame(struct receiver *receiver)
 {
     if (wire_receive(receiver->link, receiver->storage, &receiver->frame, receiver->err) < 0)
         return -1;
-    return receiver->frame.type == FRAME_ERROR ? frame_error(&receiver->frame, receiver->err) : 0;
+    if (receiver->frame.type == FRAME_ERROR)
+        return wire_blame(receiver->link, WIRE_PEER, frame_error(&receiver->frame, receiver->err));
+    return 0;
 }
 
 static int parent_fd(const struct receiver *receiver)
@@ -158,8 +161,9 @@ static int check_room(struct receiver *receiver, uint64_t size_bytes)
     uint64_t charged = totals->entries - min_u64(totals->entries, FREE_ENTRIES);
 
     if (!range_fits(totals->bytes + charged * ENTRY_BYTES, size_bytes, receiver->target->max_bytes))
-        return error_host(receiver->err, "the copy would pass its limit of %" PRIu64 " bytes at %s",
-                          receiver->target->max_bytes, receiver->trail.text);
+        return error_config(receiver->err,
+                            "the copy would pass its limit of %" PRIu64 " bytes at %s",
+                            receiver->target->max_bytes, receiver->trail.text);
     return 0;
 }
 
@@ -230,8 +234,8 @@ static int leave_directory(struct receiver *receiver)
 static int receive_node(struct receiver *receiver)
 {
     if (++receiver->totals->entries > receiver->target->max_entries)
-        return error_host(receiver->err, "the copy would pass its limit of %" PRIu64 " files",
-                          receiver->target->max_entries);
+        return error_config(receiver->err, "the copy would pass its limit of %" PRIu64 " files",
+                            receiver->target->max_entries);
     if (check_room(receiver, 0) < 0)
         return -1;
     switch (receiver->frame.type) {
@@ -307,7 +311,7 @@ static int receive_next(struct receiver *receiver)
     if (receiver->frame.type == FRAME_LEAVE)
         return leave_directory(receiver);
     if (set_name(receiver, frame_text(&receiver->frame, "name")) < 0)
-        return -1;
+        return wire_blame(receiver->link, WIRE_PEER, -1);
     tree_trail_set(&receiver->trail, receiver->depth, receiver->name);
     return receive_node(receiver);
 }

@@ -37,12 +37,12 @@ static int flush(struct sender *sender)
     if (!receiver_has_answered(sender)) {
         if (wire_send(sender->link, &sender->frames, sender->err) == 0)
             return 0;
-        if (sender->link->timed_out || !receiver_has_answered(sender))
+        if (sender->link->failure == WIRE_TIMED_OUT || !receiver_has_answered(sender))
             return -1;
     }
     if (wire_receive(sender->link, sender->chunk, &answer, sender->err) < 0)
         return -1;
-    return frame_error(&answer, sender->err);
+    return wire_blame(sender->link, WIRE_PEER, frame_error(&answer, sender->err));
 }
 
 /* Small nodes travel together. */

@@ -173,8 +173,7 @@ int frame_error(const struct frame *frame, struct error *err)
 
 static int time_out(struct wire_link *link, struct error *err)
 {
-    link->timed_out = true;
-    return error_host(err, "the guest did not answer in time");
+    return wire_blame(link, WIRE_TIMED_OUT, error_host(err, "the guest did not answer in time"));
 }
 
 static bool past_deadline(const struct wire_link *link)
@@ -188,7 +187,8 @@ static int await(struct wire_link *link, short events, struct error *err)
     if (errno == EINTR)
         return 0;
     if (errno != EAGAIN)
-        return error_host(err, "the connection to the guest broke: %m");
+        return wire_blame(link, WIRE_BROKEN,
+                          error_host(err, "the connection to the guest broke: %m"));
 
     uint64_t wait_ms = link->idle_ms ? link->idle_ms : UINT64_MAX;
     if (link->deadline_ns != 0) {
@@ -234,14 +234,15 @@ int wire_receive(struct wire_link *link, void *storage, struct frame *frame, str
         ssize_t size = wire_parse(storage, done, FRAME_DATA_MAX_BYTES, frame, err);
 
         if (size < 0)
-            return -1;
+            return wire_blame(link, WIRE_PEER, -1);
         if ((size_t)size == done)
             return 0;
         if (past_deadline(link))
             return time_out(link, err);
         ssize_t got = recv(link->fd, (char *)storage + done, (size_t)size - done, MSG_DONTWAIT);
         if (got == 0)
-            return error_host(err, "the connection to the guest closed early");
+            return wire_blame(link, WIRE_BROKEN,
+                              error_host(err, "the connection to the guest closed early"));
         if (got > 0)
             done += (size_t)got;
         else if (await(link, POLLIN, err) < 0)

@@ -53,13 +53,28 @@ int frame_error(const struct frame *frame, struct error *err);
 /* For a message that quotes the peer: turns what a terminal would act on into '?'. */
 void wire_make_printable(struct error *err);
 
+/* Whose doing a failure was. */
+enum wire_failure {
+    WIRE_LOCAL,
+    WIRE_TIMED_OUT, /* The deadline passed, or the peer was idle for too long. */
+    WIRE_BROKEN,    /* The connection ended. */
+    WIRE_PEER,      /* The peer refused, or broke the protocol. */
+};
+
 /* A socket, blocking or not, for code that waits. Another thread ends a wait with shutdown(). */
 struct wire_link {
     int fd;
     uint64_t deadline_ns; /* On the monotonic clock; 0 for none. */
     uint32_t idle_ms;     /* How long the peer may do nothing; 0 for ever. */
-    bool timed_out;       /* Set when either of these caused a failure. */
+    enum wire_failure failure;
 };
+
+/* Notes the kind of a failure whose message has been set, by the call that gave `result`. */
+static inline int wire_blame(struct wire_link *link, enum wire_failure failure, int result)
+{
+    link->failure = failure;
+    return result;
+}
 
 #define WIRE_FRAME_BYTES (sizeof(struct frame_header) + FRAME_DATA_MAX_BYTES)
 

@@ -17,6 +17,13 @@ static inline int error_memory(struct error *err)
     return error_host(err, "out of memory");
 }
 
+/* For a message from code that knows no public codes. Returns -1. */
+static inline int error_blame_guest(struct error *err)
+{
+    err->kind = (enum error_kind)(ERROR_CODE_BASE + THIMBLE_ERROR_GUEST);
+    return -1;
+}
+
 enum thimble_error_code error_code(const struct error *err);
 
 /* Hands `err` to the library's caller, whose `error` may be NULL. Returns -1. */

@@ -45,7 +45,7 @@ int copy_to_guest(struct wire_link *link, const struct copy_request *request,
         tree_send(link, request->source, totals, err) < 0 ||
         wire_receive(link, storage, &answer, err) < 0)
         return -1;
-    return answer.type == FRAME_OK ? 0 : frame_error(&answer, err);
+    return answer.type == FRAME_OK ? 0 : wire_blame(link, WIRE_PEER, frame_error(&answer, err));
 }
 
 int copy_from_guest(struct wire_link *link, const struct copy_request *request,

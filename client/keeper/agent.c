@@ -43,7 +43,7 @@ static int expect(struct keeper *keeper, struct conversation *talk, enum frame_t
                                       : wire_parse(talk->received, talk->length, ANSWER_MAX_BYTES,
                                                    &frame, err);
         if (size < 0)
-            return -1;
+            return error_blame_guest(err);
         if (size == 0 || (size_t)size > talk->length) {
             size = keeper_receive(keeper, talk->fd, talk->received + talk->length,
                                   sizeof(talk->received) - talk->length, talk->deadline_ns,
@@ -54,8 +54,10 @@ static int expect(struct keeper *keeper, struct conversation *talk, enum frame_t
             continue;
         }
 
-        if (frame.type == FRAME_ERROR)
-            return frame_error(&frame, err);
+        if (frame.type == FRAME_ERROR) {
+            frame_error(&frame, err);
+            return error_blame_guest(err);
+        }
         consume(talk, (size_t)size);
         if (!talk->greeting)
             return frame.type == type ? 0 : error_guest(err, "the guest answered out of turn");

@@ -11,22 +11,38 @@ typedef int copy_function(struct wire_link *link, const struct copy_request *req
                           struct copy_totals *totals, struct error *err);
 
 /* A byte at a time, since all that follows the line belongs to the copy. */
-static int read_greeting(const struct attachment *attachment, struct error *err)
+static int read_greeting(const struct attachment *attachment, struct wire_link *link,
+                         struct error *err)
 {
     uint64_t deadline_ns = min_u64(deadline_after(COPY_IDLE_MS), attachment->deadline_ns);
     char line[GREETING_MAX_BYTES];
     ssize_t parsed = 0;
 
     for (size_t length = 0; parsed == 0; parsed = greeting_parse(line, ++length, err)) {
-        if (!readable_by(attachment->fd, deadline_ns) ||
-            recv(attachment->fd, &line[length], 1, MSG_DONTWAIT) != 1)
-            return error_guest(err, "the guest does not answer");
+        if (!readable_by(link->fd, deadline_ns))
+            return wire_blame(link, WIRE_TIMED_OUT, error_guest(err, "the guest does not answer"));
+        if (recv(link->fd, &line[length], 1, MSG_DONTWAIT) != 1)
+            return wire_blame(link, WIRE_BROKEN,
+                              error_guest(err, "the guest closed the connection"));
     }
     return parsed < 0 ? -1 : 0;
 }
 
-static int copy_attached(const struct attachment *attachment, copy_function *copy,
-                         const char *host_path, const char *guest_path, struct error *err)
+/* Gives `err` its public code. Returns -1. */
+static int classify(const thimble_guest *guest, const struct attachment *attachment,
+                    enum wire_failure failure, struct error *err)
+{
+    bool may_be_ending = failure == WIRE_BROKEN || deadline_passed(attachment->deadline_ns);
+
+    if (failure == WIRE_LOCAL)
+        return -1;
+    error_blame_guest(err);
+    return guest_explain(guest, may_be_ending ? deadline_after(EXPLANATION_TIMEOUT_MS) : 0, err);
+}
+
+static int copy_attached(const thimble_guest *guest, const struct attachment *attachment,
+                         copy_function *copy, const char *host_path, const char *guest_path,
+                         struct error *err)
 {
     const char *workdir = frame_text(&attachment->defaults, "workdir");
     struct wire_link link = {attachment->fd, attachment->deadline_ns, COPY_IDLE_MS};
@@ -42,11 +58,10 @@ static int copy_attached(const struct attachment *attachment, copy_function *cop
     if (link.deadline_ns == NEVER_NS)
         link.deadline_ns = 0;
     if (path_absolute(guest_path[0] ? guest_path : ".", workdir ? workdir : "/", path, err) < 0 ||
-        (attachment->greeting && read_greeting(attachment, err) < 0))
-        return -1;
-    if (copy(&link, &request, &totals, err) == 0)
-        return (int)min_u64(totals.skipped, INT_MAX);
-    return link.timed_out ? error_guest(err, "the guest stopped answering during the copy") : -1;
+        (attachment->greeting && read_greeting(attachment, &link, err) < 0) ||
+        copy(&link, &request, &totals, err) < 0)
+        return classify(guest, attachment, link.failure, err);
+    return (int)min_u64(totals.skipped, INT_MAX);
 }
 
 static int copy_tree(thimble_guest *guest, copy_function *copy, const char *host_path,
@@ -56,11 +71,8 @@ static int copy_tree(thimble_guest *guest, copy_function *copy, const char *host
     struct error err;
 
     int result = guest_attach(guest, &attachment, &err);
-    if (result == 0) {
-        result = copy_attached(&attachment, copy, host_path, guest_path, &err);
-        if (result < 0 && (deadline_passed(attachment.deadline_ns) || readable_by(guest->fd, 0)))
-            guest_explain(guest, &err);
-    }
+    if (result == 0)
+        result = copy_attached(guest, &attachment, copy, host_path, guest_path, &err);
     attachment_close(&attachment);
     return result < 0 ? error_export(&err, error) : result;
 }

@@ -7,9 +7,6 @@
 #include <string.h>
 #include <sys/wait.h>
 
-/* How long after a connection breaks the keeper may take to say that the guest has ended. */
-#define EXPLANATION_TIMEOUT_MS 10000
-
 thimble_guest *guest_new(int fd, const char *name, struct error *err)
 {
     thimble_guest *guest = calloc(1, sizeof(*guest));
@@ -82,11 +79,11 @@ int thimble_wait(thimble_guest *guest, int timeout_ms, struct thimble_end *end,
     return await_end(guest, deadline_of_timeout(timeout_ms), end ? end : &ignored);
 }
 
-int guest_explain(const thimble_guest *guest, struct error *err)
+int guest_explain(const thimble_guest *guest, uint64_t deadline_ns, struct error *err)
 {
     struct thimble_end end;
 
-    if (!await_end(guest, deadline_after(EXPLANATION_TIMEOUT_MS), &end))
+    if (!await_end(guest, deadline_ns, &end))
         return -1;
     return error_coded(
         err, end.reason == THIMBLE_END_TIMEOUT ? THIMBLE_ERROR_TIMEOUT : THIMBLE_ERROR_ENDED, "%s",
@@ -115,7 +112,7 @@ int guest_call(const thimble_guest *guest, struct wire_buffer *request, uint64_t
         return error_host(err, "cannot hear from guest %s: %m", guest->name);
     if (received == 0) {
         error_set(err, ERROR_HOST, "the keeper of guest %s dropped the request", guest->name);
-        return guest_explain(guest, err);
+        return guest_explain(guest, deadline_after(EXPLANATION_TIMEOUT_MS), err);
     }
     return control_check_answer(&answer->frame, err) < 0 ? -1 : take_fd(&fd);
 }

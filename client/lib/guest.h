@@ -22,11 +22,14 @@ thimble_guest *guest_new(int fd, const char *name, struct error *err);
 int guest_call(const thimble_guest *guest, struct wire_buffer *request, uint64_t deadline_ns,
                struct control_message *answer, struct error *err);
 
+/* How long after a connection breaks the keeper may take to say that the guest has ended. */
+#define EXPLANATION_TIMEOUT_MS 10000
+
 /*
- * For when a connection to the guest broke with `err`. If the guest has ended or is about to, that
+ * For when a connection to the guest broke with `err`. If the guest has ended by the deadline, that
  * replaces `err`. Returns -1.
  */
-int guest_explain(const thimble_guest *guest, struct error *err);
+int guest_explain(const thimble_guest *guest, uint64_t deadline_ns, struct error *err);
 
 /* A connection to init. While it is open the guest does not sleep. */
 struct attachment {

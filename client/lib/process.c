@@ -24,19 +24,25 @@ static void flush(thimble_process *process)
     process->watches_output = waits;
 }
 
+/* Makes poll_fd readable from that time on. */
+static int set_timer(thimble_process *process, uint64_t time_ns)
+{
+    struct itimerspec timer = {.it_value = timespec_of(time_ns)};
+
+    if (process->timer_fd < 0) {
+        process->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+        if (process->timer_fd < 0 || watch(process, EPOLL_CTL_ADD, process->timer_fd, EPOLLIN) < 0)
+            return -1;
+    }
+    return timerfd_settime(process->timer_fd, TFD_TIMER_ABSTIME, &timer, NULL);
+}
+
 static int open_poll_fd(thimble_process *process, struct error *err)
 {
     process->poll_fd = epoll_create1(EPOLL_CLOEXEC);
     if (process->poll_fd < 0 || watch(process, EPOLL_CTL_ADD, process->exchange.fd, EPOLLIN) < 0)
         return error_host(err, "cannot watch the command: %m");
-    if (process->deadline_ns == NEVER_NS)
-        return 0;
-
-    struct itimerspec timer = {.it_value = timespec_of(process->deadline_ns)};
-    process->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
-    if (process->timer_fd < 0 ||
-        timerfd_settime(process->timer_fd, TFD_TIMER_ABSTIME, &timer, NULL) < 0 ||
-        watch(process, EPOLL_CTL_ADD, process->timer_fd, EPOLLIN) < 0)
+    if (process->deadline_ns != NEVER_NS && set_timer(process, process->deadline_ns) < 0)
         return error_host(err, "cannot time the command: %m");
     return 0;
 }
@@ -112,6 +118,8 @@ int thimble_process_fd(const thimble_process *process)
 static void hang_up(thimble_process *process)
 {
     shutdown(process->exchange.fd, SHUT_RDWR);
+    if (process->explained_by_ns)
+        watch(process, EPOLL_CTL_ADD, process->exchange.fd, EPOLLIN);
     if (process->attachment.token_fd >= 0)
         shutdown(process->attachment.token_fd, SHUT_RDWR);
     close_fd(&process->attachment.token_fd);
@@ -141,6 +149,23 @@ void process_cut_short(thimble_process *process, int signal_number)
     pthread_mutex_unlock(&process->lock);
 }
 
+/*
+ * A connection mostly breaks because the guest has ended, and the keeper says why a moment later.
+ * Returns whether that may still come. Meanwhile poll_fd watches the keeper and not the connection.
+ */
+static bool awaits_explanation(thimble_process *process)
+{
+    if (!process->explained_by_ns) {
+        process->explained_by_ns =
+            min_u64(deadline_after(EXPLANATION_TIMEOUT_MS), process->deadline_ns);
+        if (set_timer(process, process->explained_by_ns) < 0 ||
+            watch(process, EPOLL_CTL_ADD, process->guest->fd, EPOLLIN) < 0)
+            return false;
+        watch(process, EPOLL_CTL_DEL, process->exchange.fd, 0);
+    }
+    return !deadline_passed(process->explained_by_ns) && !readable_by(process->guest->fd, 0);
+}
+
 /* With the lock held. */
 static int next_event(thimble_process *process, void *buffer, size_t size, size_t *length)
 {
@@ -152,7 +177,7 @@ static int next_event(thimble_process *process, void *buffer, size_t size, size_
         return THIMBLE_EVENT_EXIT;
 
     int event = exchange_step(exchange, buffer, size, length, &process->failure);
-    if (deadline_passed(process->deadline_ns)) {
+    if (!process->explained_by_ns && deadline_passed(process->deadline_ns)) {
         /* Nothing more comes in, but what has come is still read: it may have ended in time. */
         hang_up(process);
         /* The end of the guest's lifetime kills the command, which is a timeout too. */
@@ -161,8 +186,11 @@ static int next_event(thimble_process *process, void *buffer, size_t size, size_
             event = THIMBLE_EVENT_EXIT;
         }
     }
-    if (event < 0 && exchange->broken && process->guest)
-        guest_explain(process->guest, &process->failure);
+    if (event < 0 && exchange->broken && process->guest) {
+        if (awaits_explanation(process))
+            return THIMBLE_EVENT_NONE;
+        guest_explain(process->guest, 0, &process->failure);
+    }
     process->failed = event < 0;
     if (process->failed || exchange->exited)
         hang_up(process);

@@ -11,14 +11,15 @@ struct relay;
 struct thimble_process {
     const thimble_guest *guest;
     int poll_fd;  /* An epoll instance of the connection and the timer. */
-    int timer_fd; /* -1 without a deadline. */
+    int timer_fd; /* -1 until there is a deadline. */
     uint64_t deadline_ns;
     bool deadline_is_guests;
     struct relay *relay; /* The relaying thread's alone; one allocation. */
 
     pthread_mutex_t lock; /* For all below. */
     struct attachment attachment;
-    bool watches_output; /* Whether poll_fd waits for room in the socket. */
+    bool watches_output;      /* Whether poll_fd waits for room in the socket. */
+    uint64_t explained_by_ns; /* 0 until the connection breaks; see awaits_explanation(). */
     bool failed;
     struct error failure;
     struct exchange exchange;

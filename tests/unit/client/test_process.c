@@ -12,6 +12,7 @@
 
 static const char defaults[] = "user=own\0env=A=image\0user=image\0entrypoint=tini\0cmd=serve";
 
+static thimble_guest *handle;
 static thimble_command *command;
 static thimble_process *process;
 static struct thimble_status status;
@@ -28,6 +29,7 @@ static void make_command(void)
 static void clean_up(void)
 {
     thimble_process_close(process);
+    thimble_close(handle);
     thimble_command_free(command);
 }
 
@@ -64,7 +66,7 @@ static struct frame start(bool greeting)
     struct attachment attachment = {pair[0], -1, greeting, NEVER_NS,
                                     .defaults = {0, defaults, sizeof(defaults)}};
     guest = (struct wire_link){.fd = pair[1]};
-    process = process_start(NULL, command, &attachment, &err);
+    process = process_start(handle, command, &attachment, &err);
     ck_assert_msg(process, "%s", err.message);
     return hear(FRAME_EXEC);
 }
@@ -170,6 +172,48 @@ START_TEST(a_lying_guest_fails_for_good)
         ck_assert_int_eq(error.code, THIMBLE_ERROR_GUEST);
         assert_contains(error.message, lies[_i].message);
     }
+}
+END_TEST
+
+/* Returns the keeper's end of the guest's handle. */
+static int start_and_lose_the_connection(void)
+{
+    struct error err;
+    int pair[2];
+
+    ck_assert_int_eq(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair), 0);
+    handle = guest_new(pair[0], "g", &err);
+    start(false);
+    close(guest.fd);
+    ck_assert_int_eq(next_event(0), THIMBLE_EVENT_NONE);
+    return pair[1];
+}
+
+START_TEST(a_closed_connection_is_explained_without_blocking)
+{
+    int keeper_fd = start_and_lose_the_connection();
+    struct wire_buffer end = {0};
+
+    ck_assert(!readable_by(thimble_process_fd(process), 0));
+    control_begin(&end, CONTROL_END);
+    wire_add_number(&end, "reason", THIMBLE_END_CRASH);
+    wire_add_text(&end, "message", "the guest crashed");
+    ck_assert_int_eq(control_send(keeper_fd, &end, NULL, 0, 0), 0);
+    ck_assert(readable_by(thimble_process_fd(process), 0));
+    ck_assert_int_eq(next_event(0), -1);
+    ck_assert_int_eq(error.code, THIMBLE_ERROR_ENDED);
+    ck_assert_str_eq(error.message, "the guest crashed");
+}
+END_TEST
+
+START_TEST(a_connection_that_a_living_guest_closed_is_its_fault)
+{
+    set("timeout", "1h");
+    start_and_lose_the_connection();
+    process->explained_by_ns = 1;
+    ck_assert_int_eq(next_event(0), -1);
+    ck_assert_int_eq(error.code, THIMBLE_ERROR_GUEST);
+    ck_assert(readable_by(thimble_process_fd(process), 0));
 }
 END_TEST
 
@@ -324,6 +368,8 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, frames_may_arrive_a_byte_at_a_time);
     tcase_add_test(tests, a_command_that_cannot_run_has_a_printable_reason);
     tcase_add_loop_test(tests, a_lying_guest_fails_for_good, 0, ARRAY_SIZE(lies));
+    tcase_add_test(tests, a_closed_connection_is_explained_without_blocking);
+    tcase_add_test(tests, a_connection_that_a_living_guest_closed_is_its_fault);
     tcase_add_test(tests, input_waits_for_credit);
     tcase_add_test(tests, credit_without_reading_piles_nothing_up);
     tcase_add_test(tests, a_silent_guest_times_out_and_is_hung_up_on);
