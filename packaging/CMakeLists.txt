@@ -22,7 +22,8 @@ add_custom_target(kernel
 
 install(TARGETS thimble thimble-vmm DESTINATION bin)
 install(TARGETS thimble-image thimble-keeper DESTINATION libexec/thimble)
-install(FILES ${share}/vmlinux ${share}/vmlinux.config ${share}/init.cpio ${share}/busybox.img
+install(FILES ${share}/vmlinux ${share}/vmlinux.config ${share}/System.map ${share}/init.cpio
+        ${share}/busybox.img
         DESTINATION share/thimble)
 
 # The library, for pkg-config and as thimble::thimble for CMake.

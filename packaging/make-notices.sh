@@ -8,7 +8,7 @@ libgcc=$(dpkg-query --search "$(realpath "$("$2" -print-libgcc-file-name)")" | c
 bundled=(
     "linux-source-6.12  share/thimble/vmlinux, unchanged, configured as in vmlinux.config"
     "busybox-static     share/thimble/busybox.img"
-    "musl-dev           share/thimble/init.cpio"
+    "musl-dev           share/thimble/init.cpio, share/thimble/bench.cpio"
     "libc6-dev          thimble, thimble-keeper, thimble-vmm"
     "$libgcc            every program"
     "libjansson-dev     thimble, thimble-keeper, thimble-vmm"

@@ -104,5 +104,6 @@ stage_guest_files() {
     kernel=$("$ROOT/guest-kernel-config/build.sh" default)
     install -D --compare --mode 644 "$kernel" "$1/share/thimble/vmlinux"
     install -D --compare --mode 644 "${kernel%/*}/config" "$1/share/thimble/vmlinux.config"
+    install -D --compare --mode 644 "${kernel%/*}/System.map" "$1/share/thimble/System.map"
     install -D --compare /bin/busybox "$1/share/thimble/busybox"
 }

@@ -25,6 +25,7 @@ static const struct subcommand {
     {"snapshot", command_snapshot, "save a guest, to make clones from"},
     {"merge", command_merge, "merge a snapshot and its diffs"},
     {"image", command_image, "import, inspect and prune root images"},
+    {"bench", command_tool, "time boots and restores, beside other monitors"},
     {"doctor", command_doctor, "check this host, and say how to mend it"},
 };
 

@@ -3,14 +3,7 @@
 # shellcheck source=tests/bench/lib.sh
 source "$(dirname "$0")/lib.sh"
 
-export IDLE_SECONDS=60 GUEST_KIB=131072
-
-# own_memory_kib PID FIELD: the sum over all mappings but the guest's memory.
-own_memory_kib() {
-    awk -v field="$2:" -v guest="$GUEST_KIB" \
-        '$1 == "Size:" { own = $2 != guest } own && $1 == field { sum += $2 } END { print sum }' \
-        "/proc/$1/smaps"
-}
+export IDLE_SECONDS=60
 
 # run_time_us PID KIND: the CPU time so far of the threads of a kind: vcpu, worker or other.
 run_time_us() {
@@ -31,11 +24,11 @@ measure() {
     local pid vcpu_us worker_us other_us
     truncate -s 16M disk
     mkfifo console
-    "$VMM" --jail strict --kernel "$KERNEL" --initrd "$FIRST_LINE_INITRD" --memory "${GUEST_KIB}K" \
+    "$VMM" --jail strict --initrd "$BUILD/share/thimble/bench.cpio" \
         --disk disk --net tap=idle --vsock vsock >console </dev/null &
     pid=$!
     exec 3<console
-    grep -q "$FIRST_LINE" <&3
+    read -r _ <&3
     sleep 10
 
     vcpu_us=$(run_time_us "$pid" vcpu) worker_us=$(run_time_us "$pid" worker)
@@ -47,10 +40,14 @@ measure() {
         $(($(run_time_us "$pid" worker) - worker_us)) "virtual us"
     report "CPU time of the vCPU thread: the guest's own timers" \
         $(($(run_time_us "$pid" vcpu) - vcpu_us)) "virtual us"
-    report "Monitor's private memory" "$(own_memory_kib "$pid" Anonymous)" "KiB (target: at most 1024)"
-    report "The same with its program text, which monitors share" "$(own_memory_kib "$pid" Rss)" KiB
     kill "$pid"
     wait "$pid"
 }
 
+use_kernel "$(test_artifact peers_kernel)"
+use_firecracker
+run_bench idle boot --runs 1 --device disk --device tap=idle --device vsock
+report "Monitor's private memory" "$(figure idle thimble profile.memory.private_kib)" \
+    "KiB (target: at most 1024)"
+report_ratio "  / Firecracker's" idle firecracker profile.memory.private_kib "at most 0.33"
 in_virtual_time measure

@@ -3,6 +3,14 @@
 # shellcheck source=tests/bench/lib.sh
 source "$(dirname "$0")/lib.sh"
 
+# time_command LABEL COMMAND...: reports five runs (see stopwatch.c), and sets median_ms.
+time_command() {
+    local times least greatest
+    times=$(stopwatch 5 "${@:2}")
+    read -r median_ms least greatest <<<"$times"
+    report "$1" "$median_ms" "virtual ms ($least to $greatest)"
+}
+
 # private_kib PID...: the anonymous memory and the page tables of those processes.
 private_kib() {
     local pid
@@ -21,7 +29,7 @@ time_clones() {
     thimble exec parent -- true
     thimble snapshot parent "$1"
     thimble stop parent
-    time_command "thimble run --from DIR -- true, $1" "" thimble run --jail strict --from "$1" -- true
+    time_command "thimble run --from DIR -- true, $1" thimble run --jail strict --from "$1" -- true
 }
 
 measure_idle_clone() {
@@ -36,16 +44,15 @@ measure_idle_clone() {
 }
 
 measure() {
-    local boot_ms cold_ms clone_ms
-    time_bare_boot "Bare boot" "$KERNEL"
-    boot_ms=$median_ms
-    time_command "thimble run -- true" "" thimble run --jail strict -- true
+    local cold_ms clone_ms
+    report "Bare boot" "$BOOT_MS" "virtual ms"
+    time_command "thimble run -- true" thimble run --jail strict -- true
     cold_ms=$median_ms
-    report "  / bare boot" "$(ratio "$cold_ms" "$boot_ms")" "(target: at most 1.50)"
+    report "  / bare boot" "$(ratio "$cold_ms" "$BOOT_MS")" "(target: at most 1.50)"
 
     thimble start --jail strict running
-    time_command "thimble exec NAME -- true" "" thimble exec running -- true
-    report "  / bare boot" "$(ratio "$median_ms" "$boot_ms")" "(target: at most 0.10)"
+    time_command "thimble exec NAME -- true" thimble exec running -- true
+    report "  / bare boot" "$(ratio "$median_ms" "$BOOT_MS")" "(target: at most 0.10)"
     thimble stop running
 
     time_clones 128M
@@ -56,4 +63,7 @@ measure() {
     measure_idle_clone 128M
 }
 
+run_bench bare-boot boot --runs 5 >/dev/null
+BOOT_MS=$(figure bare-boot thimble ready.median_ms)
+export BOOT_MS
 in_virtual_time measure

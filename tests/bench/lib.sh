@@ -5,7 +5,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/lib.sh"
 
 export BUILD=$ROOT/build
 export VMM=$BUILD/bin/thimble-vmm KERNEL=$BUILD/share/thimble/vmlinux
-export FIRST_LINE='init: first line' FIRST_LINE_INITRD=/first-line.cpio
+RESULTS=$BUILD/bench
 
 # test_artifact NAME: the path of one of the system tests' cached files.
 test_artifact() {
@@ -24,11 +24,8 @@ make_bench_root() {
     local root=$1
     shift
     busybox_tree "$root"
-    copy_with_libraries "$root" /bin/bash "$BUILD"/{bin,share} "$@"
-    [[ ! -d $BUILD/libexec ]] || copy_with_libraries "$root" "$BUILD"/{lib,libexec}
+    copy_with_libraries "$root" /bin/bash "$BUILD"/{bin,share} "$BUILD"/libexec/thimble/* "$@"
     cp "$BUILD/tests/bench/stopwatch" "$BUILD/tests/system/probe" "$root/bin/"
-    install -D --strip "$BUILD/tests/bench/first-line" "$root/initrd/init"
-    pack_initramfs "$root/initrd" "$root$FIRST_LINE_INITRD"
 }
 
 # Runs in the rig. Any wait for the host's files would make the clock leap, so it leaves them behind.
@@ -39,6 +36,7 @@ enter_bench_root() {
     mount --rbind /dev dev
     mount --rbind /proc proc
     mount --rbind /sys sys
+    mount -t debugfs debug sys/kernel/debug
     pivot_root . mnt
     export PATH=$BUILD/bin:/bin HOME=/tmp
     unset LANG LC_ALL TMPDIR "${!XDG_@}"
@@ -67,16 +65,54 @@ ratio() {
     awk -v a="$1" -v b="$2" 'BEGIN { printf "%.2f\n", a / b }'
 }
 
-# time_command LABEL TEXT COMMAND...: reports five runs (see stopwatch.c), and sets median_ms.
-time_command() {
-    local label=$1 times least greatest
-    shift
-    times=$(stopwatch 5 "$@")
-    read -r median_ms least greatest <<<"$times"
-    report "$label" "$median_ms" "virtual ms ($least to $greatest)"
+# For run_bench: the flags that name the kernel and the peers, and the files that they need.
+BENCH_FLAGS=() BENCH_FILES=()
+
+use_kernel() {
+    BENCH_FLAGS+=(--kernel "$1")
+    BENCH_FILES+=("$1" "${1%/*}/System.map")
 }
 
-# time_bare_boot LABEL KERNEL [FLAG...]: from thimble-vmm's exec to init's first line.
-time_bare_boot() {
-    time_command "$1" "$FIRST_LINE" "$VMM" --jail strict --initrd "$FIRST_LINE_INITRD" --kernel "${@:2}"
+# use_qemu COMMAND: the QEMU that tests/rig/qemu.sh has printed, as Debian builds it for microvm alone.
+use_qemu() {
+    local usr=${1%/*}/usr
+    [[ ${BENCH_FILES[*]} != *"$usr"* ]] || return 0
+    BENCH_FLAGS+=(--peer "qemu=$usr/bin/qemu-system-x86_64-microvm")
+    BENCH_FILES+=("$usr/bin/qemu-system-x86_64-microvm" "$usr/share/qemu/qboot.rom")
+    export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$usr/lib/x86_64-linux-gnu
+}
+
+use_firecracker() {
+    if [[ -z ${FIRECRACKER:-} ]]; then
+        say "Firecracker is left out; set FIRECRACKER to the absolute path of its program"
+        return
+    fi
+    [[ $FIRECRACKER == /* && -x $FIRECRACKER ]] || die "FIRECRACKER is no absolute path of a program"
+    BENCH_FLAGS+=(--peer "firecracker=$FIRECRACKER")
+    BENCH_FILES+=("$FIRECRACKER")
+}
+
+# run_bench NAME ARGUMENT...: `thimble bench` in virtual time, with what the use_ functions have
+# named since the last call. It prints the table, and leaves NAME.json and NAME.svg in $RESULTS.
+run_bench() {
+    local result=$RESULTS/$1 json
+    local command=(thimble bench "${@:2}" "${BENCH_FLAGS[@]}" --jail strict --json)
+    json=$(in_virtual_time "${command[*]@Q}" "${BENCH_FILES[@]}" </dev/null)
+    mkdir -p "$RESULTS"
+    "$BUILD/bin/thimble" bench show <(echo "$json") --output "$result.json" --svg "$result.svg"
+    echo
+    BENCH_FLAGS=() BENCH_FILES=()
+}
+
+# figure NAME MONITOR PATH [KEY=VALUE...]: the number at a path such as ready.median_ms, in a result
+# of run_bench. It is the least among that monitor's cases with those values, or nothing.
+figure() {
+    python3 "$ROOT/tests/bench/figure.py" "$RESULTS/$1.json" "${@:2}"
+}
+
+# report_ratio LABEL NAME PEER PATH TARGET: Thimble's figure over the peer's, if that took part.
+report_ratio() {
+    local theirs
+    theirs=$(figure "$2" "$3" "$4")
+    [[ -z $theirs ]] || report "$1" "$(ratio "$(figure "$2" thimble "$4")" "$theirs")" "(target: $5)"
 }

@@ -1,16 +1,13 @@
 /*
- * stopwatch RUNS TEXT COMMAND...
+ * stopwatch RUNS COMMAND...
  *
- * Prints the median, least and greatest time in milliseconds from COMMAND's exec until TEXT appears
- * on its stdout, whereupon it is killed; or, if TEXT is empty, until it has ended with status 0.
- * One more run comes first, untimed.
+ * Prints the median, least and greatest time in milliseconds from COMMAND's exec until it has ended
+ * with status 0. One more run comes first, untimed.
  */
 #include <err.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -40,18 +37,6 @@ static pid_t start(char **command, int output, double *start_ms)
     err(127, "%s", command[0]);
 }
 
-static void wait_for_text(int input, const char *text)
-{
-    static char output[1 << 20];
-    size_t length = 0;
-    while (!memmem(output, length, text, strlen(text))) {
-        ssize_t count = read(input, output + length, sizeof output - length);
-        if (count <= 0)
-            errx(1, "no '%s' in the output:\n%.*s", text, (int)length, output);
-        length += (size_t)count;
-    }
-}
-
 static void wait_for_success(int input, pid_t child)
 {
     static char discarded[1 << 16];
@@ -62,22 +47,15 @@ static void wait_for_success(int input, pid_t child)
         errx(1, "the command failed");
 }
 
-static double time_run(const char *text, char **command, double *start_ms)
+static double time_run(char **command, double *start_ms)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
         err(1, "pipe");
     pid_t child = start(command, ends[1], start_ms);
     close(ends[1]);
-    if (*text)
-        wait_for_text(ends[0], text);
-    else
-        wait_for_success(ends[0], child);
+    wait_for_success(ends[0], child);
     double elapsed_ms = now_ms() - *start_ms;
-    if (*text) {
-        kill(child, SIGKILL);
-        waitpid(child, NULL, 0);
-    }
     close(ends[0]);
     return elapsed_ms;
 }
@@ -90,20 +68,20 @@ static int compare_times(const void *left, const void *right)
 
 int main(int argc, char **argv)
 {
-    long runs = argc > 3 ? strtol(argv[1], NULL, 10) : 0;
+    long runs = argc > 2 ? strtol(argv[1], NULL, 10) : 0;
     if (runs < 1 || runs > RUNS_MAX)
-        errx(2, "usage: stopwatch RUNS TEXT COMMAND...");
+        errx(2, "usage: stopwatch RUNS COMMAND...");
     double *start_ms =
         mmap(NULL, sizeof *start_ms, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (start_ms == MAP_FAILED)
         err(1, "mmap");
 
     static double times_ms[RUNS_MAX];
-    time_run(argv[2], argv + 3, start_ms);
+    time_run(argv + 2, start_ms);
     for (long run = 0; run < runs; run++) {
         /* The host kernel is still freeing the last run's guest. */
         usleep(200000);
-        times_ms[run] = time_run(argv[2], argv + 3, start_ms);
+        times_ms[run] = time_run(argv + 2, start_ms);
     }
     qsort(times_ms, (size_t)runs, sizeof times_ms[0], compare_times);
     printf("%.2f %.2f %.2f\n", times_ms[runs / 2], times_ms[0], times_ms[runs - 1]);

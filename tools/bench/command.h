@@ -1,0 +1,25 @@
+/* Builds a program's arguments. */
+#pragma once
+
+#include "base/util.h"
+
+#define COMMAND_WORDS_MAX 80
+#define COMMAND_BYTES     (32 * KIB)
+
+/* Starts as zeros. */
+struct command {
+    const char *argv[COMMAND_WORDS_MAX + 1];
+    size_t count, used_bytes;
+    bool overflowed;
+    char text[COMMAND_BYTES];
+};
+
+/* One argument, whatever it holds. */
+void command_add(struct command *command, const char *format, ...) PRINTF_LIKE(2);
+
+/* Fixed arguments, with a space between each two. */
+void command_add_words(struct command *command, const char *words);
+
+/* A flag, and its value as one argument. */
+#define command_add_flag(command, flag, ...)                                                       \
+    (command_add_words(command, flag), command_add(command, __VA_ARGS__))

@@ -1,0 +1,17 @@
+/* What a result records of the host and its files. */
+#pragma once
+
+#include "client/image/tool/digest.h"
+
+#include <jansson.h>
+
+/* The rest of the first line of a file that begins with `prefix`, or "". */
+void host_read_line(const char *path, const char *prefix, char *value, size_t size);
+
+/* The result's "host". */
+json_t *host_describe(void);
+
+int host_hash_file(const char *path, char sha256[DIGEST_HEX_BYTES], struct error *err);
+
+/* The first word of `PROGRAM --version` that is a version number, or "". */
+int host_program_version(const char *program, char *version, size_t size, struct error *err);

@@ -1,0 +1,26 @@
+/* How to run each monitor at its best. Any thread. */
+#pragma once
+
+#include "tools/bench/launch.h"
+
+struct driver {
+    const char *name, *title;
+    const char *const *programs; /* What to look for in PATH. Ends with NULL. */
+
+    /* How many sets of settings are worth a trial; NULL for one. A case's `tuning` picks one. */
+    unsigned (*tunings)(void);
+    /* Adds the arguments to the launch's command, and makes the files that they name. */
+    int (*prepare)(struct launch *launch, struct error *err);
+    /* Writes LAUNCH_STATE and LAUNCH_MEMORY. */
+    int (*save)(struct launch *launch, struct error *err);
+    /* Has a started monitor load them, without waiting for that. NULL if arguments do it. */
+    int (*load)(struct launch *launch, struct error *err);
+};
+
+extern const struct driver thimble_driver, firecracker_driver, qemu_driver;
+
+/*
+ * A peer's kernel arguments: those that its machine needs, and then all that Thimble's guest had
+ * but for those that Thimble's machine needs. So whatever speeds up one boot speeds up all.
+ */
+void peer_cmdline(const struct launch *launch, const char *own, char cmdline[CMDLINE_BYTES]);
