@@ -5,7 +5,8 @@
 #include "boot/cmdline.h"
 #include "boot/machine.h"
 
-#define BOOT_SEED_BYTES 32
+/* 256 bits for the random number generator, and 64 to place the kernel by. */
+#define BOOT_SEED_BYTES 40
 
 enum boot_tables {
     BOOT_TABLES_AUTO,
@@ -18,7 +19,7 @@ struct boot_request {
     const char *initrd_path; /* NULL for none. */
     struct cmdline_request cmdline;
     enum boot_tables tables;
-    uint8_t seed[BOOT_SEED_BYTES]; /* For the guest's random number generator. */
+    uint8_t seed[BOOT_SEED_BYTES];
 };
 
 /* How the first vCPU starts. */

@@ -16,12 +16,13 @@ struct line {
     size_t length; /* Goes on counting past `size`. */
 };
 
-/* Arguments that assume a PC's legacy hardware. A pattern that ends in '*' is a prefix. */
+/* Arguments that assume legacy hardware. A pattern that ends in '*' is a prefix. */
 static const struct legacy_argument {
     const char *pattern;
     const char *reason;
 } legacy_arguments[] = {
     {"console=ttyS*", "there is no serial port; the console is hvc0"},
+    {"console=ttyAMA*", "there is no serial port; the console is hvc0"},
     {"console=uart*", "there is no serial port; the console is hvc0"},
     {"reboot=*", "the machine has its own reset register"},
     {"noapic", "devices interrupt through the I/O APIC"},

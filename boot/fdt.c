@@ -42,7 +42,15 @@ void fdt_put_cell(struct fdt_writer *writer, const char *name, uint32_t value)
     note(writer, fdt_property_u32(writer->blob, name, value));
 }
 
-static void open_unit(struct fdt_writer *writer, const char *name, uint64_t unit)
+void fdt_put_interrupt_controller(struct fdt_writer *writer, uint32_t interrupt_cells)
+{
+    fdt_put_flag(writer, "interrupt-controller");
+    fdt_put_cell(writer, "#interrupt-cells", interrupt_cells);
+    fdt_put_cell(writer, "#address-cells", 0);
+    fdt_put_cell(writer, "phandle", FDT_PHANDLE_INTERRUPTS);
+}
+
+void fdt_open_unit(struct fdt_writer *writer, const char *name, uint64_t unit)
 {
     char full_name[NODE_NAME_BYTES];
 
@@ -50,14 +58,26 @@ static void open_unit(struct fdt_writer *writer, const char *name, uint64_t unit
     fdt_open_node(writer, full_name);
 }
 
-void fdt_open_device(struct fdt_writer *writer, const char *name, const char *compatible,
-                     gpa_t address, uint64_t size_bytes)
+void fdt_open_cpu(struct fdt_writer *writer, uint32_t id)
+{
+    fdt_open_unit(writer, "cpu", id);
+    fdt_put_text(writer, "device_type", "cpu");
+    fdt_put_cell(writer, "reg", id);
+}
+
+void fdt_open_range(struct fdt_writer *writer, const char *name, gpa_t address, uint64_t size_bytes)
 {
     fdt64_t range[] = {cpu_to_fdt64(address.value), cpu_to_fdt64(size_bytes)};
 
-    open_unit(writer, name, address.value);
-    fdt_put_text(writer, "compatible", compatible);
+    fdt_open_unit(writer, name, address.value);
     fdt_put_bytes(writer, "reg", range, sizeof(range));
+}
+
+void fdt_open_device(struct fdt_writer *writer, const char *name, const char *compatible,
+                     gpa_t address, uint64_t size_bytes)
+{
+    fdt_open_range(writer, name, address, size_bytes);
+    fdt_put_text(writer, "compatible", compatible);
 }
 
 static void write_cpus(struct fdt_writer *writer, const struct boot_machine *machine)
@@ -65,28 +85,13 @@ static void write_cpus(struct fdt_writer *writer, const struct boot_machine *mac
     fdt_open_node(writer, "cpus");
     fdt_put_cell(writer, "#address-cells", 1);
     fdt_put_cell(writer, "#size-cells", 0);
-    for (unsigned i = 0; i < machine->cpu_count; i++) {
-        open_unit(writer, "cpu", i);
-        fdt_put_text(writer, "device_type", "cpu");
-        fdt_put_cell(writer, "reg", i);
-        fdt_close_node(writer);
-    }
+    for (unsigned i = 0; i < machine->cpu_count; i++)
+        fdt_arch_cpu(writer, i);
     fdt_close_node(writer);
 }
 
 static void write_platform(struct fdt_writer *writer, const struct boot_machine *machine)
 {
-    fdt_open_device(writer, "syscon", "syscon", machine->platform, PLATFORM_PANIC);
-    fdt_put_cell(writer, "phandle", FDT_PHANDLE_PLATFORM);
-    fdt_close_node(writer);
-
-    fdt_open_node(writer, "poweroff");
-    fdt_put_text(writer, "compatible", "syscon-poweroff");
-    fdt_put_cell(writer, "regmap", FDT_PHANDLE_PLATFORM);
-    fdt_put_cell(writer, "offset", PLATFORM_POWER_OFF);
-    fdt_put_cell(writer, "value", PLATFORM_POWER_OFF_VALUE);
-    fdt_close_node(writer);
-
     fdt_open_device(writer, "pvpanic", "qemu,pvpanic-mmio",
                     GPA(machine->platform.value + PLATFORM_PANIC), PLATFORM_PANIC_BYTES);
     fdt_close_node(writer);
@@ -108,8 +113,7 @@ static void write_devices(struct fdt_writer *writer, const struct boot_machine *
     }
 }
 
-ssize_t fdt_write_machine(const struct boot_machine *machine, void *blob, size_t size,
-                          struct error *err)
+struct fdt_writer fdt_start_machine(const struct boot_machine *machine, void *blob, size_t size)
 {
     struct fdt_writer writer = {blob, fdt_create(blob, (int)size)};
 
@@ -121,13 +125,17 @@ ssize_t fdt_write_machine(const struct boot_machine *machine, void *blob, size_t
     fdt_put_cell(&writer, "#size-cells", 2);
     fdt_put_cell(&writer, "interrupt-parent", FDT_PHANDLE_INTERRUPTS);
     write_cpus(&writer, machine);
-    fdt_arch_nodes(&writer);
+    fdt_arch_nodes(&writer, machine);
     write_platform(&writer, machine);
     write_devices(&writer, machine);
-    fdt_close_node(&writer);
-    note(&writer, fdt_finish(blob));
+    return writer;
+}
 
-    if (writer.error)
-        return error_host(err, "cannot write the device tree: %s", fdt_strerror(writer.error));
-    return fdt_totalsize(blob);
+ssize_t fdt_end_machine(struct fdt_writer *writer, struct error *err)
+{
+    fdt_close_node(writer);
+    note(writer, fdt_finish(writer->blob));
+    if (writer->error)
+        return error_host(err, "cannot write the device tree: %s", fdt_strerror(writer->error));
+    return fdt_totalsize(writer->blob);
 }

@@ -36,7 +36,7 @@ unpack_source() {
 
 kbuild() {
     KBUILD_BUILD_USER=thimble KBUILD_BUILD_HOST=thimble KBUILD_BUILD_VERSION=1 \
-        make -C "$tree" O="$objects" ARCH="$ARCH" CROSS_COMPILE="$(cross_prefix)" -j "$(nproc)" "$@"
+        make -C "$tree" O="$objects" ARCH="$ARCH" CROSS_COMPILE="$CROSS" -j "$(nproc)" "$@"
 }
 
 configure() {

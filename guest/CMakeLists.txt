@@ -8,7 +8,7 @@ target_link_libraries(wire PUBLIC base)
 set(musl_triplet ${CMAKE_SYSTEM_PROCESSOR}-linux-musl)
 find_path(MUSL_INCLUDE_DIR bits/alltypes.h PATH_SUFFIXES ${musl_triplet} REQUIRED)
 find_path(MUSL_LIBRARY_DIR rcrt1.o PATHS /usr/lib/${musl_triplet} NO_DEFAULT_PATH REQUIRED)
-find_program(BUSYBOX busybox REQUIRED)
+find_program(BUSYBOX busybox REQUIRED ONLY_CMAKE_FIND_ROOT_PATH)
 
 # Makes TARGET a guest's init, and packs it as the initramfs CPIO.
 function(thimble_guest_init target cpio)
@@ -23,7 +23,8 @@ function(thimble_guest_init target cpio)
     set_target_properties(${target} PROPERTIES
         POSITION_INDEPENDENT_CODE OFF RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
     set(script ${PROJECT_SOURCE_DIR}/guest/make-initrd.sh)
-    add_custom_command(OUTPUT ${cpio} COMMAND ${script} ${BUSYBOX} $<TARGET_FILE:${target}> ${cpio}
+    add_custom_command(OUTPUT ${cpio}
+        COMMAND ${script} $<TARGET_FILE:${target}> ${cpio} ${CMAKE_CROSSCOMPILING_EMULATOR} ${BUSYBOX}
         DEPENDS ${target} ${script} VERBATIM)
 endfunction()
 
@@ -52,5 +53,6 @@ thimble_guest_init(thimble-init ${share}/init.cpio)
 
 add_custom_command(OUTPUT ${share}/busybox.img
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/make-busybox-root.sh ${BUSYBOX} ${share}/busybox.img
+            ${CMAKE_CROSSCOMPILING_EMULATOR}
     DEPENDS ${BUSYBOX} make-busybox-root.sh VERBATIM)
 add_custom_target(guest-files ALL DEPENDS ${share}/init.cpio ${share}/busybox.img)

@@ -1,7 +1,8 @@
 #!/bin/sh
-# make-busybox-root.sh BUSYBOX OUTPUT: the default root, a static BusyBox and little else.
+# make-busybox-root.sh BUSYBOX OUTPUT [EMULATOR...]: the default root, a static BusyBox and little else.
 set -eu
 busybox=$1 output=$2
+shift 2
 
 if ldd "$busybox" >/dev/null 2>&1; then
     echo "$busybox needs shared libraries: install busybox-static" >&2
@@ -23,7 +24,7 @@ ln -s ../proc/self/mounts etc/mtab
 printf '%s\n' root:x:0:0:root:/root:/bin/sh nobody:x:65534:65534:nobody:/:/bin/false >etc/passwd
 printf '%s\n' root:x:0: tty:x:5: nogroup:x:65534: >etc/group
 install -m 755 "$busybox" bin/busybox
-for applet in $("$busybox" --list); do
+for applet in $("$@" "$busybox" --list); do
     [ "$applet" = busybox ] || ln -s busybox "bin/$applet"
 done
 

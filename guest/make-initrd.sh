@@ -1,7 +1,9 @@
 #!/bin/sh
-# make-initrd.sh BUSYBOX INIT OUTPUT: an uncompressed initramfs of thimble-init and its mount points.
+# make-initrd.sh INIT OUTPUT BUSYBOX-COMMAND...: an uncompressed initramfs of thimble-init and its
+# mount points.
 set -eu
-busybox=$1 init=$2 output=$3
+init=$1 output=$2
+shift 2
 
 tree=$(mktemp -d)
 trap 'rm -rf "$tree"' EXIT
@@ -10,5 +12,5 @@ install -m 755 "$init" "$tree/init"
 cd "$tree"
 mkdir -m 755 dev image layer root
 touch -d @0 ./*
-printf '%s\n' * | "$busybox" cpio -o -H newc -R 0:0 >"$output.new"
+printf '%s\n' * | "$@" cpio -o -H newc -R 0:0 >"$output.new"
 mv "$output.new" "$output"

@@ -1,8 +1,9 @@
 # `cmake --install` and the .deb. Every part finds the others relative to itself, so the folders below
 # the prefix are fixed, but for the library's, and an installed tree can be moved.
 
-# Sanitized programs are for tests only.
-if(THIMBLE_SANITIZE)
+# Sanitized programs are for tests only. The manuals and notices come from running the programs and from
+# the installed packages, so a package is made on its own architecture.
+if(THIMBLE_SANITIZE OR CMAKE_CROSSCOMPILING)
     return()
 endif()
 

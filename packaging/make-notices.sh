@@ -15,6 +15,7 @@ bundled=(
     "libfdt-dev         thimble-vmm"
     "liburing-dev       thimble-vmm"
 )
+[[ $(uname -m) != aarch64 ]] || bundled+=("zlib1g-dev thimble-vmm")
 
 field() {
     dpkg-query --show --showformat "\${$2}\n" "$1" | sed -n 1p

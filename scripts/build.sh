@@ -1,8 +1,9 @@
 #!/bin/bash
-# Builds the given CMake targets, or all of them, in build/.
+# Builds the given CMake targets, or all of them, in build/, or with --arch arm64 in build-arm64/.
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
 
+take_arch "$@"
 configure_release
-cmake --build "$ROOT/build" --target "${@:-all}" >&2
-stage_guest_files "$ROOT/build"
+cmake --build "$BUILD_DIR" --target "${ARGUMENTS[@]:-all}" >&2
+stage_guest_files "$BUILD_DIR"

@@ -16,12 +16,17 @@ debian_mirror() {
     echo "$mirror"
 }
 
-# private_apt DIR PROGRAM ARGUMENT...: runs apt-get or apt-cache with its lists and downloads in DIR.
+debian_arch() {
+    echo "${ARCH/x86_64/amd64}"
+}
+
+# private_apt DIR PROGRAM ARGUMENT...: runs apt-get or apt-cache for ARCH, with its lists and downloads in DIR.
 private_apt() {
     local state=$1 program=$2
     shift 2
     "$program" -qq -o Dir::State::Lists="$state/lists" -o Dir::Cache="$state" \
         -o Dir::Etc::SourceList="$state/sources.list" -o Dir::Etc::SourceParts=/nonexistent \
+        -o APT::Architecture="$(debian_arch)" -o APT::Architectures::="$(debian_arch)" \
         -o Debug::NoLocking=1 -o APT::Sandbox::User="$(id -un)" -o Acquire::Retries=3 "$@"
 }
 
@@ -46,17 +51,38 @@ private_apt_update() {
 unpack_downloads() {
     local package
     for package in "$1"/archives/*.deb; do
-        dpkg-deb --extract "$package" "$2"
+        dpkg-deb --fsys-tarfile "$package" |
+            tar --extract --keep-directory-symlink --no-same-owner --directory "$2"
     done
     rm -rf "$1"
 }
 
+# unpack_debian DIR PACKAGE...: a root of those packages and all that they depend on. None of their
+# programs is run, so it works for any architecture, and little is configured.
+unpack_debian() {
+    local root=$1 apt=$1/apt name
+    shift
+    private_apt_update "$apt"
+    private_apt "$apt" apt-get -o Dir::State::Status=/dev/null install --download-only \
+        --no-install-recommends --yes "$@"
+    for name in bin lib sbin; do
+        mkdir -p "$root/usr/$name"
+        ln -s "usr/$name" "$root/$name"
+    done
+    unpack_downloads "$apt" "$root"
+    ln -s mawk "$root/usr/bin/awk"
+    ln -s gcc "$root/usr/bin/cc"
+    # Else an emulated CPU compiles them at every start.
+    /usr/bin/python3 -m compileall -qq -x '/tests?/' -s "$root" -p / "$root"/usr/lib/python3*
+}
+
 fetch_debian_kernel() {
-    local apt=$1/apt package version
-    say "fetching Debian's Linux 6.12"
+    local flavour=$1 apt=$2/apt package version
+    shift
+    say "fetching Debian's Linux 6.12 for $flavour"
     private_apt_update "$apt"
     package=$(private_apt "$apt" apt-cache pkgnames linux-image-6.12. |
-        grep -E '^linux-image-[0-9.]+(\+[a-z0-9+]+)?-amd64-unsigned$' | sort -V | tail -n 1)
+        grep -E "^linux-image-[0-9.]+(\+[a-z0-9+]+)?-$flavour-unsigned$" | sort -V | tail -n 1)
     (cd "$apt/archives" && private_apt "$apt" apt-get download "$package")
     unpack_downloads "$apt" "$1"
     [[ -d $1/lib ]] || ln -s usr/lib "$1/lib"
@@ -65,9 +91,11 @@ fetch_debian_kernel() {
     ln -s "boot/vmlinuz-$version" "$1/vmlinuz"
 }
 
-# Prints a directory that holds Debian's own kernel: vmlinuz and lib/modules.
+# Prints a directory that holds Debian's own kernel: vmlinuz and lib/modules. KERNEL_VARIANT may name
+# another flavour by its ending.
 debian_kernel() {
-    cached debian-kernel "$(debian_codename)" fetch_debian_kernel
+    cached "debian-kernel$ARCH_SUFFIX${KERNEL_VARIANT:-}" "$(debian_codename)" \
+        fetch_debian_kernel "$(debian_arch)${KERNEL_VARIANT:-}"
 }
 
 # copy_debian_modules DIR MODULE...: puts those modules of Debian's kernel and all they need into DIR,
@@ -84,6 +112,6 @@ copy_debian_modules() {
             copy=$destination/$number-$(basename "$file" .xz)
             xz --decompress --force --stdout "$file" >"$copy"
             # Checking type information and a signature takes seconds on an emulated CPU.
-            objcopy --remove-section .BTF "$copy"
+            "${CROSS}objcopy" --remove-section .BTF "$copy"
         done
 }

@@ -13,7 +13,7 @@ list_missing() {
 command -v dpkg-query >/dev/null ||
     die "./dev needs Debian 12 or 13; elsewhere, install the like of scripts/packages.txt and use cmake"
 wanted=("$@")
-(($#)) || mapfile -t wanted < <(grep '^[a-z]' "$ROOT/scripts/packages.txt")
+(($#)) || mapfile -t wanted < <(sed -nE "s/^([a-z]\S*)( \[$HOST_ARCH\])?$/\1/p" "$ROOT/scripts/packages.txt")
 [[ -n $(list_missing) ]] || exit 0
 
 lock packages

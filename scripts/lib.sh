@@ -18,26 +18,38 @@ die() {
     exit 1
 }
 
-# The architecture of this machine, and the one to build for or run on. ARCH_SUFFIX tells the build
-# directory and the cache entries of another architecture from this machine's own.
-HOST_ARCH=$(uname -m | sed s/aarch64/arm64/)
-ARCH=$HOST_ARCH ARCH_SUFFIX=
-
-# take_arch ARGUMENT...: follows a leading --arch ARCH, and leaves the other arguments in ARGUMENTS.
+# use_arch ARCH: builds for ARCH and runs on it, from here on and in the scripts that this one calls.
+# ARCH_SUFFIX keeps cache entries apart. CROSS starts the names of another machine's compiler and binutils.
 # shellcheck disable=SC2034 # the scripts that source this one use them
-take_arch() {
-    if [[ ${1:-} == --arch ]]; then
-        ARCH=${2:-}
-        [[ $ARCH == arm64 || $ARCH == "$HOST_ARCH" ]] || die "--arch takes arm64 or this machine's own, $HOST_ARCH"
-        [[ $ARCH == "$HOST_ARCH" ]] || ARCH_SUFFIX=-$ARCH
-        shift 2
-    fi
-    ARGUMENTS=("$@")
+use_arch() {
+    [[ $1 == arm64 || $1 == "$HOST_ARCH" ]] || die "--arch takes arm64 or this machine's own, $HOST_ARCH"
+    export THIMBLE_ARCH=$1
+    ARCH=$1 ARCH_SUFFIX='' CROSS='' BUILD_DIR=$ROOT/build
+    [[ $ARCH == x86_64 ]] || ARCH_SUFFIX=-$ARCH
+    [[ $ARCH == "$HOST_ARCH" ]] || CROSS=aarch64-linux-gnu- BUILD_DIR=$ROOT/build-$ARCH
 }
 
-# What the names of the compiler and binutils for ARCH start with.
-cross_prefix() {
-    [[ $ARCH == "$HOST_ARCH" ]] || echo aarch64-linux-gnu-
+HOST_ARCH=$(uname -m | sed s/aarch64/arm64/)
+use_arch "${THIMBLE_ARCH:-$HOST_ARCH}"
+
+# take_arch ARGUMENT...: follows --arch ARCH before any --, and leaves the other arguments in ARGUMENTS.
+take_arch() {
+    ARGUMENTS=()
+    while (($#)) && [[ $1 != -- ]]; do
+        if [[ $1 == --arch ]]; then
+            use_arch "${2:-}"
+            shift
+        else
+            ARGUMENTS+=("$1")
+        fi
+        shift
+    done
+    ARGUMENTS+=("$@")
+}
+
+# Prints the directory that holds ARCH's programs and libraries: nothing for this machine's own.
+sysroot() {
+    [[ -z $CROSS ]] || "$ROOT/scripts/sysroot.sh"
 }
 
 # A short hash of stdin, to name a cache entry by what went into it.
@@ -78,7 +90,7 @@ busybox_tree() {
     for applet in $(/bin/busybox --list); do
         ln -s busybox "$1/bin/$applet"
     done
-    cp --remove-destination /bin/busybox "$1/bin/busybox"
+    cp --remove-destination "$(sysroot)/bin/busybox" "$1/bin/busybox"
 }
 
 # pack_initramfs DIR FILE: archives DIR, and removes it.
@@ -87,10 +99,16 @@ pack_initramfs() {
     rm -rf "$1"
 }
 
-# configure_release and configure_sanitized: make build/ and build-san/, unless they are there.
+# configure_release and configure_sanitized: make BUILD_DIR and build-san/, unless they are there.
 configure_release() {
-    [[ -f $ROOT/build/build.ninja ]] ||
-        cmake -S "$ROOT" -B "$ROOT/build" -G Ninja -DCMAKE_C_COMPILER=gcc >&2
+    local root toolchain=(-DCMAKE_C_COMPILER=gcc)
+    if [[ -n $CROSS ]]; then
+        root=$(sysroot)
+        mkdir -p "$BUILD_DIR"
+        ln -sfn "$root" "$BUILD_DIR/sysroot"
+        toolchain=(--toolchain "$ROOT/cmake/$ARCH.cmake" -DCMAKE_SYSROOT="$BUILD_DIR/sysroot")
+    fi
+    [[ -f $BUILD_DIR/build.ninja ]] || cmake -S "$ROOT" -B "$BUILD_DIR" -G Ninja "${toolchain[@]}" >&2
 }
 
 configure_sanitized() {
@@ -105,5 +123,5 @@ stage_guest_files() {
     install -D --compare --mode 644 "$kernel" "$1/share/thimble/vmlinux"
     install -D --compare --mode 644 "${kernel%/*}/config" "$1/share/thimble/vmlinux.config"
     install -D --compare --mode 644 "${kernel%/*}/System.map" "$1/share/thimble/System.map"
-    install -D --compare /bin/busybox "$1/share/thimble/busybox"
+    install -D --compare "$(sysroot)/bin/busybox" "$1/share/thimble/busybox"
 }

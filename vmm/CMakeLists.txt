@@ -4,6 +4,7 @@ add_subdirectory(api)
 add_subdirectory(jail)
 
 add_library(vmm_machine STATIC
+    arch/common.c
     bus.c
     kvm.c
     machine.c

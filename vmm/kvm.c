@@ -79,7 +79,7 @@ int kvm_create_vm(struct machine *machine, struct error *err)
 {
     if (open_kvm(machine, err) < 0)
         return -1;
-    machine->vm_fd = kvm_call(machine->kvm_fd, KVM_CREATE_VM, 0, err);
+    machine->vm_fd = kvm_call(machine->kvm_fd, KVM_CREATE_VM, arch_vm_type(machine), err);
     if (machine->vm_fd < 0 || add_memory_slots(machine, err) < 0 || arch_create(machine, err) < 0)
         return -1;
     return create_vcpus(machine, err);
@@ -112,7 +112,7 @@ void kvm_destroy_vm(struct machine *machine)
         if (vcpu->machine)
             close_fd(&vcpu->fd);
     }
-    free(machine->arch);
+    arch_destroy(machine);
     close_fd(&machine->vm_fd);
     close_fd(&machine->kvm_fd);
 }

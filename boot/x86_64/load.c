@@ -5,7 +5,6 @@
 #include "boot/x86_64/kernel.h"
 #include "boot/x86_64/layout.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #define PAGE_BYTES          4096
@@ -54,17 +53,8 @@ static int place_initrd(const struct guest_memory *memory, const struct kernel_p
     uint64_t limit = min_u64(X86_HOLE_START, (uint64_t)plan->header.initrd_addr_max + 1);
     uint64_t needed = align_up(plan->end.value, PAGE_BYTES) + align_up(initrd_bytes, PAGE_BYTES);
 
-    if (initrd_bytes > 0 && needed > limit)
-        return error_config(err,
-                            "the kernel and the initrd take %" PRIu64 " MiB and must lie in the "
-                            "first %" PRIu64 " MiB; move the initrd's files to a disk",
-                            align_up(needed, MIB) / MIB, limit / MIB);
-    if (needed > memory->size_bytes)
-        return error_config(err,
-                            "loading the kernel%s needs %" PRIu64 " MiB of memory and the guest "
-                            "has %" PRIu64 " MiB; give it that and room to run (--memory)",
-                            initrd_bytes > 0 ? " and the initrd" : "", align_up(needed, MIB) / MIB,
-                            memory->size_bytes / MIB);
+    if (image_check_room(memory, needed, limit, initrd_bytes > 0, err) < 0)
+        return -1;
     *address = GPA(align_down(min_u64(memory->size_bytes, limit) - initrd_bytes, PAGE_BYTES));
     return 0;
 }
@@ -100,8 +90,9 @@ static int write_setup_data(const struct boot_machine *machine, const uint8_t *s
         return 0;
 
     struct setup_data *tree = (struct setup_data *)((char *)first + seed_bytes);
-    ssize_t length = fdt_write_machine(machine, tree->data,
-                                       X86_SETUP_DATA_BYTES - seed_bytes - sizeof(*tree), err);
+    struct fdt_writer writer =
+        fdt_start_machine(machine, tree->data, X86_SETUP_DATA_BYTES - seed_bytes - sizeof(*tree));
+    ssize_t length = fdt_end_machine(&writer, err);
     first->next = X86_SETUP_DATA + seed_bytes;
     tree->type = SETUP_DTB;
     tree->len = (uint32_t)length;

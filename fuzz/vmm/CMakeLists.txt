@@ -1,3 +1,8 @@
+thimble_fuzzer(loader-arm64 SOURCES loader_arm64.c LIBRARIES boot_arm64)
+if(NOT THIMBLE_ARCH STREQUAL "x86_64")
+    return()
+endif()
+
 thimble_fuzzer(loader SOURCES loader.c LIBRARIES boot)
 thimble_fuzzer(ioapic SOURCES ioapic.c LIBRARIES vmm_machine)
 thimble_fuzzer(snapshot SOURCES snapshot.c LIBRARIES vmm_machine RUNS 1000)

@@ -1,26 +1,16 @@
 /* The input is a kernel of either format, and its last byte sizes the initrd. */
-#include "base/io.h"
 #include "base/sparse.h"
 #include "boot/boot.h"
 #include "boot/x86_64/layout.h"
+#include "fuzz/vmm/file.h"
 
 #include <asm/bootparam.h>
 #include <assert.h>
-#include <stdio.h>
 #include <string.h>
 
 #define MEMORY_BYTES (8 * MIB)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
-
-static int file_with(const void *bytes, size_t length, char path[static 32])
-{
-    int fd = memfd_create("image", MFD_CLOEXEC);
-
-    write_full(fd, bytes, length);
-    snprintf(path, 32, "/proc/self/fd/%d", fd);
-    return fd;
-}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -15,6 +15,12 @@ mount -t ext4 -o noatime,noinit_itable /dev/vda /disk
 mkdir /disk/upper /disk/work
 mkdir -m 1777 /disk/scratch
 mount -t overlay -o lowerdir=/host,upperdir=/disk/upper,workdir=/disk/work root /mnt
+# For another architecture's programs. The kernel passes this on from its command line.
+if [ -n "${userland_hex:-}" ]; then
+    mkdir /userland /disk/usr-upper /disk/usr-work
+    mount --bind "/host$(echo "$userland_hex" | xxd -r -p)/usr" /userland
+    mount -t overlay -o lowerdir=/userland,upperdir=/disk/usr-upper,workdir=/disk/usr-work usr /mnt/usr
+fi
 
 cd /mnt
 mkdir -p scratch /dev/pts /dev/shm

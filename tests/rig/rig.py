@@ -2,6 +2,8 @@
 
 The command runs as root, with the caller's files, directory, environment and streams. What it
 writes is thrown away, except in a directory given to --share. /scratch is an empty ext4 disk.
+On another architecture than this machine's, /usr holds scripts/arm64-packages.txt. An arm64 rig
+has pages of 16 KiB with THIMBLE_RIG_HOST=16k, and an older interrupt controller with =gicv2.
 """
 
 import argparse
@@ -45,13 +47,14 @@ class Frame(enum.IntEnum):
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev rig", description=__doc__)
+    parser.add_argument("--arch", choices=["x86_64", "arm64"], help="default: this machine's")
     parser.add_argument("--icount", action="store_true", help="virtual time: 1 ns an instruction")
     parser.add_argument("--cpus", type=int, default=2, help="default: 2; always 1 with --icount")
     parser.add_argument("--memory", type=int, default=4096, metavar="MIB", help="default: 4096")
     parser.add_argument(
         "--share", type=Path, action="append", default=[], metavar="DIR", help="keep writes to DIR"
     )
-    for name in ("--qemu", "--kernel-dir", "--initramfs"):
+    for name in ("--qemu", "--kernel-dir", "--initramfs", "--userland"):
         parser.add_argument(name, type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--reachable", type=Path, action="append", help=argparse.SUPPRESS)
     parser.add_argument("command", nargs="+", metavar="CMD")
@@ -63,15 +66,27 @@ def parse_arguments() -> argparse.Namespace:
     return options
 
 
+def board(options: argparse.Namespace) -> tuple[str, str]:
+    """QEMU's flags for the machine and its CPU, and the kernel arguments that go with them."""
+    if options.arch == "arm64":
+        gic = 2 if os.environ.get("THIMBLE_RIG_HOST") == "gicv2" else 3
+        flags = f"-M virt,virtualization=on,gic-version={gic},its=off -cpu neoverse-n1"
+        return flags, "console=ttyAMA0 nokaslr"
+    # With ERMS or FSRM, a copy would cost one instruction a byte.
+    cpu = "max,erms=off,fsrm=off" if options.icount else "max"
+    flags = f"-M q35,sata=off,smbus=off,i8042=off -cpu {cpu}"
+    return flags, "console=ttyS0 no_timer_check tsc=reliable"
+
+
 def qemu_command(options: argparse.Namespace, port: int, scratch: int) -> list[str]:
+    machine, kernel_arguments = board(options)
     if options.icount:
-        # With ERMS or FSRM, a copy would cost one instruction a byte.
-        cpu = "-accel tcg -smp 1 -icount shift=0,sleep=off -cpu max,erms=off,fsrm=off"
+        accelerator = "-accel tcg -smp 1 -icount shift=0,sleep=off"
     else:
-        cpu = f"-accel tcg,thread=multi -smp {options.cpus} -cpu max"
+        accelerator = f"-accel tcg,thread=multi -smp {options.cpus}"
     command = ["setpriv", "--pdeathsig", "KILL", str(options.qemu)]
     command += f"""
-        -M q35,sata=off,smbus=off,i8042=off {cpu} -m {options.memory}
+        {machine} {accelerator} -m {options.memory}
         -nodefaults -no-user-config -display none -no-reboot -serial file:/dev/stdout
         -drive file=/dev/fd/{scratch},format=raw,if=virtio,cache=unsafe,discard=unmap
         -chardev socket,id=agent,fd={port} -device virtio-serial,max_ports=2
@@ -81,11 +96,12 @@ def qemu_command(options: argparse.Namespace, port: int, scratch: int) -> list[s
     for number, path in enumerate(options.share):
         escaped = str(path).replace(",", ",,")
         command += ["-virtfs", f"local,path={escaped},mount_tag=share{number},security_model=none"]
-    kernel_arguments = (
-        "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check tsc=reliable nowatchdog "
-        "cryptomgr.notests init_on_alloc=0 audit=0 lsm=landlock,yama "
-        "rcupdate.rcu_cpu_stall_suppress=1"
+    kernel_arguments += (
+        " quiet panic=-1 mitigations=off nowatchdog cryptomgr.notests init_on_alloc=0 audit=0"
+        " lsm=landlock,yama rcupdate.rcu_cpu_stall_suppress=1"
     )
+    if options.userland:
+        kernel_arguments += f" userland_hex={bytes(options.userland.resolve()).hex()}"
     command += ["-kernel", str(options.kernel_dir / "vmlinuz"), "-initrd", str(options.initramfs)]
     return [*command, "-append", kernel_arguments]
 

@@ -6,8 +6,11 @@
 /* The architecture's number in ELF, by which a snapshot names it. */
 extern const uint16_t arch_elf_machine;
 
-/* Set-up. arch_create() comes between the memory slots and the vCPUs; free() undoes it. */
+/* Set-up. The argument of KVM_CREATE_VM. */
+unsigned long arch_vm_type(const struct machine *machine);
+/* It comes between the memory slots and the vCPUs. arch_destroy() may be called in any case. */
 int arch_create(struct machine *machine, struct error *err);
+void arch_destroy(struct machine *machine);
 /* Gives every vCPU its identity, and points the first at machine->entry. */
 int arch_prepare_boot(struct machine *machine, struct error *err);
 

@@ -1,6 +1,7 @@
 # The filters are compiled when the monitor is built, so it neither links libseccomp nor waits for it.
 pkg_check_modules(SECCOMP REQUIRED IMPORTED_TARGET libseccomp)
 add_library(jail_rules STATIC rules.c)
+target_compile_definitions(jail_rules PRIVATE JAIL_ARCH_RULES="vmm/arch/${THIMBLE_ARCH}/rules.inc")
 add_executable(compile-filters compile_filters.c)
 target_link_libraries(compile-filters PRIVATE jail_rules PkgConfig::SECCOMP)
 set_target_properties(compile-filters PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -40,16 +40,8 @@ const struct jail_rule jail_rules[] = {
     {CONTROL | DEVICES, "clock_gettime", "deadlines and rate limits, where the vDSO cannot answer"},
 
     {VCPU, IOCTL(KVM_RUN, "run the guest")},
-    {VCPU, IOCTL(KVM_GET_REGS, "report a crash; snapshots")},
-    {VCPU, IOCTL(KVM_GET_SREGS, "report a crash; snapshots")},
     {VCPU, "rt_sigreturn", "return from the signal that interrupts KVM_RUN"},
-    {VCPU | API, IOCTL(KVM_KVMCLOCK_CTRL, "tell the guest that it was paused")},
     {VCPU | API, IOCTL(KVM_GET_MP_STATE, "snapshots")},
-    {VCPU | API, IOCTL(KVM_GET_XSAVE, "snapshots")},
-    {VCPU | API, IOCTL(KVM_GET_XCRS, "snapshots")},
-    {VCPU | API, IOCTL(KVM_GET_DEBUGREGS, "snapshots")},
-    {VCPU | API, IOCTL(KVM_GET_LAPIC, "snapshots")},
-    {VCPU | API, IOCTL(KVM_GET_MSRS, "snapshots")},
     {VCPU | API, IOCTL(KVM_GET_VCPU_EVENTS, "snapshots")},
 
     {URING, "io_uring_enter", "submit to the ring, which has its own allow-list"},
@@ -70,8 +62,6 @@ const struct jail_rule jail_rules[] = {
     {VSOCK, "connect", "reach the socket of the port that the guest names"},
     {VSOCK, "shutdown", "pass on a half-close"},
 
-    {CONTROL, IOCTL(KVM_SET_GSI_ROUTING, "route the interrupts that the guest unmasks")},
-    {CONTROL, IOCTL(KVM_IRQ_LINE, "raise a pending interrupt, or the power button's")},
     {CONTROL, IOCTL(TIOCGWINSZ, "follow the terminal's size")},
     {CONTROL, IOCTL(TCSETS, "restore the terminal's mode")},
     {CONTROL, IOCTL(FIONBIO, "make a shared standard stream blocking again")},
@@ -94,7 +84,8 @@ const struct jail_rule jail_rules[] = {
     {CONTROL | API, "getdents64", "see that a directory holds only a snapshot before replacing it"},
     {CONTROL | API, "renameat2", "put a finished snapshot in place"},
     {CONTROL | API, IOCTL(KVM_GET_DIRTY_LOG, "diff snapshots")},
-    {CONTROL | API, IOCTL(KVM_GET_CLOCK, "snapshots")},
+
+#include JAIL_ARCH_RULES
 };
 /* clang-format on */
 

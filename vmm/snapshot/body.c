@@ -7,7 +7,9 @@ void snapshot_outline_state(struct snapshot_outline *outline, struct state *stat
     uint16_t architecture = arch_elf_machine;
 
     state_u16(state, &architecture);
-    state_check(state, architecture == arch_elf_machine, "it was taken on another architecture");
+    state_check(state, architecture == arch_elf_machine,
+                "it was taken on another architecture; an x86-64 and an arm64 host cannot restore "
+                "each other's snapshots");
     state_bool(state, &outline->has_power_button);
     state_u32(state, &outline->json_bytes);
     if (!state->loading) {

@@ -1,3 +1,6 @@
 thimble_unit_test(cmdline SOURCES test_cmdline.c LIBRARIES boot)
-thimble_unit_test(loader SOURCES test_loader.c LIBRARIES boot)
-thimble_unit_test(tables SOURCES test_tables.c LIBRARIES boot)
+thimble_unit_test(loader-arm64 SOURCES test_loader_arm64.c files.c LIBRARIES boot_arm64)
+if(THIMBLE_ARCH STREQUAL "x86_64")
+    thimble_unit_test(loader SOURCES test_loader.c files.c LIBRARIES boot)
+    thimble_unit_test(tables SOURCES test_tables.c files.c LIBRARIES boot)
+endif()

@@ -1,12 +1,10 @@
-#include "base/io.h"
 #include "base/sparse.h"
 #include "boot/boot.h"
 #include "boot/x86_64/layout.h"
-#include "tests/unit/unit.h"
+#include "tests/unit/boot/files.h"
 
 #include <asm/bootparam.h>
 #include <elf.h>
-#include <fcntl.h>
 #include <stdio.h>
 
 #define LOAD_ADDRESS (2 * MIB)
@@ -49,14 +47,6 @@ static union {
                             .cmdline_size = 2047,
                             .pref_address = LOAD_ADDRESS,
                             .init_size = 2 * MIB}};
-
-static const char *put(const char *path, const void *bytes, size_t length)
-{
-    AUTO_CLOSE int fd = creat(path, 0600);
-
-    ck_assert_int_eq(write_full(fd, bytes, length), 0);
-    return path;
-}
 
 static int load(const char *kernel, const char *initrd, uint64_t memory_bytes)
 {

@@ -1,32 +1,11 @@
 /* The largest machine's tables, read by the tools of ACPICA and of the device tree. */
-#include "base/io.h"
 #include "boot/fdt.h"
 #include "boot/x86_64/acpi.h"
 #include "boot/x86_64/layout.h"
-#include "tests/unit/unit.h"
-
-#include <fcntl.h>
-#include <stdio.h>
+#include "tests/unit/boot/files.h"
 
 static _Alignas(8) uint8_t tables[X86_ACPI_BYTES];
 static struct boot_machine machine = {NULL, .cpu_count = 32, .device_count = 34};
-
-static void put(const char *path, const void *bytes, size_t length)
-{
-    AUTO_CLOSE int fd = creat(path, 0600);
-
-    ck_assert_int_eq(write_full(fd, bytes, length), 0);
-}
-
-static const char *output_of(const char *command)
-{
-    static char text[1 << 17];
-    FILE *pipe = popen(command, "r"); // NOLINT(cert-env33-c): the commands are the tests' own
-
-    text[fread(text, 1, sizeof(text) - 1, pipe)] = '\0';
-    ck_assert_msg(pclose(pipe) == 0, "%s failed: %.2000s", command, text);
-    return text;
-}
 
 static const uint8_t *table_at(const uint8_t *pointer)
 {
@@ -70,11 +49,14 @@ START_TEST(dtc_has_no_complaint)
     struct error err;
 
     boot_place_devices(&machine);
-    put("tree.dtb", tables, (size_t)fdt_write_machine(&machine, tables, sizeof(tables), &err));
+
+    struct fdt_writer writer = fdt_start_machine(&machine, tables, sizeof(tables));
+    put("tree.dtb", tables, (size_t)fdt_end_machine(&writer, &err));
     ck_assert_str_eq(output_of("dtc -o tree.dts tree.dtb 2>&1"), "");
     ck_assert_str_eq(output_of("grep -c dma-coherent tree.dts"), "34\n");
     ck_assert_str_eq(output_of("fdtget tree.dtb /virtio@d0020000 interrupts"), "8 3\n");
-    ck_assert_int_eq(fdt_write_machine(&machine, tables, 512, &err), -1);
+    writer = fdt_start_machine(&machine, tables, 512);
+    ck_assert_int_eq(fdt_end_machine(&writer, &err), -1);
 }
 
 void unit_add_tests(TCase *tests)

@@ -1,5 +1,4 @@
 /* Port accesses, and the exits that end a guest. vCPU threads. */
-#include "base/io.h"
 #include "vmm/arch/x86_64/x86.h"
 
 #include <cpuid.h>
@@ -11,13 +10,6 @@
 #define PORT_RESET 0xcf9
 #define RESET_WARM 0x06 /* The monitor's kernel arguments keep this for a panic. */
 #define RESET_COLD 0x0e
-
-/* It shares stderr with the log, so nothing passes that a terminal would act on. */
-static void early_console_write(uint8_t byte)
-{
-    if (byte == '\n' || byte == '\t' || (byte >= ' ' && byte <= '~'))
-        write_full(STDERR_FILENO, &byte, 1);
-}
 
 /* Linux pokes at the PIC, the PIT and the RTC though none is there: they read as all ones. */
 static enum ending port_access(const struct vcpu *vcpu)
@@ -31,8 +23,8 @@ static enum ending port_access(const struct vcpu *vcpu)
     }
     if (run->io.size != 1)
         return ENDING_NONE;
-    if (run->io.port == PORT_EARLY_CONSOLE && vcpu->machine->config->early_console)
-        early_console_write(data[0]);
+    if (run->io.port == PORT_EARLY_CONSOLE)
+        arch_early_console_write(vcpu->machine, data[0]);
     if (run->io.port == PORT_RESET && data[0] == RESET_WARM)
         return ENDING_PANIC;
     return run->io.port == PORT_RESET && data[0] == RESET_COLD ? ENDING_REBOOT : ENDING_NONE;

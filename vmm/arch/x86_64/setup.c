@@ -34,6 +34,12 @@ static int check_address_width(const struct machine *machine, struct error *err)
     return 0;
 }
 
+unsigned long arch_vm_type(const struct machine *machine)
+{
+    (void)machine;
+    return 0;
+}
+
 int arch_create(struct machine *machine, struct error *err)
 {
     struct arch_machine *arch = machine->arch = calloc(1, sizeof(*arch));
@@ -55,6 +61,11 @@ int arch_create(struct machine *machine, struct error *err)
         return -1;
     cpuid_make_model(&arch->cpu_model);
     return check_address_width(machine, err);
+}
+
+void arch_destroy(struct machine *machine)
+{
+    free(machine->arch);
 }
 
 int x86_set_cpuid(const struct vcpu *vcpu, struct error *err)

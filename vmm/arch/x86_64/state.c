@@ -14,14 +14,11 @@
 
 const uint16_t arch_elf_machine = EM_X86_64;
 
-/* Saved as they are: their layout is the kernel's interface, and fixed. In the order of restore. */
-#define PART(name) KVM_GET_##name, KVM_SET_##name, "KVM refuses a vCPU's " #name
-static const struct vcpu_part {
-    unsigned long get, set;
-    const char *failure;
-} parts_before_msrs[] = {{PART(MP_STATE)}, {PART(REGS)},      {PART(SREGS)}, {PART(XSAVE)},
-                         {PART(XCRS)},     {PART(DEBUGREGS)}, {PART(LAPIC)}},
-  part_after_msrs = {PART(VCPU_EVENTS)};
+/* In the order of restore. */
+static const struct vcpu_part parts_before_msrs[] = {
+    VCPU_PART(MP_STATE), VCPU_PART(REGS),      VCPU_PART(SREGS), VCPU_PART(XSAVE),
+    VCPU_PART(XCRS),     VCPU_PART(DEBUGREGS), VCPU_PART(LAPIC)};
+static const struct vcpu_part part_after_msrs = VCPU_PART(VCPU_EVENTS);
 
 /* Every MSR that holds state of the guest's. Those that the host lacks are left out. */
 static const uint32_t saved_msrs[] = {
@@ -59,17 +56,6 @@ static const uint32_t saved_msrs[] = {
 };
 
 _Static_assert(ARRAY_SIZE(saved_msrs) <= MSRS_MAX, "a list holds them all");
-
-static void part_state(const struct vcpu *vcpu, const struct vcpu_part *part, struct state *state)
-{
-    _Alignas(8) uint8_t bytes[sizeof(struct kvm_xsave)] = {0};
-
-    if (!state->loading)
-        state_check(state, ioctl(vcpu->fd, part->get, bytes) == 0, part->failure);
-    state_bytes(state, bytes, _IOC_SIZE(part->get));
-    if (state->loading && !state->failure)
-        state_check(state, ioctl(vcpu->fd, part->set, bytes) == 0, part->failure);
-}
 
 static void read_msrs(const struct vcpu *vcpu, struct msr_list *msrs)
 {
@@ -125,11 +111,11 @@ void arch_vcpu_state(struct vcpu *vcpu, struct state *state)
     if (!state->loading)
         read_msrs(vcpu, &msrs);
     for (size_t i = 0; i < ARRAY_SIZE(parts_before_msrs); i++)
-        part_state(vcpu, &parts_before_msrs[i], state);
+        arch_vcpu_part_state(vcpu, &parts_before_msrs[i], state);
     msr_list_state(&msrs, state);
     if (state->loading && !state->failure)
         write_msrs(vcpu, &msrs, state);
-    part_state(vcpu, &part_after_msrs, state);
+    arch_vcpu_part_state(vcpu, &part_after_msrs, state);
     if (state->loading)
         arch_vcpu_resumed(vcpu);
 }
@@ -172,18 +158,13 @@ int arch_cpu_model_state(struct machine *machine, struct state *state, struct er
 {
     struct arch_machine *arch = machine->arch;
     struct cpuid_table host = arch->cpu_model;
-    uint64_t now_ns = clock_ns(CLOCK_REALTIME);
-    uint64_t taken_ns = now_ns;
 
-    state_u64(state, &taken_ns);
+    /* The guest then sees one long pause, on the TSC as on kvm-clock. */
+    arch->clock_skip_ns = arch_wall_time_state(machine, state);
     state_u32(state, &arch->tsc_khz);
     cpuid_state(&arch->cpu_model, state);
     if (!state->loading || state->failure)
         return 0;
-
-    /* The guest then sees one long pause, on the TSC as on kvm-clock. */
-    if (machine->config->restore.clock_realtime && now_ns > taken_ns)
-        arch->clock_skip_ns = now_ns - taken_ns;
     if (cpuid_check_model(&arch->cpu_model, &host, err) < 0)
         return -1;
     return adopt_cpu_model(machine, err);

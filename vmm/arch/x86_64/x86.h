@@ -1,7 +1,7 @@
 /* What the files of this folder share. */
 #pragma once
 
-#include "vmm/arch/arch.h"
+#include "vmm/arch/common.h"
 #include "vmm/arch/x86_64/cpuid.h"
 #include "vmm/arch/x86_64/ioapic.h"
 

@@ -1,0 +1,12 @@
+/* The rows of vmm/jail/rules.c that only x86-64 has. */
+{VCPU, IOCTL(KVM_GET_REGS, "report a crash; snapshots")},
+{VCPU, IOCTL(KVM_GET_SREGS, "report a crash; snapshots")},
+{VCPU | API, IOCTL(KVM_KVMCLOCK_CTRL, "tell the guest that it was paused")},
+{VCPU | API, IOCTL(KVM_GET_XSAVE, "snapshots")},
+{VCPU | API, IOCTL(KVM_GET_XCRS, "snapshots")},
+{VCPU | API, IOCTL(KVM_GET_DEBUGREGS, "snapshots")},
+{VCPU | API, IOCTL(KVM_GET_LAPIC, "snapshots")},
+{VCPU | API, IOCTL(KVM_GET_MSRS, "snapshots")},
+{CONTROL, IOCTL(KVM_SET_GSI_ROUTING, "route the interrupts that the guest unmasks")},
+{CONTROL, IOCTL(KVM_IRQ_LINE, "raise a pending interrupt, or the power button's")},
+{CONTROL | API, IOCTL(KVM_GET_CLOCK, "snapshots")},
