@@ -35,7 +35,8 @@ void fdt_put_cell(struct fdt_writer *writer, const char *name, uint32_t value);
 void fdt_put_bytes(struct fdt_writer *writer, const char *name, const void *bytes, size_t length);
 void fdt_put_interrupt_controller(struct fdt_writer *writer, uint32_t interrupt_cells);
 
-/* The architecture supplies these: a CPU's node, the nodes only it has, and a pin's `interrupts`. */
+/* The architecture supplies these: a CPU's node, the nodes only it has, and a pin's `interrupts`.
+ */
 void fdt_arch_cpu(struct fdt_writer *writer, unsigned index);
 void fdt_arch_nodes(struct fdt_writer *writer, const struct boot_machine *machine);
 void fdt_arch_interrupt(struct fdt_writer *writer, unsigned pin);

@@ -42,7 +42,8 @@ int image_read(const struct image *image, uint64_t offset, void *buffer, size_t 
 int image_read_to_guest(const struct image *image, uint64_t offset, uint64_t length,
                         const struct guest_memory *memory, gpa_t address, struct error *err);
 
-/* Fails unless the first `needed_bytes` of RAM exist, and an initrd in them ends within the limit. */
+/* Fails unless the first `needed_bytes` of RAM exist, and an initrd in them ends within the limit.
+ */
 int image_check_room(const struct guest_memory *memory, uint64_t needed_bytes, uint64_t limit_bytes,
                      bool has_initrd, struct error *err);
 

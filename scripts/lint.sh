@@ -22,12 +22,29 @@ check() {
     ((${#matching[@]} == 0)) || "$@" "${matching[@]}" || failed+=("${1##*/}")
 }
 
+# tidy_as_built BUILD-DIR FILE...
+tidy_as_built() {
+    printf '%s\n' "${@:2}" | xargs -r -d '\n' -n 1 -P "$(nproc)" clang-tidy-19 --quiet -p "$1" \
+        --extra-arg=-fno-caret-diagnostics
+}
+
 # The sanitized build has every target, and clang's flags. Building it makes the generated headers.
+# Files of the other architecture are checked with the cross build's flags, where there is one.
 tidy() {
+    local file native=() foreign=() status=0
     configure_sanitized
     ((named_files)) || cmake --build build-san >/dev/null
-    printf '%s\0' "$@" | xargs -0 -n 1 -P "$(nproc)" clang-tidy-19 --quiet -p build-san \
-        --extra-arg=-fno-caret-diagnostics
+    for file; do
+        if ! grep -qF "/$file\"" build-san/compile_commands.json; then
+            [[ $HOST_ARCH == arm64 ]] && continue
+            [[ $file == *arm64* ]] && foreign+=("$file") && continue
+        fi
+        native+=("$file")
+    done
+    ((${#native[@]} == 0)) || tidy_as_built build-san "${native[@]}" || status=1
+    ((${#foreign[@]} == 0)) ||
+        (use_arch arm64 && configure_release && tidy_as_built "$BUILD_DIR" "${foreign[@]}") || status=1
+    return "$status"
 }
 
 ruff() {

@@ -11,10 +11,12 @@ free -m'
 
 # Some cloud machines have a /dev/kvm without hardware behind it, which cannot boot Linux.
 kvm_boots_linux() {
-    [[ -r /dev/kvm && -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo
+    [[ -z $CROSS && -r /dev/kvm && -w /dev/kvm ]] && { [[ $ARCH == arm64 ]] || grep -qwE 'vmx|svm' /proc/cpuinfo; }
 }
 
-command=("$ROOT/build/bin/thimble" run)
+take_arch "$@"
+set -- "${ARGUMENTS[@]}"
+command=("$BUILD_DIR/bin/thimble" run)
 if (($#)); then
     command+=("$@")
 elif [[ -t 0 && -t 1 ]]; then

@@ -1,10 +1,16 @@
 #!/bin/bash
-# Runs the checks. Usage: test.sh [--slow] [STAGE...] [-- PYTEST-ARGUMENT...]
+# Runs the checks. Usage: test.sh [--slow] [--arch arm64] [STAGE...] [-- PYTEST-ARGUMENT...]
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
 
 stage_unit() {
-    ctest --test-dir build --label-regex unit --parallel "$(nproc)" --output-on-failure
+    if [[ -z $CROSS ]]; then
+        ctest --test-dir build --label-regex unit --parallel "$(nproc)" --output-on-failure
+    else
+        # shellcheck disable=SC2016 # the rig's shell expands it
+        tests/rig/enter.sh -- bash -c 'for test; do "$test" || status=1; done; exit "${status:-0}"' - \
+            "$BUILD_DIR"/tests/unit/test-*
+    fi
 }
 
 stage_sanitize() {
@@ -17,7 +23,7 @@ stage_lint() {
 }
 
 stage_system() {
-    tests/system/run.sh build "${pytest_arguments[@]}"
+    tests/system/run.sh "$BUILD_DIR" "${pytest_arguments[@]}"
 }
 
 # Runs stages in turn, and marks their lines. A failure does not stop the later ones.
@@ -30,6 +36,8 @@ run_stages() {
     done
 }
 
+take_arch "$@"
+set -- "${ARGUMENTS[@]}"
 native=() system=() pytest_arguments=()
 while (($#)); do
     case $1 in
@@ -42,7 +50,8 @@ while (($#)); do
     shift
 done
 if ((${#native[@]} + ${#system[@]} == 0)); then
-    native=(unit sanitize lint) system=(system)
+    native=(unit) system=(system)
+    [[ -n $CROSS ]] || native+=(sanitize lint)
 fi
 
 cd "$ROOT"

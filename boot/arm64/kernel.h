@@ -12,7 +12,8 @@ struct kernel {
 };
 
 /* Declare a kernel with this, so that it is closed on every path. */
-#define AUTO_KERNEL(name) __attribute__((cleanup(kernel_close))) struct kernel name = {.file.fd = -1}
+#define AUTO_KERNEL(name)                                                                          \
+    __attribute__((cleanup(kernel_close))) struct kernel name = {.file.fd = -1}
 
 /* Checks the header, and chooses the kernel's place. */
 int kernel_open(struct kernel *kernel, const char *path, struct error *err);

@@ -10,7 +10,7 @@ use_firecracker
 run_bench boot-peers boot --runs 6
 
 use_kernel "$KERNEL"
-use_kernel "$(test_artifact bzimage)"
+use_kernel "$(test_artifact packed_kernel)"
 run_bench boot boot --runs 6 --initcalls
 
 report_ratio "Same kernel: Thimble / the faster QEMU" boot-peers qemu ready.median_ms "at most 0.33"

@@ -6,7 +6,7 @@ source "$ROOT/scripts/debian.sh"
 
 take_arch "$@"
 readonly rig=$ROOT/tests/rig
-[[ ${THIMBLE_RIG_HOST:-} != 16k ]] || KERNEL_VARIANT=-16k
+[[ ${THIMBLE_RIG_HOST:-} != 16k ]] || export KERNEL_VARIANT=-16k
 
 make_initramfs() {
     local kvm=(kvm-amd)

@@ -11,11 +11,13 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness.lab import Lab  # noqa: E402
-from harness.paths import ARTIFACTS  # noqa: E402
+from harness.paths import ARCH, ARTIFACTS, IS_CROSS_BUILD  # noqa: E402
 from harness.sandbox import Sandbox  # noqa: E402
 
 TEST_LIMIT_S = 900
 SLOW_TEST_LIMIT_S = 3600
+# Making these runs programs of their own architecture, outside the rig.
+NEED_A_NATIVE_BUILD = {"deb_package", "installed_tree", "docker_image"}
 
 ARTIFACT_SCRIPTS = {
     script.stem: script
@@ -38,6 +40,17 @@ def build_artifact(name):
     ARTIFACTS.mkdir(parents=True, exist_ok=True)
     (ARTIFACTS / name).unlink(missing_ok=True)
     (ARTIFACTS / name).symlink_to(script.stdout.splitlines()[-1])
+
+
+def pytest_collection_modifyitems(config, items):
+    def applies(item):
+        marks = {mark.name for mark in item.iter_markers()}
+        if IS_CROSS_BUILD and NEED_A_NATIVE_BUILD.intersection(item.fixturenames):
+            return False
+        return marks & {"x86_64", "arm64"} <= {ARCH}
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)
 
 
 def pytest_collection_finish(session):

@@ -1,6 +1,7 @@
 """The machine as a guest finds it: kernels, processors, memory and the command line."""
 
 import gzip
+import mmap
 import re
 import shutil
 import time
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness.lab import MIB
-from harness.paths import VMM
+from harness.paths import ARCH, VMM
 from harness.tiny_kernel import SPIN, start_tiny
 
 
@@ -63,17 +64,35 @@ def test_the_guest_knows_the_date(plain):
 
 def test_the_platform_devices_have_their_drivers(plain):
     bound = plain.run("ls -d /sys/bus/platform/drivers/*/*/driver | cut -d/ -f6").split()
-    assert {"pvpanic-mmio", "syscon-poweroff", "virtio-mmio", "vmgenid"} <= set(bound)
+    assert {"pvpanic-mmio", "virtio-mmio", "vmgenid"} <= set(bound)
+    assert ("syscon-poweroff" in bound) == (ARCH == "x86_64")
+
+
+@pytest.mark.arm64
+def test_the_kernel_lies_at_another_address_in_each_boot(lab, plain):
+    assert "KASLR enabled" in plain.run("dmesg")
+    offsets = set()
+    for _ in range(2):
+        guest = lab.start(initrd=None)
+        offsets.add(guest.console.wait_for(r"Kernel Offset: (0x\w+) ")[1])
+    assert len(offsets) == 2
+
+
+@pytest.mark.arm64
+def test_a_cpu_is_powered_off_and_on_again(lab):
+    guest = lab.boot("--cpus", 2)
+    switch = "/sys/devices/system/cpu/cpu1/online"
+    assert guest.run(f"for on in 0 1; do echo $on >{switch}; nproc; done").split() == ["1", "2"]
 
 
 def test_memory_is_backed_by_transparent_huge_pages(plain):
     assert host_memory_kib(plain, "AnonHugePages") >= 8 * 1024
 
 
-def test_a_bzimage_a_gzip_initrd_and_odd_paths(lab, bzimage, initramfs):
+def test_a_packed_kernel_a_gzip_initrd_and_odd_paths(lab, packed_kernel, initramfs):
     directory = lab.dir / "a b,ro,ü"
     directory.mkdir()
-    kernel = shutil.copy(bzimage, directory / "vmlinux.elf")
+    kernel = shutil.copy(packed_kernel, directory / "vmlinux.elf")
     initrd = directory / "in it,rd"
     initrd.write_bytes(gzip.compress(initramfs.read_bytes(), compresslevel=1))
     disk = directory / "d,isk é"
@@ -106,10 +125,11 @@ def test_memory_past_4_gib_is_backed_on_demand_and_reached_by_devices(lab):
     assert host_memory_kib(guest, "Rss") < 512 * 1024
 
 
-@pytest.mark.parametrize(("size", "size_kib"), [("12599K", 12600), ("1.5G", 1536 << 10)])
+@pytest.mark.parametrize(("size", "size_kib"), [("12599K", 12599), ("1.5G", 1536 << 10)])
 def test_memory_is_rounded_up_to_a_page(lab, size, size_kib):
     guest = start_tiny(lab, SPIN, "--memory", size)
     guest.wait_event("start")
+    size_kib += -size_kib % (mmap.PAGESIZE >> 10)
     assert re.search(
         rf"^Size: *{size_kib} kB", Path(f"/proc/{guest.pid}/smaps").read_text(), re.MULTILINE
     )

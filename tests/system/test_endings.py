@@ -9,7 +9,16 @@ import pytest
 
 from harness.lab import MIB
 from harness.process import wait_until
-from harness.tiny_kernel import HALT, SPIN, UNDEFINED, start_tiny, write_port
+from harness.tiny_kernel import (
+    HALT,
+    REBOOT,
+    SPIN,
+    UNDEFINED,
+    call_psci,
+    load_register,
+    print_early,
+    start_tiny,
+)
 
 
 @pytest.mark.parametrize(
@@ -33,6 +42,7 @@ def test_a_kernel_without_a_root_panics(lab):
     assert "Unable to mount root fs" in guest.console.text
 
 
+@pytest.mark.x86_64
 def test_a_crash_prints_the_registers(lab):
     load_rbx = b"\xbb\x78\x56\x34\x12"
     guest = start_tiny(lab, load_rbx + UNDEFINED)
@@ -41,12 +51,25 @@ def test_a_crash_prints_the_registers(lab):
     assert re.search(r"(?i)rbx\W+(0x)?[0-9a-f]+", guest.stderr.text)
 
 
+@pytest.mark.arm64
+def test_an_access_that_kvm_cannot_emulate_is_a_crash(lab):
+    guest = start_tiny(lab, load_register(2, 0x1230) + load_register(29, 0x12345678) + UNDEFINED)
+    assert guest.ending() == (3, "crash")
+    for part in "reached for 0x1230,", "pc  0000000040200050", "x29 0000000012345678":
+        assert part in guest.stderr.text
+
+
+@pytest.mark.arm64
+def test_a_warm_reset_marks_a_panic_without_pvpanic(lab):
+    assert start_tiny(lab, call_psci(0xC4000012) + HALT).ending() == (3, "panic")
+
+
 @pytest.mark.parametrize("code", [SPIN, HALT], ids=["spinning", "halted"])
 def test_a_timeout_ends_a_guest_with_interrupts_off(lab, code):
     assert start_tiny(lab, code, "--cpus", 2, "--timeout", "300ms").ending() == (124, "timeout")
 
 
-@pytest.mark.parametrize("code", [UNDEFINED, write_port(0xCF9, b"\x0e")], ids=["crash", "reboot"])
+@pytest.mark.parametrize("code", [UNDEFINED, REBOOT], ids=["crash", "reboot"])
 def test_a_kernel_that_dies_before_any_driver_is_no_success(lab, code):
     guest = start_tiny(lab, code + HALT)
     assert guest.wait() == 3
@@ -104,7 +127,7 @@ def test_signals_during_the_start_do_not_fail_it(lab):
 
 
 def test_an_abort_is_not_taken_for_a_broken_filter(lab):
-    guest = start_tiny(lab, write_port(0x3F8, b"running\n") + SPIN, "--early-console")
+    guest = start_tiny(lab, print_early(b"running\n") + SPIN, "--early-console")
     guest.stderr.wait_for("running")
     guest.send_signal(signal.SIGABRT)
     assert guest.ending() == (1, "error")

@@ -90,9 +90,9 @@ def test_the_uts_namespace_keeps_names_apart(jailed):
 
 def test_the_root_holds_only_its_directories(jailed):
     for path in (jailed.outside / "file", "/etc/passwd", "/proc/self", "/dev/kvm"):
-        assert jailed.call("access", path, 0) == "ENOENT"
-    assert jailed.call("access", jailed.allowed / ".." / jailed.outside.name, 0) == "ENOENT"
-    assert jailed.call("access", "/", os.W_OK) in ("EROFS", "EACCES")
+        assert jailed.call("faccessat", CWD, path, 0) == "ENOENT"
+    assert jailed.call("faccessat", CWD, jailed.allowed / ".." / jailed.outside.name, 0) == "ENOENT"
+    assert jailed.call("faccessat", CWD, "/", os.W_OK) in ("EROFS", "EACCES")
     mounts = {line.split()[4] for line in (jailed.proc / "mountinfo").read_text().splitlines()}
     assert mounts == {"/", str(jailed.sockets), str(jailed.allowed)}
 
@@ -109,16 +109,16 @@ def test_there_are_no_capabilities(jailed):
 
 
 def test_landlock_leaves_only_the_allowed_directory_open(jailed):
-    assert jailed.call("access", jailed.sockets / "file", os.R_OK) == 0
+    assert jailed.call("faccessat", CWD, jailed.sockets / "file", os.R_OK) == 0
     assert jailed.call("openat", CWD, jailed.sockets / "file", os.O_RDONLY) == "EACCES"
     assert jailed.call("openat", CWD, jailed.sockets / "new", CREATE, 0o600) == "EACCES"
-    assert jailed.call("symlink", "/", jailed.allowed / "link") == "EACCES"
+    assert jailed.call("symlinkat", "/", CWD, jailed.allowed / "link") == "EACCES"
     assert jailed.call("openat", CWD, jailed.allowed / "file", os.O_RDWR) >= 0
 
 
 def test_the_limits_cannot_be_raised(jailed):
     assert jailed.call("setrlimit", RLIMIT_CORE, struct.pack("QQ", 1, 1)) == "EPERM"
-    assert jailed.call("dup2", 2, 2000) == "EBADF"
+    assert jailed.call("dup3", 2, 2000, 0) == "EBADF"
 
 
 def test_the_api_refuses_the_monitor_itself(jailed):

@@ -5,21 +5,21 @@ import re
 import pytest
 
 from harness.lab import MIB
-from harness.paths import KERNEL
+from harness.paths import ARCH, KERNEL
 from harness.process import AS_TESTER
-from harness.tiny_kernel import AARCH64, HALT, UNDEFINED, start_tiny, tiny_kernel
+from harness.tiny_kernel import HALT, UNDEFINED, start_tiny, tiny_kernel
 
 
 def test_a_kernel_for_another_architecture(lab):
-    kernel = tiny_kernel(lab, HALT, machine=AARCH64)
-    assert re.search("arm64|AArch64", lab.start(kernel=kernel).refusal())
+    other, name = ("arm64", "is an arm64 kernel") if ARCH == "x86_64" else ("x86_64", "x86-64")
+    assert name in lab.start(kernel=tiny_kernel(lab, HALT, other)).refusal()
 
 
-def test_a_truncated_kernel(lab, bzimage):
-    for whole in (KERNEL, bzimage):
+def test_a_truncated_kernel(lab, packed_kernel):
+    for whole in (KERNEL, packed_kernel):
         kernel = lab.path("kernel")
         with whole.open("rb") as file:
-            kernel.write_bytes(file.read(3 * MIB))
+            kernel.write_bytes(file.read(2 * MIB))
         assert f"{kernel} is truncated" in lab.start(kernel=kernel).refusal()
 
 
@@ -28,7 +28,7 @@ def test_kernel_and_initrd_swapped(lab, initramfs):
 
 
 def test_too_little_memory_names_a_size_that_is_enough(lab):
-    needed = int(re.search(r"needs (\d+) MiB", lab.start("--memory", "12599K").refusal())[1])
+    needed = int(re.search(r"needs (\d+) MiB", lab.start("--memory", "4099K").refusal())[1])
     assert "needs" in lab.start("--memory", needed - 1).refusal()
     lab.start("--memory", needed).wait_event("start")
 

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from harness.tiny_kernel import HALT, start_tiny
-from harness.tracee import AUDIT_I386, X32_BIT, Tracee, allowed_calls, call_numbers, may_allow
+from harness.tracee import AUDIT_32_BIT, X32_BIT, Tracee, allowed_calls, call_numbers, may_allow
 
 THREADS = ["control", "vcpu0", "block0", "block1", "net0", "vsock", "console"]
 TIOCSTI = 0x5412
@@ -48,7 +48,7 @@ def test_the_filters_allow_few_calls(lab, api, most):
     for program in filters.values():
         assert may_allow(program, write)
         assert not may_allow(program, write | X32_BIT)
-        assert not may_allow(program, write, AUDIT_I386)
+        assert not may_allow(program, write, AUDIT_32_BIT)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Snapshots through the monitor's API: their files, diffs, failures and refusals."""
 
+import functools
 import itertools
 import json
 import lzma
@@ -20,6 +21,7 @@ from harness.tracee import Tracee
 
 MIB = 1 << 20
 HEADER_BYTES = 80
+MIDR_EL1, ID_AA64PFR0_EL1 = 0x603000000013C000, 0x603000000013C020
 FORMAT_1 = Path(__file__).parent.parent / "data/snapshot-format-1"
 
 
@@ -184,12 +186,25 @@ def with_bits(state, offset, bits):
     return state[:offset] + bytes([state[offset] | bits]) + state[offset + 1 :]
 
 
+def cpu_model_offset(state):
+    return HEADER_BYTES + 7 + struct.unpack_from("<I", state, HEADER_BYTES + 3)[0]
+
+
+def with_register_bits(register, offset, bits):
+    """Changes an arm64 register, or with an offset below 8 its ID."""
+    id_bytes = struct.pack("<Q", register)
+    return lambda state: resealed(with_bits(state, state.index(id_bytes) + offset, bits))
+
+
 def with_vmx(state):
     """Sets ECX bit 5 of CPUID leaf 1, the second leaf after the configuration."""
-    (json_bytes,) = struct.unpack_from("<I", state, HEADER_BYTES + 3)
-    leaves = HEADER_BYTES + 7 + json_bytes + 16
+    leaves = cpu_model_offset(state) + 16
     assert struct.unpack_from("<I", state, leaves + 28) == (1,)
     return resealed(with_bits(state, leaves + 28 + 20, 1 << 5))
+
+
+only_x86 = functools.partial(pytest.param, marks=pytest.mark.x86_64)
+only_arm = functools.partial(pytest.param, marks=pytest.mark.arm64)
 
 
 @pytest.mark.parametrize(
@@ -199,10 +214,14 @@ def with_vmx(state):
         (lambda state: state[:2000] + bytes([state[2000] ^ 4]) + state[2001:], "checksum"),
         (lambda state: resealed(with_bits(state, 8, 2)), "format 3"),
         (lambda state: resealed(with_bits(state, HEADER_BYTES, 0x80)), "another architecture"),
-        (lambda state: resealed(with_bits(state, len(state) - 16, 1)), "I/O APIC entry"),
-        (with_vmx, "CPUID leaf 0x1.0, ECX bit 5"),
+        only_x86(lambda state: resealed(with_bits(state, len(state) - 16, 1)), "I/O APIC entry"),
+        only_x86(with_vmx, "CPUID leaf 0x1.0, ECX bit 5"),
+        only_arm(lambda s: resealed(with_bits(s, cpu_model_offset(s) + 8, 1)), "counter runs at"),
+        only_arm(with_register_bits(MIDR_EL1, 11, 0x80), "another CPU model"),
+        only_arm(with_register_bits(MIDR_EL1, 6, 0x80), "more than 128 bits"),
+        only_arm(with_register_bits(ID_AA64PFR0_EL1, 12, 1), "register 0x603000000013c020"),
     ],
-    ids=["cut", "flipped", "newer", "architecture", "ioapic", "feature"],
+    ids=["cut", "flipped", "newer", "arch", "ioapic", "feature", "counter", "model", "wide", "sve"],
 )
 def test_a_wrong_state_file_is_refused_by_name(lab, warm, change, complaint):
     (lab.dir / "state").write_bytes(change((warm / "state").read_bytes()))
@@ -249,6 +268,7 @@ def test_nothing_but_a_snapshot_is_replaced(lab):
     )
 
 
+@pytest.mark.x86_64
 def test_a_snapshot_of_format_1_still_opens(lab):
     """tests/data/snapshot-format-1/README.md says how it was made."""
     shutil.copy(FORMAT_1 / "state", lab.dir)

@@ -1,9 +1,12 @@
-"""Debian's own kernel, which finds the machine through ACPI."""
+"""Debian's own kernel, which finds the machine through ACPI on x86-64."""
+
+import time
 
 import pytest
 
 from harness.api import serve
 from harness.lab import MIB
+from harness.paths import ARCH
 
 
 @pytest.fixture
@@ -20,7 +23,8 @@ def test_a_debian_root_with_four_devices_and_the_power_button(lab, boot_debian, 
     link, vsock, disk = lab.tap(), lab.path("vsock"), lab.disk()
     devices = ["--disk", f"{debian_ext4},ro", "--disk", disk, "--net", link.flag, "--vsock", vsock]
     guest, api = boot_debian("--cpus", 2, "--cmdline", "root=/dev/vda ro", *devices)
-    assert guest.run("nproc; test -d /sys/firmware/acpi -a -e /etc/debian_version") == "2"
+    tables = "acpi" if ARCH == "x86_64" else "devicetree"
+    assert guest.run(f"nproc; test -d /sys/firmware/{tables} -a -e /etc/debian_version") == "2"
 
     guest.run(link.guest_setup())
     peers = [
@@ -32,6 +36,10 @@ def test_a_debian_root_with_four_devices_and_the_power_button(lab, boot_debian, 
     for peer in [*peers, lab.probe("receive", f"file:{disk}", 3, MIB)]:
         peer.succeed()
     assert guest.run("dmesg | grep -cE 'ACPI (BIOS )?(Error|Warning)|Call Trace' || true") == "0"
+    assert abs(int(guest.run("date +%s")) - time.time()) < 60
+    if ARCH == "arm64":
+        guest.power_off()  # It has no power button.
+        return
 
     # What acpid would do: wait for the only input device, then ask init to power off.
     guest.begin("exec </dev/input/event0; echo listening; head -c 24 >/dev/null; kill -USR2 1")

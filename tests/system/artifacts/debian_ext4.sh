@@ -6,11 +6,12 @@ source "$(dirname "$0")/lib.sh"
 make_artifact() {
     local tar
     tar=$("$(dirname "$0")/debian_tar.sh")
-    mkdir "$1.tree"
-    fakeroot bash -eu -s "$tar" "$probe" "$1" <<'END'
+    mkdir -p "$1.tree/usr/local/bin"
+    install_probe "$1.tree/usr/local/bin"
+    fakeroot bash -eu -s "$tar" "$(sysroot)/bin/busybox" "$1" <<'END'
 cd "$3.tree"
 tar --extract --file "$1"
-install --strip "$2" /bin/busybox usr/local/bin/
+install "$2" usr/local/bin/
 ln -s /usr/local/bin/probe sbin/init
 for applet in ip poweroff reboot; do
     ln -s busybox "usr/local/bin/$applet"

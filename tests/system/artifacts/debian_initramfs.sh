@@ -5,7 +5,7 @@ source "$(dirname "$0")/lib.sh"
 
 make_artifact() {
     busybox_tree "$1.tree"
-    install --strip "$probe" "$1.tree/bin/probe"
+    install_probe "$1.tree/bin"
     copy_debian_modules "$1.tree/modules" virtio_mmio virtio_console virtio_blk virtio_net \
         vmw_vsock_virtio_transport pvpanic-mmio button evdev ext4
     cat >"$1.tree/init" <<'END'

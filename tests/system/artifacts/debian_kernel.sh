@@ -1,5 +1,5 @@
 #!/bin/bash
-# Debian's own kernel, a bzImage.
+# Debian's own kernel.
 # shellcheck source=tests/system/artifacts/lib.sh
 source "$(dirname "$0")/lib.sh"
 

@@ -1,3 +1,3 @@
 #!/bin/bash
-# The vmlinux of the full profile.
+# The kernel of the full profile.
 exec "$(dirname "$0")/../../../guest-kernel-config/build.sh" full

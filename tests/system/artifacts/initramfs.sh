@@ -5,7 +5,7 @@ source "$(dirname "$0")/lib.sh"
 
 make_artifact() {
     busybox_tree "$1.tree"
-    install --strip "$probe" "$1.tree/bin/probe"
+    install_probe "$1.tree/bin"
     ln -s bin/probe "$1.tree/init"
     pack_initramfs "$1.tree" "$1"
 }

@@ -10,7 +10,7 @@ artifact() {
     local file=$1 key entry
     shift
     key=$(cat "$0" "$@" | digest)
-    entry=$(cached "test-$file" "$key" make_artifact_in "$file")
+    entry=$(cached "test-$file$ARCH_SUFFIX" "$key" make_artifact_in "$file")
     echo "$entry/$file"
 }
 
@@ -23,10 +23,29 @@ make_artifact_in() {
 # shellcheck disable=SC2034
 readonly probe=$THIMBLE_BUILD_DIR/tests/system/probe probe_sources=("$ROOT"/tests/system/guest/*)
 
+# install_probe DIR
+install_probe() {
+    "${CROSS}strip" -o "$1/probe" "$probe"
+}
+
 # bootstrap_debian TAR PACKAGE...: a minimal root of this machine's Debian release.
 bootstrap_debian() {
     local tar=$1
     shift
     debian_sources | mmdebstrap --variant=apt --format=tar --include="$*" \
         --dpkgopt='path-exclude=/usr/share/'{doc,info,locale,man}'/*' "$(debian_codename)" "$tar" -
+}
+
+# unpack_debian_root TAR PACKAGE...: the like for another architecture, whose programs cannot run here.
+unpack_debian_root() {
+    local tar=$1 tree=$1.tree
+    shift
+    unpack_debian "$tree" base-files base-passwd bash coreutils dash findutils grep libc-bin mawk sed "$@"
+    cp "$tree/usr/share/base-passwd/passwd.master" "$tree/etc/passwd"
+    cp "$tree/usr/share/base-passwd/group.master" "$tree/etc/group"
+    mkdir -p "$tree"/{mnt,usr/local/bin}
+    chmod 1777 "$tree/tmp"
+    rm -rf "$tree"/usr/share/{doc,info,locale,man}
+    tar --create --owner 0 --group 0 --file "$tar" --directory "$tree" .
+    rm -rf "$tree"
 }

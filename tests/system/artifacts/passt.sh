@@ -11,8 +11,8 @@ make_artifact() {
     cat >"$1" <<'END'
 #!/bin/sh
 usr=$(realpath "$0").root/usr
-lib=$usr/lib/x86_64-linux-gnu
-exec "$lib/ld-linux-x86-64.so.2" --library-path "$lib" "$usr/bin/passt" "$@"
+lib=$(echo "$usr"/lib/*-linux-gnu)
+exec "$lib"/ld-linux-* --library-path "$lib" "$usr/bin/passt" "$@"
 END
     chmod +x "$1"
 }

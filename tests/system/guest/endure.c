@@ -36,6 +36,12 @@ struct progress {
 
 typedef double lanes __attribute__((vector_size(32)));
 
+#ifdef __x86_64__
+#define WIDEST_REGISTERS __attribute__((target_clones("avx", "default")))
+#else
+#define WIDEST_REGISTERS
+#endif
+
 static _Alignas(4096) uint64_t expected[BLOCK_BYTES / 8], actual[BLOCK_BYTES / 8];
 
 static void report(struct progress *progress)
@@ -45,7 +51,7 @@ static void report(struct progress *progress)
 }
 
 /* It lives in vector registers all along, and never forgets an error. */
-__attribute__((target_clones("avx", "default"))) static double turn(double angle)
+WIDEST_REGISTERS static double turn(double angle)
 {
     lanes x = {1, 2, 3, 4}, y = {5, 6, 7, 8};
 

@@ -147,9 +147,12 @@ static const struct {
     uint64_t text_offset, image_size, flags;
     const char *complaint;
 } bad_headers[] = {
-    {0, 0, 0, "older than Linux 3.17"}, {0, MIB, 1, "big-endian"},
-    {0, 64, 0, "damaged"},              {2, MIB, 0, "damaged"},
-    {-2 * MIB, 2 * MIB, 0, "damaged"},  {0, UINT64_MAX, 0, "over 1 GiB"},
+    {0, 0, 0, "older than Linux 3.17"},
+    {0, MIB, 1, "big-endian"},
+    {0, 64, 0, "damaged"},
+    {2, MIB, 0, "damaged"},
+    {-2 * MIB, 2 * MIB, 0, "damaged"},
+    {0, UINT64_MAX, 0, "over 1 GiB"},
     {0, GIB, 0, "needs 1026 MiB"},
 };
 

@@ -1,6 +1,7 @@
 /*
  * The interrupt controller, a GICv3 without an ITS, which is all in KVM. Linux's
- * Documentation/virt/kvm/devices/arm-vgic-v3.rst has the interface, and Arm's IHI 0069 the registers.
+ * Documentation/virt/kvm/devices/arm-vgic-v3.rst has the interface, and Arm's IHI 0069 the
+ * registers.
  */
 #include "boot/arm64/layout.h"
 #include "vmm/arch/arm64/arm64.h"
