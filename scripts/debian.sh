@@ -50,6 +50,7 @@ private_apt_update() {
 # unpack_downloads DIR DESTINATION: unpacks what private_apt downloaded, and removes DIR.
 unpack_downloads() {
     local package
+    mkdir -p "$2"
     for package in "$1"/archives/*.deb; do
         dpkg-deb --fsys-tarfile "$package" |
             tar --extract --keep-directory-symlink --no-same-owner --directory "$2"

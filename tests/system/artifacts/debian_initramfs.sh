@@ -4,10 +4,12 @@
 source "$(dirname "$0")/lib.sh"
 
 make_artifact() {
+    local platform=(pvpanic-mmio button evdev)
+    [[ $ARCH == x86_64 ]] || platform=() # Debian's has no pvpanic there, and the machine no button.
     busybox_tree "$1.tree"
     install_probe "$1.tree/bin"
     copy_debian_modules "$1.tree/modules" virtio_mmio virtio_console virtio_blk virtio_net \
-        vmw_vsock_virtio_transport pvpanic-mmio button evdev ext4
+        vmw_vsock_virtio_transport ext4 "${platform[@]}"
     cat >"$1.tree/init" <<'END'
 #!/bin/sh
 mount -t devtmpfs dev /dev
