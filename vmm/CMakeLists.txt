@@ -14,6 +14,7 @@ add_library(vmm_machine STATIC
     snapshot/memory.c
     snapshot/publish.c
     snapshot/save.c
+    thread_plan.c
     vcpu.c
 )
 target_link_libraries(vmm_machine PUBLIC boot devices vmm_config)

@@ -3,24 +3,16 @@
 #include "base/sync.h"
 #include "vmm/fatal.h"
 #include "vmm/jail/thread.h"
+#include "vmm/thread_plan.h"
 
 #include <pthread.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/prctl.h>
 
-#define STACK_BYTES    (256 * KIB)
-#define NAME_BYTES     16
-#define THREAD_FDS_MAX (CONFIG_DEVICES_MAX + VIRTIO_DEVICE_FDS_MAX + 4)
+#define STACK_BYTES (256 * KIB)
 
 /* It lives as long as its thread. */
 struct thread {
-    char name[NAME_BYTES];
-    enum jail_role role;
-    struct vcpu *vcpu;
-    struct virtio_device *device;
-    int fds[THREAD_FDS_MAX];
-    size_t fd_count;
+    struct thread_plan plan;
     struct launch *launch;
 };
 
@@ -32,14 +24,6 @@ struct launch {
     struct thread threads[];
 };
 
-static const enum jail_role device_roles[] = {
-    [VIRTIO_ROLE_BLOCK_URING] = JAIL_BLOCK_URING,
-    [VIRTIO_ROLE_BLOCK_SYNC] = JAIL_BLOCK_SYNC,
-    [VIRTIO_ROLE_NET] = JAIL_NET,
-    [VIRTIO_ROLE_VSOCK] = JAIL_VSOCK,
-    [VIRTIO_ROLE_CONSOLE] = JAIL_CONSOLE,
-};
-
 static void on_kick(int number)
 {
     (void)number;
@@ -47,8 +31,8 @@ static void on_kick(int number)
 
 static void *thread_main(void *argument)
 {
-    struct thread *thread = argument;
-    struct launch *launch = thread->launch;
+    struct thread_plan *thread = &((struct thread *)argument)->plan;
+    struct launch *launch = ((struct thread *)argument)->launch;
     struct error err;
 
     fatal_name_thread(thread->name);
@@ -76,51 +60,24 @@ static void *thread_main(void *argument)
     virtio_device_run(thread->device);
 }
 
-static void keep(struct thread *thread, int fd)
-{
-    thread->fds[thread->fd_count++] = fd;
-}
-
-static void plan_vcpu(struct thread *thread, struct vcpu *vcpu)
-{
-    snprintf(thread->name, NAME_BYTES, "vcpu%u", vcpu->index);
-    thread->role = JAIL_VCPU;
-    thread->vcpu = vcpu;
-    keep(thread, vcpu->fd);
-    for_each_device (device, vcpu->machine)
-        keep(thread, virtio_device_wake_fd(device->virtio));
-}
-
-static void plan_device(struct thread *thread, const struct machine_device *device)
-{
-    thread->role = device_roles[virtio_device_role(device->virtio)];
-    if (thread->role == JAIL_VSOCK || thread->role == JAIL_CONSOLE)
-        snprintf(thread->name, NAME_BYTES, "%s", device->kind);
-    else
-        snprintf(thread->name, NAME_BYTES, "%s%u", device->kind, device->number);
-    thread->device = device->virtio;
-    thread->fd_count = virtio_device_own_fds(device->virtio, thread->fds);
-    keep(thread, virtio_device_wake_fd(device->virtio));
-    keep(thread, virtio_device_irq_fd(device->virtio));
-}
-
-static int create_threads(struct launch *launch, unsigned count, int control_fd, struct error *err)
+static int create_threads(struct launch *launch, struct machine *machine, struct error *err)
 {
     pthread_attr_t attributes;
     pthread_t id;
 
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    for (struct thread *thread = launch->threads; thread < launch->threads + count; thread++) {
+    for (unsigned i = 0; i < thread_count(machine); i++) {
+        struct thread *thread = &launch->threads[i];
+
         thread->launch = launch;
-        keep(thread, control_fd);
-        keep(thread, STDERR_FILENO);
+        thread_plan(&thread->plan, machine, i);
         errno = pthread_create(&id, &attributes, thread_main, thread);
         if (errno)
             return error_host(err,
                               "cannot create thread %s: %m; raise the limit on processes "
                               "(ulimit -u, or the cgroup's pids.max)",
-                              thread->name);
+                              thread->plan.name);
     }
     return 0;
 }
@@ -138,7 +95,7 @@ static void close_handed_over(struct machine *machine)
 
 int threads_start(struct machine *machine, struct error *err)
 {
-    unsigned count = machine->layout.cpu_count + machine->layout.device_count;
+    unsigned count = thread_count(machine);
     struct launch *launch = calloc(1, sizeof(*launch) + count * sizeof(struct thread));
 
     if (!launch)
@@ -148,12 +105,7 @@ int threads_start(struct machine *machine, struct error *err)
     launch->err = err;
     sigaction(VCPU_KICK_SIGNAL, &(struct sigaction){.sa_handler = on_kick}, NULL);
 
-    struct thread *next = launch->threads;
-    for_each_vcpu (vcpu, machine)
-        plan_vcpu(next++, vcpu);
-    for_each_device (device, machine)
-        plan_device(next++, device);
-    if (create_threads(launch, count, machine->host.control_fd, err) < 0)
+    if (create_threads(launch, machine, err) < 0)
         return -1;
 
     for (uint32_t left; (left = launch->unjailed_count) > 0;)

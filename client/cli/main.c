@@ -26,6 +26,7 @@ static const struct subcommand {
     {"merge", command_merge, "merge a snapshot and its diffs"},
     {"image", command_image, "import, inspect and prune root images"},
     {"bench", command_tool, "time boots and restores, beside other monitors"},
+    {"surface", command_tool, "show all that a guest can reach"},
     {"doctor", command_doctor, "check this host, and say how to mend it"},
 };
 

@@ -20,7 +20,7 @@
 #define OPEN_FILES_MAX (VSOCK_CONNECTIONS_MAX + 256)
 #define ID_MAP_BYTES   32
 
-static const char *const layer_names[JAIL_LAYERS] = {
+const char *const jail_layer_names[JAIL_LAYERS] = {
     [LAYER_USER_NAMESPACE] = "user_namespace",
     [LAYER_MOUNT_NAMESPACE] = "mount_namespace",
     [LAYER_NETWORK_NAMESPACE] = "network_namespace",
@@ -34,10 +34,7 @@ static const char *const layer_names[JAIL_LAYERS] = {
 };
 
 /* No limit on memory or processes: the filters allow no call that would take either. */
-static const struct {
-    int resource;
-    rlim_t most;
-} limits[] = {
+const struct jail_limit jail_limits[] = {
     {RLIMIT_NOFILE, OPEN_FILES_MAX},
     {RLIMIT_CORE, 0}, /* A core would hold the guest's data. */
     {RLIMIT_MEMLOCK, 0},
@@ -45,6 +42,7 @@ static const struct {
     {RLIMIT_NICE, 0},
     {RLIMIT_RTPRIO, 0},
 };
+const size_t jail_limit_count = ARRAY_SIZE(jail_limits);
 
 int jail_join(const struct jail_config *config, struct error *err)
 {
@@ -100,16 +98,16 @@ static int errno_of(long result)
 
 static int set_limits(void)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(limits); i++) {
-        struct rlimit limit = {limits[i].most, limits[i].most};
+    for (size_t i = 0; i < jail_limit_count; i++) {
+        struct rlimit limit = {jail_limits[i].most, jail_limits[i].most};
 
-        if (setrlimit(limits[i].resource, &limit) == 0)
+        if (setrlimit(jail_limits[i].resource, &limit) == 0)
             continue;
         /* The hard limit is lower already. */
-        if (getrlimit(limits[i].resource, &limit) < 0 || limit.rlim_max > limits[i].most)
+        if (getrlimit(jail_limits[i].resource, &limit) < 0 || limit.rlim_max > jail_limits[i].most)
             return EPERM;
         limit.rlim_cur = limit.rlim_max;
-        setrlimit(limits[i].resource, &limit);
+        setrlimit(jail_limits[i].resource, &limit);
     }
     return 0;
 }
@@ -240,7 +238,7 @@ int jail_enter(struct jail *jail, const struct config *config, struct error *err
     __attribute__((cleanup(view_free))) struct view view = {0};
 
     for (size_t i = 0; i < JAIL_LAYERS; i++)
-        jail->layers[i] = (struct jail_layer){layer_names[i]};
+        jail->layers[i] = (struct jail_layer){jail_layer_names[i]};
     jail->pagemap_fd = -1;
     if (view_plan(&view, config, err) < 0)
         return -1;

@@ -19,6 +19,15 @@ enum jail_layer_index {
     JAIL_LAYERS,
 };
 
+struct jail_limit {
+    int resource;
+    uint64_t most;
+};
+
+extern const char *const jail_layer_names[JAIL_LAYERS];
+extern const struct jail_limit jail_limits[];
+extern const size_t jail_limit_count;
+
 struct jail {
     struct jail_layer layers[JAIL_LAYERS];
     char reasons[JAIL_LAYERS][JAIL_REASON_BYTES];

@@ -5,9 +5,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
-#define PORT_EARLY_CONSOLE 0x3f8
-/* Linux reads this port, writes 0x02, and then one of the two values below. */
-#define PORT_RESET 0xcf9
+/* Linux reads PORT_RESET, writes 0x02, and then one of these. */
 #define RESET_WARM 0x06 /* The monitor's kernel arguments keep this for a panic. */
 #define RESET_COLD 0x0e
 

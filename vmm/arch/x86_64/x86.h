@@ -9,6 +9,9 @@
 
 #define MSRS_MAX 64
 
+#define PORT_EARLY_CONSOLE 0x3f8
+#define PORT_RESET         0xcf9
+
 struct arch_machine {
     struct cpuid_table cpu_model;
 

@@ -1,0 +1,23 @@
+if(NOT EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/arch/${THIMBLE_ARCH}.c)
+    return()
+endif()
+
+add_library(surface STATIC
+    arch/${THIMBLE_ARCH}.c
+    check.c
+    check_jail.c
+    configure.c
+    descriptors.c
+    diff.c
+    model.c
+    names.c
+    print.c
+    probe.c
+    report.c
+)
+target_compile_definitions(surface PRIVATE SURFACE_ARCH="${THIMBLE_ARCH}")
+target_link_libraries(surface PUBLIC vmm_machine vmm_jail jail_rules client)
+# See model.c.
+target_link_options(surface INTERFACE -Wl,--wrap=ioctl,--wrap=io_uring_register_restrictions)
+
+thimble_tool(surface SOURCES main.c LIBRARIES surface)

@@ -1,0 +1,199 @@
+/* `thimble surface`: all that a guest of a given configuration can reach. */
+#include "base/units.h"
+#include "client/cli/flags.h"
+#include "tools/surface/check.h"
+#include "tools/surface/configure.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+#define EXIT_DIFFERENT 1
+
+static const struct flag flags[] = {
+    {"json", NULL, "print JSON"},
+    {"config-file", "FILE", "the monitor's configuration file"},
+    {"pid", "PID", "check that monitor; with no configuration, against its own"},
+    {"diff", "OLD [NEW]", "compare a report from --json with another, or with the configuration"},
+    {0},
+};
+
+static const struct syntax syntax = {
+    "[FLAG]...",
+    "Show all that a guest can reach: addresses, devices, threads and the jail.\n"
+    "Each FLAG is one of thimble-vmm's. No disk, tap or socket that they name is touched.\n\n"
+    "With --pid or --diff, the exit status is 1 if there is a difference.",
+    flags,
+};
+
+/* Both end with NULL, and begin with a program's name. */
+struct words {
+    char **own, **monitor;
+    int own_count, monitor_count;
+};
+
+static const struct flag *own_flag(const char *word)
+{
+    static const struct flag help = {"help"};
+
+    if (strcmp(word, "-h") == 0 || strcmp(word, "--help") == 0)
+        return &help;
+    for (const struct flag *flag = flags; flag->name && strncmp(word, "--", 2) == 0; flag++) {
+        if (strlen(flag->name) == strcspn(word + 2, "=") &&
+            strncmp(word + 2, flag->name, strlen(flag->name)) == 0)
+            return strcmp(flag->name, "config-file") == 0 ? NULL : flag;
+    }
+    return NULL;
+}
+
+/* After "--", every word is the monitor's. */
+static void sort_words(struct words *words, char **argv)
+{
+    bool ours_ended = false;
+
+    words->own[words->own_count++] = (char *)"surface";
+    words->monitor[words->monitor_count++] = (char *)"thimble-vmm";
+    while (*++argv) {
+        const struct flag *flag = ours_ended ? NULL : own_flag(*argv);
+
+        if (!ours_ended && strcmp(*argv, "--") == 0) {
+            ours_ended = true;
+        } else if (!flag) {
+            words->monitor[words->monitor_count++] = *argv;
+        } else {
+            words->own[words->own_count++] = *argv;
+            if (flag->value && !strchr(*argv, '=') && argv[1])
+                words->own[words->own_count++] = *++argv;
+        }
+    }
+}
+
+static void *allocate(size_t size_bytes)
+{
+    void *memory = malloc(size_bytes);
+
+    if (!memory)
+        exit(complain("out of memory"));
+    return memory;
+}
+
+/* The report, or with a `pid` the results of the check. */
+static json_t *examine(const struct words *words, pid_t pid, struct error *err)
+{
+    static struct config config;
+    static struct model model;
+
+    int result = pid && words->monitor_count == 1
+                     ? configure_from_process(&config, pid, err)
+                     : configure_from_flags(&config, words->monitor, err);
+    /* Reading a configuration leaves Jansson in the monitor's arena. */
+    json_set_alloc_funcs(allocate, free);
+    if (result < 0)
+        return NULL;
+    if (pid)
+        check_settle_engines(&config, pid);
+
+    AUTO_JSON *report = model_create(&model, &config, err) < 0 ? NULL : report_make(&model, err);
+    json_t *answer = report && pid ? check_process(pid, &model, report, err) : json_incref(report);
+    model_destroy(&model);
+    return answer;
+}
+
+static int show_report(const struct words *words, bool json)
+{
+    struct error err;
+    AUTO_JSON *report = examine(words, 0, &err);
+
+    if (!report)
+        return complain("%s", err.message);
+    (json ? print_json : print_table)(report);
+    return 0;
+}
+
+static int show_check(const struct words *words, const char *pid_text, bool json)
+{
+    struct error err;
+    uint64_t pid;
+    bool agrees = true;
+
+    if (parse_number(pid_text, 1, INT_MAX, &pid, &err) < 0)
+        return complain("--pid: %s", err.message);
+    if (kill((pid_t)pid, 0) < 0 && errno == ESRCH)
+        return complain("there is no process %s; `thimble ls --json` has a guest's monitor_pid",
+                        pid_text);
+
+    AUTO_JSON *results = examine(words, (pid_t)pid, &err);
+    if (!results)
+        return complain("%s", err.message);
+    for_each_item (result, results)
+        agrees &= strcmp(text_at(result, "verdict"), VERDICT_DIFFERS) != 0;
+
+    AUTO_JSON *all =
+        json_pack("{sI sb sO}", "pid", (json_int_t)pid, "agrees", agrees, "checks", results);
+    if (json)
+        print_json(all);
+    else
+        print_rows(results, "", (const char *[]){"subject", "aspect", "verdict", "detail", NULL});
+    return agrees ? 0 : EXIT_DIFFERENT;
+}
+
+static int show_diff(const struct words *words, const char *old_path, bool json)
+{
+    const char *first = words->monitor[1];
+    const char *new_path = first && first[0] != '-' ? first : NULL;
+    struct error err;
+
+    if (new_path && words->monitor_count > 2)
+        return complain("give a second report or a configuration, not both");
+
+    AUTO_JSON *new = new_path ? report_load(new_path, &err) : examine(words, 0, &err);
+    AUTO_JSON *old = new ? report_load(old_path, &err) : NULL;
+    if (!old)
+        return complain("%s", err.message);
+
+    AUTO_JSON *changes = report_diff(old, new);
+    const json_t *added = json_object_get(changes, "added");
+    const json_t *removed = json_object_get(changes, "removed");
+    if (json) {
+        print_json(changes);
+    } else {
+        for_each_item (fact, removed)
+            printf("- %s\n", json_string_value(fact));
+        for_each_item (fact, added)
+            printf("+ %s\n", json_string_value(fact));
+    }
+    return json_array_size(added) + json_array_size(removed) > 0 ? EXIT_DIFFERENT : 0;
+}
+
+static int run(const struct words *words)
+{
+    AUTO_INVOCATION struct invocation invocation;
+
+    int status = invocation_parse(&invocation, &syntax, words->own_count, words->own);
+    if (status >= 0)
+        return status;
+
+    const char *pid = invocation_flag(&invocation, "pid");
+    const char *old = invocation_flag(&invocation, "diff");
+    bool json = invocation_flag(&invocation, "json");
+    if (pid && old)
+        return complain("give --pid or --diff, not both");
+    if (old)
+        return show_diff(words, old, json);
+    return pid ? show_check(words, pid, json) : show_report(words, json);
+}
+
+int main(int argc, char **argv)
+{
+    AUTO_FREE char **own = calloc((size_t)argc + 2, sizeof(char *));
+    AUTO_FREE char **monitor = calloc((size_t)argc + 2, sizeof(char *));
+    struct words words = {own, monitor};
+
+    if (!own || !monitor)
+        return complain("out of memory");
+    json_set_alloc_funcs(allocate, free);
+    sort_words(&words, argv);
+
+    int status = run(&words);
+    return fflush(stdout) != 0 || ferror(stdout) ? complain("cannot write the output: %m") : status;
+}
