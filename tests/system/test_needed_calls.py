@@ -13,8 +13,8 @@ import socket
 from harness.api import serve, unix_connect
 from harness.lab import MIB
 from harness.monitor import Shell
-from harness.process import Output, wait_until
 from harness.paths import ROOT
+from harness.process import Output, wait_until
 from harness.terminal import Terminal
 from harness.tiny_kernel import HALT, UNDEFINED, start_tiny, tiny_kernel
 from harness.tracee import call_numbers
@@ -23,7 +23,24 @@ from harness.tracee import call_numbers
 DEVICES = {"block0", "block1", "net0", "vsock", "console"}
 
 # What no workload can be sure to use: {rule: (threads, why it is needed)}.
-SELDOM = {}
+SELDOM = {
+    "clock_gettime": (
+        {"control", *DEVICES},
+        "The vDSO makes the call on a host whose clock it cannot read, such as one on the HPET",
+    ),
+    "futex FUTEX_WAIT_PRIVATE": (
+        {"control", *DEVICES},
+        "Two threads may want a lock at once; and a failed thread waits for the clean-up",
+    ),
+    "exit_group": (
+        {"vcpu0", *DEVICES},
+        "A failed thread ends the process itself if the control thread has not within 5 s",
+    ),
+    "ioctl KVM_IRQ_LINE": (
+        {"control"},
+        "An interrupt may be pending just as the guest moves or unmasks its pin",
+    ),
+}
 
 SYSTEM_CALL = re.compile(r"^ *(\S+)-(\d+) .* sys_enter: NR (\d+) \((.*)\)$", re.MULTILINE)
 RING_OPERATION = re.compile(r" io_uring_submit_req: .* opcode (\w+),")
@@ -66,13 +83,17 @@ def is_used(rule, thread, calls):
 
 
 def two_disks(lab):
-    return ["--disk", f"{lab.disk()},engine=io_uring", "--disk", f"{lab.disk()},engine=sync"]
+    return [
+        f"--disk={lab.disk()},{options}" for options in ("engine=io_uring,direct", "engine=sync")
+    ]
 
 
 def use_every_device(lab):
     link, vsock, console = lab.tap(), lab.path("vsock"), lab.path("console")
     flags = ["--net", link.flag, "--vsock", vsock, "--console", f"socket={console}"]
-    guest = lab.start(*two_disks(lab), *flags)
+    owned, owner = os.pipe()
+    guest = lab.start(*two_disks(lab), *flags, "--owner-fd", owned, pass_fds=[owned])
+    os.close(owned)
     guest.wait_event("start")
     with unix_connect(console) as client, unix_connect(console) as second:
         assert second.recv(1) == b""
@@ -80,7 +101,9 @@ def use_every_device(lab):
         shell = Shell(Output(os.dup(client.fileno())), client.fileno()).wait_ready()
         for disk in ("/dev/vda", "/dev/vdb"):
             shell.run(f"dd if={disk} of={disk} count=1 conv=fsync && blkdiscard {disk}")
-        shell.run(f"{link.guest_setup()} && ping -c 1 {link.host}")
+        shell.run(
+            f"{link.guest_setup()} && ip link set eth0 mtu 9000 && ping -c 1 -s 8000 {link.host}"
+        )
         hosts = [
             lab.probe("answer", f"unix-listen:{vsock}_52", 1, MIB // 16),
             lab.probe("exchange", f"guest:{vsock}:53", 1, 100),
@@ -88,7 +111,7 @@ def use_every_device(lab):
         shell.run(f"probe exchange vsock:52 1 {MIB // 16} && probe exchange vsock-listen:53 1 100")
         for host in hosts:
             host.succeed()
-        guest.send_signal(signal.SIGTERM)
+        os.close(owner)
         assert guest.ending() == (0, "stopped")
 
 
@@ -100,18 +123,22 @@ def crash_on_a_terminal(lab):
         assert guest.ending() == (3, "crash")
 
 
+def wait_until_in_guest(guest):
+    call = guest.threads()["vcpu0"] / "syscall"
+    wait_until(lambda: call.read_text().startswith(f"{call_numbers()['ioctl']} "), "KVM_RUN")
+
+
 def use_the_api(lab):
     flags = ["--kernel", tiny_kernel(lab, HALT), "--memory", "16M", "--track-dirty-pages"]
-    disks = two_disks(lab)
-    disks[1] += ",direct"
-    guest, api = serve(lab, *flags, *disks)
+    guest, api = serve(lab, *flags, *two_disks(lab))
     api.patch("/drives/disk0", drive_id="disk0", path_on_host=lab.loop_device(lab.disk()))
     api.patch("/drives/disk1", drive_id="disk1", path_on_host=lab.disk())
+    wait_until_in_guest(guest)
     api.patch("/vm", state="Paused")
     for kind in ("Full", "Full", "Diff"):
-        saved = lab.dir / kind
-        api.put("/snapshot/create", snapshot_dir=saved, snapshot_type=kind)
+        api.put("/snapshot/create", snapshot_dir=lab.dir / kind, snapshot_type=kind)
     api.patch("/vm", state="Resumed")
+    wait_until_in_guest(guest)
     guest.send_signal(signal.SIGTERM)
     assert guest.ending() == (0, "stopped")
 

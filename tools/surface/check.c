@@ -158,7 +158,8 @@ static void check_privileges(struct check *check, const char *name, pid_t thread
         const char *actual = check_status(check->pid, thread, wanted[i][0]);
 
         if (strcmp(actual, wanted[i][1]) != 0)
-            check_note(check, name, "privileges", VERDICT_DIFFERS, "%s is %s", wanted[i][0], actual);
+            check_note(check, name, "privileges", VERDICT_DIFFERS, "%s is %s", wanted[i][0],
+                       actual);
     }
     if (json_array_size(check->results) == before)
         check_note(check, name, "privileges", VERDICT_AGREES, "filtered, with no capabilities");

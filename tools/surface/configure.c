@@ -83,7 +83,7 @@ static int connect_to_api(const char *path, pid_t pid, struct error *err)
     return take_fd(&fd);
 }
 
-/* The API may have added to what the flags say. */
+/* The API may have added to what the flags say. Its answer has a snapshot's devices too. */
 static int ask_api(struct config *config, pid_t pid, struct error *err)
 {
     static const char request[] = "GET /vm/config HTTP/1.1\r\nConnection: close\r\n\r\n";
@@ -111,8 +111,6 @@ static int ask_api(struct config *config, pid_t pid, struct error *err)
     config->owner_fd = owner_fd;
     if (!sections || fields_read(schema_sections, sections, config, FIELDS_PATCH, err) < 0)
         return -1;
-    /* The answer has a snapshot's devices already, and the files may be gone. */
-    config->restore.loaded = true;
     return config_finish(config, err);
 }
 

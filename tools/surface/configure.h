@@ -1,4 +1,5 @@
-/* The configuration to report on, read by the monitor's own code. Nothing that it names is changed. */
+/* The configuration to report on, read by the monitor's own code. Nothing that it names is changed.
+ */
 #pragma once
 
 #include "vmm/config/config.h"

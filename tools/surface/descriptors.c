@@ -16,11 +16,16 @@ const char *descriptor_kind(const char *link)
     static const struct {
         const char *prefix, *kind;
     } kinds[] = {
-        {"anon_inode:[eventfd]", "eventfd"},   {"anon_inode:[eventpoll]", "epoll"},
-        {"anon_inode:[signalfd]", "signalfd"}, {"anon_inode:[io_uring]", "io_uring"},
-        {"anon_inode:kvm-vcpu:", "vcpu"},      {"anon_inode:kvm-vm", "vm"},
-        {"anon_inode:", "unknown"},            {"socket:", "socket"},
-        {"/dev/net/tun", "tap"},               {"/dev/kvm", "kvm"},
+        {"anon_inode:[eventfd]", "eventfd"},
+        {"anon_inode:[eventpoll]", "epoll"},
+        {"anon_inode:[signalfd]", "signalfd"},
+        {"anon_inode:[io_uring]", "io_uring"},
+        {"anon_inode:kvm-vcpu:", "vcpu"},
+        {"anon_inode:kvm-vm", "vm"},
+        {"anon_inode:", "unknown"},
+        {"socket:", "socket"},
+        {"/dev/net/tun", "tap"},
+        {"/dev/kvm", "kvm"},
     };
     char target[PATH_MAX] = "";
     struct stat info;
@@ -94,7 +99,8 @@ static void add_later_ones(json_t *list, const struct config *config, enum jail_
                            unsigned number)
 {
     /* The stand-in for a disk has no direct I/O, which may take a second file. */
-    if ((role == JAIL_BLOCK_URING || role == JAIL_BLOCK_SYNC) && config->drives[number].block.direct)
+    if ((role == JAIL_BLOCK_URING || role == JAIL_BLOCK_SYNC) &&
+        config->drives[number].block.direct)
         add(list, "disk", "file", 1);
     if (role == JAIL_VSOCK)
         add(list, "connections", "socket", VSOCK_CONNECTIONS_MAX);
@@ -139,7 +145,7 @@ static void add_for_api(json_t *list, const struct config *config)
     add(list, "API listener", "socket", 1);
     add(list, "API clients", "socket", API_CONNECTIONS_MAX);
     add(list, "page map", "file", 1);
-    add_if(list, config->restore.state_path[0], "snapshot memory", "file");
+    add(list, "restored memory", "file", 1);
     for (unsigned i = 0; i < config->drive_count; i++)
         add(list, "disk swaps", "socket", 1);
 }

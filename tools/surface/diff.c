@@ -68,11 +68,13 @@ static void gather(json_t *facts, const char *path, const json_t *value, unsigne
         for_each_item (item, value)
             add_fact(facts, path, item);
     } else if (json_is_object(value) && depth < DEPTH_MAX) {
-        json_object_foreach ((json_t *)value, key, member) {
+        json_object_foreach((json_t *)value, key, member)
+        {
             AUTO_JSON *joined = json_sprintf("%s%s%s", path, depth ? "." : "", key);
             char line[PATH_BYTES];
 
-            text_sanitize(line, sizeof(line), json_string_value(joined), json_string_length(joined));
+            text_sanitize(line, sizeof(line), json_string_value(joined),
+                          json_string_length(joined));
             gather(facts, line, member, depth + 1);
         }
     } else {
@@ -85,9 +87,8 @@ static json_t *only_in(json_t *facts, const json_t *others)
     json_t *list = json_array(), *text;
     const char *key;
 
-    json_object_foreach (facts, key, text)
-        if (!json_object_get(others, key))
-            json_array_append(list, text);
+    json_object_foreach(facts, key, text) if (!json_object_get(others, key))
+        json_array_append(list, text);
     return list;
 }
 

@@ -123,7 +123,8 @@ static int make_directory(struct model *model, struct error *err)
     if (path_format(path, err, "%s/thimble-surface-XXXXXX", parent) < 0)
         return -1;
 
-    int fd = mkdtemp(path) && realpath(path, model->directory) ? open_directory(AT_FDCWD, path) : -1;
+    int fd =
+        mkdtemp(path) && realpath(path, model->directory) ? open_directory(AT_FDCWD, path) : -1;
     return fd < 0 ? error_host(err, "cannot make a directory in %s: %m; set TMPDIR", parent) : fd;
 }
 

@@ -1,4 +1,5 @@
-/* Names for the numbers in a report. They select nothing: a number with no name is shown as it is. */
+/* Names for the numbers in a report. They select nothing: a number with no name is shown as it is.
+ */
 #pragma once
 
 #include <jansson.h>

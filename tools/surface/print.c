@@ -30,7 +30,8 @@ static void write_record(FILE *out, const json_t *record)
     const char *key, *separator = "";
     json_t *member;
 
-    json_object_foreach ((json_t *)record, key, member) {
+    json_object_foreach((json_t *)record, key, member)
+    {
         fputs(separator, out);
         if (strcmp(key, "name") != 0)
             fprintf(out, "%s=", key);
@@ -124,8 +125,7 @@ static void print_fields(const json_t *object)
     const char *key;
     json_t *member;
 
-    json_object_foreach ((json_t *)object, key, member)
-        print_field(key, member);
+    json_object_foreach((json_t *)object, key, member) print_field(key, member);
 }
 
 static void print_descriptors(json_t *descriptors)
@@ -140,7 +140,8 @@ static void print_descriptors(json_t *descriptors)
             json_object_set_new(
                 row, "name",
                 json_sprintf("%s %s%s", text_at(record, "name"), text_at(record, "path"),
-                             json_is_true(json_object_get(record, "read_only")) ? ", read-only" : ""));
+                             json_is_true(json_object_get(record, "read_only")) ? ", read-only"
+                                                                                : ""));
         json_array_append_new(rows, row);
     }
     print_rows(rows, "  ", (const char *[]){"most", "kind", "name", NULL});
@@ -149,14 +150,14 @@ static void print_descriptors(json_t *descriptors)
 static void print_thread(json_t *threads, const char *name, const json_t *thread)
 {
     json_t *calls = json_object_get(thread, "calls"), *other = NULL;
-    AUTO_JSON *rows = json_pack("[{ss s[] ss}]", "name", "SYSTEM CALL", "arguments", "reason", "REASON");
+    AUTO_JSON *rows =
+        json_pack("[{ss s[] ss}]", "name", "SYSTEM CALL", "arguments", "reason", "REASON");
     const char *first;
 
     printf("\nThread %s\n", name);
     print_descriptors(json_object_get(thread, "descriptors"));
-    json_object_foreach (threads, first, other)
-        if (json_equal(json_object_get(other, "calls"), calls))
-            break;
+    json_object_foreach(threads, first,
+                        other) if (json_equal(json_object_get(other, "calls"), calls)) break;
     if (other != thread) {
         printf("\n  Its calls are those of %s.\n", first);
         return;
@@ -182,13 +183,14 @@ void print_table(const json_t *report)
            text_at(report, "architecture"),
            json_is_true(json_object_get(report, "api")) ? "with" : "without");
     json_array_extend(ranges, json_object_get(report, "ranges"));
-    print_rows(ranges, "  ", (const char *[]){"space", "start", "bytes", "served_by", "name", NULL});
-    json_object_foreach (json_object_get(report, "devices"), name, member) {
+    print_rows(ranges, "  ",
+               (const char *[]){"space", "start", "bytes", "served_by", "name", NULL});
+    json_object_foreach(json_object_get(report, "devices"), name, member)
+    {
         printf("\nDevice %s\n", name);
         print_fields(member);
     }
-    json_object_foreach (threads, name, member)
-        print_thread(threads, name, member);
+    json_object_foreach(threads, name, member) print_thread(threads, name, member);
     printf("\nAll threads together: %zu system calls, %zu ioctls, %zu io_uring operations\n",
            json_array_size(json_object_get(all, "calls")),
            json_array_size(json_object_get(all, "ioctls")),
@@ -217,7 +219,8 @@ static void print_indented(const json_t *value, int indent)
         print_plain(item);
         separator = ",";
     }
-    json_object_foreach ((json_t *)value, key, member) {
+    json_object_foreach((json_t *)value, key, member)
+    {
         AUTO_JSON *quoted = json_string(key);
 
         printf("%s\n%*s", separator, indent + 2, "");

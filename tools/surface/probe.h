@@ -1,11 +1,12 @@
-/* Learns what a model's device offers as a guest would: by its registers, and by trying requests. */
+/* Learns what a model's device offers as a guest would: by its registers, and by trying requests.
+ */
 #pragma once
 
 #include "tools/surface/model.h"
 
 #define PROBE_QUEUES_MAX 16
 /* Every request type below this is tried. Each of vsock's takes three connections, so fewer are. */
-#define PROBE_TYPES 256
+#define PROBE_TYPES       256
 #define PROBE_VSOCK_TYPES 32
 
 enum probe_answer {

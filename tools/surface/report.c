@@ -27,9 +27,9 @@ static json_t *list_ranges(struct machine *machine)
     for (unsigned i = 0; i < machine->memory.region_count; i++)
         surface_add_range(ranges, (struct surface_range){"RAM", "memory", regions[i].base.value,
                                                          regions[i].size_bytes, "hardware"});
-    surface_add_range(ranges, (struct surface_range){"power-off, reset and panic", "memory",
-                                                     layout->platform.value, PLATFORM_BYTES,
-                                                     "monitor"});
+    surface_add_range(ranges,
+                      (struct surface_range){"power-off, reset and panic", "memory",
+                                             layout->platform.value, PLATFORM_BYTES, "monitor"});
     for (unsigned i = 0; i < layout->device_count; i++) {
         thread_plan(&thread, machine, layout->cpu_count + i);
         surface_add_range(ranges, (struct surface_range){thread.name, "memory",
@@ -168,8 +168,8 @@ static void add_to_set(json_t *set, json_t *text)
     int order = 1;
 
     while (place < json_array_size(set) &&
-           (order = strcmp(json_string_value(text),
-                           json_string_value(json_array_get(set, place)))) > 0)
+           (order =
+                strcmp(json_string_value(text), json_string_value(json_array_get(set, place)))) > 0)
         place++;
     if (order != 0)
         json_array_insert(set, place, text);
@@ -180,7 +180,8 @@ static json_t *unite(json_t *threads)
     json_t *calls = json_array(), *ioctls = json_array(), *operations = json_array(), *thread;
     const char *name;
 
-    json_object_foreach (threads, name, thread) {
+    json_object_foreach(threads, name, thread)
+    {
         for_each_item (call, json_object_get(thread, "calls")) {
             json_t *pin = json_array_get(json_object_get(call, "arguments"), 0);
             AUTO_JSON *request = json_string(pin ? text_at(pin, "name") : "all");
@@ -248,8 +249,8 @@ json_t *report_make(const struct model *model, struct error *err)
         return NULL;
 
     json_t *devices = json_object();
-    json_t *threads = json_pack("{so}", "control",
-                                describe_thread(model, JAIL_CONTROL, descriptors_of_control(model)));
+    json_t *threads = json_pack(
+        "{so}", "control", describe_thread(model, JAIL_CONTROL, descriptors_of_control(model)));
     for (unsigned i = 0; i < thread_count(machine); i++) {
         thread_plan(&thread, machine, i);
         json_object_set_new(

@@ -1,4 +1,5 @@
-/* A report is a JSON object; docs/surface.md gives its keys. Running out of memory ends the program. */
+/* A report is a JSON object; docs/surface.md gives its keys. Running out of memory ends the
+ * program. */
 #pragma once
 
 #include "tools/surface/model.h"

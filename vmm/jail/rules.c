@@ -35,8 +35,8 @@ const struct jail_rule jail_rules[] = {
     {ALL, "futex", "wake a thread that waits", {ARG(1, FUTEX_WAKE_PRIVATE)}},
     {ALL, "exit_group", "end the process"},
     {CONTROL | DEVICES, "epoll_pwait", "wait for work"},
-    {CONTROL | DEVICES, "epoll_ctl", "choose what to wait for"},
-    {CONTROL | DEVICES, "read", "take an eventfd's count, a signal or a client's bytes"},
+    {CONTROL | NET | VSOCK | CONSOLE, "epoll_ctl", "choose what to wait for"},
+    {CONTROL, "read", "take an eventfd's count, a signal or a client's bytes"},
     {CONTROL | DEVICES, "clock_gettime", "deadlines and rate limits, where the vDSO cannot answer"},
 
     {VCPU, IOCTL(KVM_RUN, "run the guest")},

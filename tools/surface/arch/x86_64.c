@@ -1,4 +1,5 @@
-/* tests/unit/surface sweeps the monitor's handlers for a port or an address that is missing here. */
+/* tests/unit/surface sweeps the monitor's handlers for a port or an address that is missing here.
+ */
 #include "boot/x86_64/layout.h"
 #include "tools/surface/report.h"
 #include "vmm/arch/x86_64/x86.h"
