@@ -52,7 +52,8 @@ add_custom_command(OUTPUT notices.stamp
     DEPENDS make-notices.sh thimble thimble-vmm guest-files VERBATIM)
 add_custom_target(manuals ALL DEPENDS manuals.stamp notices.stamp)
 install(DIRECTORY ${made}/share/ DESTINATION share)
-install(FILES ${PROJECT_SOURCE_DIR}/README.md DESTINATION share/doc/thimble OPTIONAL)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/SECURITY.md
+        DESTINATION share/doc/thimble)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION share/doc/thimble)
 
 set(CPACK_GENERATOR DEB)

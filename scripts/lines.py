@@ -62,7 +62,7 @@ TOKEN = re.compile(
       | '(?:\\.[^']*|[^'\\])'""",
     re.DOTALL | re.VERBOSE,
 )
-RUST_TEST_ONLY = re.compile(r"#\[cfg\((?:all\()?(?:test|kani)\b[^\]]*\]")
+RUST_TEST_ONLY = re.compile(r"#\[cfg\((?:all\(|any\()?(?:tests?|kani)\b[^\]]*\]")
 
 
 def bare_code(text: str) -> str:
