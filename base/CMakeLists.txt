@@ -1,4 +1,5 @@
 add_library(base STATIC
+    crc.c
     directory.c
     error.c
     guest_memory.c

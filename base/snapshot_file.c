@@ -1,5 +1,6 @@
 #include "base/snapshot_file.h"
 
+#include "base/crc.h"
 #include "base/io.h"
 
 #include <assert.h>
@@ -8,11 +9,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define MAGIC          "THMBSNAP"
-#define MAGIC_BYTES    8
-#define CRC_BYTES      4
-#define CRC_POLYNOMIAL 0xedb88320 /* That of zlib and Ethernet, reflected. */
-#define COPY_AGAIN     "copy it again, or take a new snapshot"
+#define MAGIC       "THMBSNAP"
+#define MAGIC_BYTES 8
+#define CRC_BYTES   4
+#define COPY_AGAIN  "copy it again, or take a new snapshot"
 
 struct frame {
     char magic[MAGIC_BYTES];
@@ -21,19 +21,7 @@ struct frame {
 
 uint32_t snapshot_crc(const void *bytes, size_t length)
 {
-    uint32_t table[256] = {0};
-    uint32_t crc = 1;
-
-    /* The table is linear: work out the powers of two, and the rest are sums of them. */
-    for (unsigned bit = 128; bit > 0; bit /= 2) {
-        crc = crc >> 1 ^ (crc & 1 ? CRC_POLYNOMIAL : 0);
-        for (unsigned higher = 0; higher < 256; higher += 2 * bit)
-            table[higher + bit] = table[higher] ^ crc;
-    }
-    crc = UINT32_MAX;
-    for (size_t i = 0; i < length; i++)
-        crc = crc >> 8 ^ table[(uint8_t)(crc ^ ((const uint8_t *)bytes)[i])];
-    return ~crc;
+    return crc_continue(0, bytes, length);
 }
 
 static void header_state(struct frame *frame, struct snapshot_header *header, struct state *state)

@@ -7,6 +7,13 @@ function(thimble_link_static target)
     endif()
 endfunction()
 
+# Leads TARGET's calls of each function, and those of what links it, through its WRAP().
+function(wrap_functions target)
+    foreach(function ${ARGN})
+        target_link_options(${target} PUBLIC -Wl,--wrap=${function})
+    endforeach()
+endfunction()
+
 # thimble_tool(NAME SOURCES file... LIBRARIES target...): libexec/thimble/thimble-NAME, which
 # `thimble NAME` becomes. Its --help is the source of its man page.
 function(thimble_tool name)

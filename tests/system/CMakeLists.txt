@@ -2,6 +2,10 @@ add_executable(probe guest/endpoint.c guest/endure.c guest/init.c guest/main.c g
 thimble_link_static(probe)
 set_target_properties(probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
+if(THIMBLE_ARCH STREQUAL "x86_64")
+    add_subdirectory(rogue)
+endif()
+
 add_executable(library-user library_user.c)
 target_link_libraries(library-user PRIVATE libthimble)
 set_target_properties(library-user PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -89,10 +89,10 @@ class Lab:
             process.stderr.wait_for("listening")
         return process
 
-    def monitor(self, *flags, wrapper=(), **options):
+    def monitor(self, *flags, wrapper=(), program=VMM, **options):
         """Starts thimble-vmm with these flags, a strict jail and an events file."""
         events = self.path("events")
-        command = [*wrapper, VMM, "--jail", "strict", "--events", events, *flags]
+        command = [*wrapper, program, "--jail", "strict", "--events", events, *flags]
         return self.adopt(Monitor(command, events, **options))
 
     def start(self, *flags, kernel=KERNEL, initrd=INITRAMFS, **options):

@@ -4,13 +4,6 @@ target_link_libraries(device_driver PUBLIC devices)
 add_library(fake_tap STATIC fake_tap.c)
 target_link_libraries(fake_tap PUBLIC device_driver -Wl,--wrap=ioctl)
 
-# Leads TARGET's calls of each function through its WRAP().
-function(wrap_functions target)
-    foreach(function ${ARGN})
-        target_link_options(${target} PRIVATE -Wl,--wrap=${function})
-    endforeach()
-endfunction()
-
 thimble_unit_test(virtio SOURCES test_virtio.c LIBRARIES device_driver)
 thimble_unit_test(console SOURCES test_console.c LIBRARIES device_driver)
 thimble_unit_test(vsock SOURCES test_vsock.c vsock_driver.c LIBRARIES device_driver)

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/wrap.h"
 #include "virtio/backend.h"
 
 #include <linux/virtio_config.h>
@@ -15,12 +16,6 @@
 #define GUEST_LOW_BYTES  (32 * MIB)
 #define GUEST_HIGH_BASE  (4 * GIB)
 #define GUEST_HIGH_BYTES MIB
-
-/* Defines what the linker's --wrap puts in place of a function, which stays as __real_NAME. */
-#define WRAP(type, name, ...)                                                                      \
-    type __real_##name(__VA_ARGS__);                                                               \
-    type __wrap_##name(__VA_ARGS__);                                                               \
-    type __wrap_##name(__VA_ARGS__)
 
 struct buffer {
     void *data; /* From guest_alloc(). */

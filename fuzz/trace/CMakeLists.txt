@@ -1,0 +1,1 @@
+thimble_fuzzer(trace SOURCES trace.c LIBRARIES player)
