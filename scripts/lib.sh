@@ -52,6 +52,11 @@ sysroot() {
     [[ -z $CROSS ]] || "$ROOT/scripts/sysroot.sh"
 }
 
+# emulated PROGRAM ARGUMENT...: runs one of ARCH's programs on this machine. It cannot start another.
+emulated() {
+    ${CROSS:+qemu-aarch64 -L "$(sysroot)"} "$@"
+}
+
 # A short hash of stdin, to name a cache entry by what went into it.
 digest() {
     sha256sum | cut -c1-16

@@ -3,7 +3,7 @@
 # shellcheck source=scripts/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/lib.sh"
 
-export BUILD=$ROOT/build
+export BUILD=$BUILD_DIR
 export VMM=$BUILD/bin/thimble-vmm KERNEL=$BUILD/share/thimble/vmlinux
 RESULTS=$BUILD/bench
 
@@ -12,19 +12,32 @@ test_artifact() {
     THIMBLE_BUILD_DIR=$BUILD "$ROOT/tests/system/artifacts/$1.sh"
 }
 
-# copy_with_libraries DIR FILE...: copies files to the same paths under DIR.
+# libraries_of FILE...: the paths of the shared libraries that those which are programs load.
+libraries_of() {
+    local file system loader
+    system=$(sysroot)
+    loader=("$system"/lib/*-linux-gnu/ld-linux-*)
+    for file; do
+        ! readelf --dynamic "$file" 2>/dev/null | grep -q NEEDED || emulated "${loader[0]}" --list "$file"
+    done | sed -n "s|^\t[^/]*\(/[^ ]*\) .*|$system\1|p"
+}
+
+# copy_with_libraries DIR FILE...: copies files to the same paths under DIR, less the sysroot's.
 copy_with_libraries() {
-    local root=$1
+    local root=$1 file system
     shift
-    { printf '%s\n' "$@" && { ldd "$@" 2>/dev/null || true; } | sed -n 's|^\t[^/]*\(/.*\) (0x.*|\1|p'; } |
-        sort -u | xargs -d '\n' cp --parents --dereference --recursive --remove-destination -t "$root"
+    system=$(sysroot)
+    { printf '%s\n' "$@" && libraries_of "$@"; } | sort -u | while read -r file; do
+        mkdir -p "$root$(dirname "${file#"$system"}")"
+        cp -T --dereference --recursive --remove-destination "$file" "$root${file#"$system"}"
+    done
 }
 
 make_bench_root() {
     local root=$1
     shift
     busybox_tree "$root"
-    copy_with_libraries "$root" /bin/bash "$BUILD"/{bin,share} "$BUILD"/libexec/thimble/* "$@"
+    copy_with_libraries "$root" "$(sysroot)/bin/bash" "$BUILD"/{bin,share} "$BUILD"/libexec/thimble/* "$@"
     cp "$BUILD/tests/bench/stopwatch" "$BUILD/tests/system/probe" "$root/bin/"
 }
 
@@ -99,7 +112,7 @@ run_bench() {
     local command=(thimble bench "${@:2}" "${BENCH_FLAGS[@]}" --jail strict --json)
     json=$(in_virtual_time "${command[*]@Q}" "${BENCH_FILES[@]}" </dev/null)
     mkdir -p "$RESULTS"
-    "$BUILD/bin/thimble" bench show <(echo "$json") --output "$result.json" --svg "$result.svg"
+    emulated "$BUILD/libexec/thimble/thimble-bench" show <(echo "$json") --output "$result.json" --svg "$result.svg"
     echo
     BENCH_FLAGS=() BENCH_FILES=()
 }

@@ -3,6 +3,8 @@
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/../../scripts/lib.sh"
 
+take_arch "$@"
+set -- "${ARGUMENTS[@]}"
 cd "$ROOT/tests/bench"
 mapfile -t known < <(printf '%s\n' bench-*.sh | sed 's/^bench-\(.*\)\.sh$/\1/')
 (($#)) || set -- "${known[@]}"

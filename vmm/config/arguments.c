@@ -168,7 +168,7 @@ static int read_config_file(struct config *config, const char *path, struct erro
 /* clang-format off */
 /* One with no help is Firecracker's, and is there for its clients. */
 static const struct flag flags[] = {
-    {"kernel", "FILE", "an ELF kernel or a bzImage (default: Thimble's own)",
+    {"kernel", "FILE", "a vmlinux, bzImage or arm64 Image (default: Thimble's own)",
      "boot-source.kernel_image_path", FLAG_TEXT},
     {"initrd", "FILE", "an initial RAM disk", "boot-source.initrd_path", FLAG_TEXT},
     {"cmdline", "TEXT", "the kernel's arguments", "boot-source.boot_args", FLAG_TEXT},
