@@ -93,6 +93,7 @@ def test_missing_layers_are_found(lab, thimble):
     assert check(thimble, guest.pid)[0] == {("jail", layer) for layer in missing}
 
 
+@pytest.mark.slow
 def test_a_user_checks_a_guest_of_the_thimble_command(lab):
     thimble = Sandbox(lab, **AS_TESTER)
     thimble.start("box", "--memory", "64M", "--scratch", "8M")
