@@ -19,6 +19,12 @@ requested_options() {
         LC_ALL=C sort
 }
 
+# settings KIND: what the architecture's file of that kind holds, if it has one, without comments.
+settings() {
+    local file=$ROOT/guest-kernel-config/$ARCH.$1
+    [[ ! -f $file ]] || sed '/^#/d; /^$/d' "$file"
+}
+
 source_version() {
     if [[ -n $given_tree ]]; then
         [[ -f $given_tree/Kbuild ]] || die "$given_tree is not a Linux source tree"
@@ -35,11 +41,15 @@ unpack_source() {
 }
 
 kbuild() {
+    local variables
+    mapfile -t variables < <(settings make)
     KBUILD_BUILD_USER=thimble KBUILD_BUILD_HOST=thimble KBUILD_BUILD_VERSION=1 \
-        make -C "$tree" O="$objects" ARCH="$ARCH" CROSS_COMPILE="$CROSS" -j "$(nproc)" "$@"
+        make -C "$tree" O="$objects" ARCH="$ARCH" CROSS_COMPILE="$CROSS" -j "$(nproc)" \
+        KBUILD_KCONFIG="$objects/Kconfig.all" "${variables[@]}" "$@"
 }
 
 configure() {
+    { cat "$tree/Kconfig" && settings Kconfig; } >"$objects/Kconfig.all"
     kbuild --silent tinyconfig >/dev/null
     requested_options | sed -E 's/^(\w+)=n$/# \1 is not set/' >"$objects/requested.config"
     (cd "$objects" && "$tree/scripts/kconfig/merge_config.sh" -m .config requested.config >/dev/null)
@@ -105,6 +115,6 @@ build() {
 
 [[ $profile =~ ^(default|peers|full)$ ]] || die "name a kernel profile: default, peers or full"
 source_key=$(source_version | digest)
-key=$({ echo "$source_key" && requested_options; } | digest)
+key=$({ echo "$source_key" && requested_options && settings Kconfig && settings make; } | digest)
 kernel=$(cached "kernel-$profile$ARCH_SUFFIX" "$key" build)
 if [[ $ARCH == arm64 ]]; then echo "$kernel/Image"; else echo "$kernel/vmlinux"; fi

@@ -5,12 +5,12 @@
 
 /* The first MiB holds all that the monitor writes but the kernel and the initrd. */
 #define X86_GDT              0x00500
+#define X86_SETUP_DATA       0x01000
+#define X86_SETUP_DATA_BYTES 0x06000
 #define X86_BOOT_PARAMS      0x07000
 #define X86_BOOT_STACK       0x08ff0
 #define X86_PAGE_TABLES      0x09000
 #define X86_CMDLINE          0x20000
-#define X86_SETUP_DATA       0x30000
-#define X86_SETUP_DATA_BYTES 0x10000
 #define X86_BASE_RAM_END     0x9fc00
 /* Left out of the E820 map: Linux lets no driver claim a reserved range below 1 MiB. */
 #define X86_GENERATION_ID 0xdf000

@@ -76,27 +76,32 @@ static void write_memory_map(const struct guest_memory *memory, struct boot_para
     }
 }
 
-/* A list of the seed and, if wanted, the device tree. */
+/*
+ * A list of the device tree, if wanted, and the seed. Linux splits the memory map around each entry,
+ * less the seed's bytes, and then searches that map 15,000 times. In this order and place, and with
+ * no gap, they add one range.
+ */
 static int write_setup_data(const struct boot_machine *machine, const uint8_t *seed, bool with_tree,
                             struct error *err)
 {
-    size_t seed_bytes = sizeof(struct setup_data) + BOOT_SEED_BYTES;
-    struct setup_data *first = low_memory(machine, X86_SETUP_DATA, X86_SETUP_DATA_BYTES);
+    struct setup_data *entry = low_memory(machine, X86_SETUP_DATA, X86_SETUP_DATA_BYTES);
 
-    first->type = SETUP_RNG_SEED;
-    first->len = BOOT_SEED_BYTES;
-    memcpy(first->data, seed, BOOT_SEED_BYTES);
-    if (!with_tree)
-        return 0;
+    if (with_tree) {
+        struct fdt_writer writer = fdt_start_machine(
+            machine, entry->data, X86_SETUP_DATA_BYTES - 2 * sizeof(*entry) - BOOT_SEED_BYTES);
+        ssize_t length = fdt_end_machine(&writer, err);
 
-    struct setup_data *tree = (struct setup_data *)((char *)first + seed_bytes);
-    struct fdt_writer writer =
-        fdt_start_machine(machine, tree->data, X86_SETUP_DATA_BYTES - seed_bytes - sizeof(*tree));
-    ssize_t length = fdt_end_machine(&writer, err);
-    first->next = X86_SETUP_DATA + seed_bytes;
-    tree->type = SETUP_DTB;
-    tree->len = (uint32_t)length;
-    return length < 0 ? -1 : 0;
+        if (length < 0)
+            return -1;
+        entry->type = SETUP_DTB;
+        entry->len = (uint32_t)align_up((uint64_t)length, _Alignof(struct setup_data));
+        entry->next = X86_SETUP_DATA + sizeof(*entry) + entry->len;
+        entry = (struct setup_data *)(entry->data + entry->len);
+    }
+    entry->type = SETUP_RNG_SEED;
+    entry->len = BOOT_SEED_BYTES;
+    memcpy(entry->data, seed, BOOT_SEED_BYTES);
+    return 0;
 }
 
 /* Flat segments, and the RAM below the hole mapped to itself in 2 MiB pages. */

@@ -79,9 +79,11 @@ START_TEST(an_elf_kernel_with_the_marker_gets_a_tree_and_a_seed)
     ck_assert_uint_eq(params()->e820_table[3].addr, 4 * GIB);
     ck_assert_uint_eq(params()->e820_table[3].size, 2 * GIB);
 
-    const struct setup_data *seed = (void *)(memory.host + params()->hdr.setup_data);
+    const struct setup_data *tree = (void *)(memory.host + params()->hdr.setup_data);
+    const struct setup_data *seed = (void *)(memory.host + tree->next);
+    ck_assert_uint_eq(tree->type, SETUP_DTB);
+    ck_assert_ptr_eq(seed, tree->data + tree->len);
     ck_assert_str_eq((const char *)seed->data, "a seed");
-    ck_assert_uint_eq(((struct setup_data *)(memory.host + seed->next))->type, SETUP_DTB);
     ck_assert_uint_eq(params()->acpi_rsdp_addr, 0);
 }
 

@@ -50,7 +50,8 @@ START_TEST(dtc_has_no_complaint)
 
     boot_place_devices(&machine);
 
-    struct fdt_writer writer = fdt_start_machine(&machine, tables, sizeof(tables));
+    /* With room to spare. */
+    struct fdt_writer writer = fdt_start_machine(&machine, tables, X86_SETUP_DATA_BYTES / 2);
     put("tree.dtb", tables, (size_t)fdt_end_machine(&writer, &err));
     ck_assert_str_eq(output_of("dtc -o tree.dts tree.dtb 2>&1"), "");
     ck_assert_str_eq(output_of("grep -c dma-coherent tree.dts"), "34\n");
