@@ -77,9 +77,9 @@ static void write_memory_map(const struct guest_memory *memory, struct boot_para
 }
 
 /*
- * A list of the device tree, if wanted, and the seed. Linux splits the memory map around each entry,
- * less the seed's bytes, and then searches that map 15,000 times. In this order and place, and with
- * no gap, they add one range.
+ * A list of the device tree, if wanted, and the seed. Linux splits the memory map around each
+ * entry, less the seed's bytes, and then searches that map 15,000 times. In this order and place,
+ * and with no gap, they add one range.
  */
 static int write_setup_data(const struct boot_machine *machine, const uint8_t *seed, bool with_tree,
                             struct error *err)
