@@ -1,14 +1,13 @@
 #include "vmm/machine.h"
 
+#include "base/default_kernel.h"
 #include "base/random.h"
 #include "vmm/kvm.h"
 #include "vmm/ram.h"
 
 #include <fcntl.h>
-#include <libgen.h>
 #include <stdio.h>
 
-#define DEFAULT_KERNEL  "../share/thimble/vmlinux"
 #define ROOT_TEXT_BYTES (sizeof("PARTUUID=") + CONFIG_ID_BYTES)
 
 _Static_assert(DEVICE_WINDOW_BYTES == VIRTIO_MMIO_WINDOW_BYTES, "the tables describe the window");
@@ -102,17 +101,12 @@ static void choose_root(const struct config *config, char *text, struct cmdline_
     cmdline->root_read_only = first->block.read_only;
 }
 
-/* A build tree and an installation both have it at the same place beside the program. */
 static int find_default_kernel(char path[PATH_MAX], struct error *err)
 {
     char program[PATH_MAX] = "";
 
-    if (readlink("/proc/self/exe", program, sizeof(program) - 1) < 0 ||
-        snprintf(path, PATH_MAX, "%s/" DEFAULT_KERNEL, dirname(program)) >= PATH_MAX ||
-        access(path, F_OK) < 0)
-        return error_config(err, "no kernel was given, and Thimble's own is not at " DEFAULT_KERNEL
-                                 " from the program; name one with --kernel or /boot-source");
-    return 0;
+    return default_kernel_find(readlink("/proc/self/exe", program, PATH_MAX - 1) < 0 ? "" : program,
+                               path, err);
 }
 
 int machine_load_kernel(struct machine *machine, struct error *err)

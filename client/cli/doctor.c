@@ -1,4 +1,5 @@
 /* `thimble doctor`: whether this host can run guests, and how to mend what it lacks. */
+#include "base/default_kernel.h"
 #include "client/cli/flags.h"
 #include "client/common/paths.h"
 #include "client/common/registry.h"
@@ -87,14 +88,16 @@ static int check_kvm(struct finding *finding)
 
 static int check_installation(struct finding *finding)
 {
-    static const char *const parts[] = {"bin/thimble-vmm", "share/thimble/vmlinux", IMAGE_TOOL_PATH,
-                                        IMAGE_INITRD_PATH, IMAGE_DEFAULT_ROOT_PATH};
-    char path[PATH_MAX];
+    static const char *const parts[] = {IMAGE_TOOL_PATH, IMAGE_INITRD_PATH,
+                                        IMAGE_DEFAULT_ROOT_PATH};
+    char path[PATH_MAX], kernel[PATH_MAX];
+    bool whole = installed_path(MONITOR_PATH, path, &finding->found) == 0 &&
+                 default_kernel_find(path, kernel, &finding->found) == 0;
 
-    for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
-        if (installed_path(parts[i], path, &finding->found) < 0)
-            return lacking(finding, "install the package again; in a checkout, run `./dev build`");
-    }
+    for (size_t i = 0; whole && i < ARRAY_SIZE(parts); i++)
+        whole = installed_path(parts[i], path, &finding->found) == 0;
+    if (!whole)
+        return lacking(finding, "install the package again; in a checkout, run `./dev build`");
     NOTE(finding, "Thimble %s is complete", thimble_version());
     return 0;
 }

@@ -5,7 +5,9 @@
 
 #include <limits.h>
 
-/* A file of this build tree or installation, such as "share/thimble/vmlinux". It must exist. */
+#define MONITOR_PATH "bin/thimble-vmm"
+
+/* A file of this build tree or installation, such as MONITOR_PATH. It must exist. */
 int installed_path(const char *relative, char path[PATH_MAX], struct error *err);
 
 /* $THIMBLE_STATE_DIR, else the XDG state directory's "thimble". It may not exist yet. */

@@ -1,5 +1,6 @@
 #include "client/keeper/monitor.h"
 
+#include "base/default_kernel.h"
 #include "base/io.h"
 #include "base/unix_socket.h"
 #include "client/common/files.h"
@@ -16,9 +17,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#define MONITOR_PATH        "bin/thimble-vmm"
-#define DEFAULT_KERNEL_PATH "share/thimble/vmlinux"
-#define MESSAGE_PREFIX      "thimble-vmm: "
+#define MESSAGE_PREFIX "thimble-vmm: "
 
 #define MONITOR_FD_EVENTS 3
 #define MONITOR_FD_OWNER  4
@@ -73,13 +72,13 @@ static char *describe_policy(const struct keeper *keeper)
         "env", json_texts(&settings->env, "="), "user", json_text(settings->user)));
 }
 
-static int add_boot_arguments(const struct keeper *keeper, struct arguments *arguments,
-                              struct error *err)
+static int add_boot_arguments(const struct keeper *keeper, const char *monitor,
+                              struct arguments *arguments, struct error *err)
 {
     const char *kernel = keeper->settings.kernel;
     char path[PATH_MAX];
 
-    if (!kernel && installed_path(DEFAULT_KERNEL_PATH, path, err) < 0)
+    if (!kernel && default_kernel_find(monitor, path, err) < 0)
         return -1;
     arguments_add_flag(arguments, "--kernel", kernel ? kernel : path);
     if (installed_path(IMAGE_INITRD_PATH, path, err) < 0)
@@ -99,7 +98,7 @@ static int build_arguments(const struct keeper *keeper, const char *restore,
         return -1;
     arguments_add(arguments, "%s", path);
     arguments_add_flag(arguments, "--restore", restore);
-    if (!restore && add_boot_arguments(keeper, arguments, err) < 0)
+    if (!restore && add_boot_arguments(keeper, path, arguments, err) < 0)
         return -1;
     /* In a restore these hold the state to what its manifest claims. */
     arguments_add(arguments, "--cpus");

@@ -1,4 +1,5 @@
 /* A policy file: a JSON object whose keys are the options of settings.h. */
+#include "base/json_text.h"
 #include "client/lib/config.h"
 
 #include <jansson.h>
@@ -6,7 +7,6 @@
 #include <string.h>
 
 #define POLICY_VERSION 1
-#define UTF8_BOM       "\xef\xbb\xbf"
 
 struct policy {
     struct wire_buffer *buffer;
@@ -118,17 +118,13 @@ int policy_parse(const char *text, size_t length, const char *base, struct wire_
 {
     json_error_t syntax;
 
-    if (length >= strlen(UTF8_BOM) && memcmp(text, UTF8_BOM, strlen(UTF8_BOM)) == 0) {
-        text += strlen(UTF8_BOM);
-        length -= strlen(UTF8_BOM);
-    }
-    if (memchr(text, '\0', length))
-        return error_config(err, "it is UTF-16 or not text; save it as UTF-8");
+    if (json_text_prepare(&text, &length, err) < 0)
+        return -1;
 
     json_t *root = json_loadb(text, length, JSON_REJECT_DUPLICATES, &syntax);
     if (!root)
-        return error_config(err, "line %d, column %d: %s; it must be plain JSON in UTF-8",
-                            syntax.line, syntax.column, syntax.text);
+        return error_config(err, "line %d, column %d: %s; " JSON_SYNTAX_CURE, syntax.line,
+                            syntax.column, syntax.text);
     int result = add_members(&(struct policy){buffer, base}, root, err);
     json_decref(root);
     return result;

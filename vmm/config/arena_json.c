@@ -1,5 +1,7 @@
 #include "vmm/config/arena_json.h"
 
+#include "base/json_text.h"
+
 #include <stdalign.h>
 #include <string.h>
 
@@ -81,31 +83,17 @@ static int check_limits(const char *text, size_t length, struct error *err)
     return 0;
 }
 
-static bool starts_with(const char *text, size_t length, const char *prefix)
-{
-    return length >= strlen(prefix) && memcmp(text, prefix, strlen(prefix)) == 0;
-}
-
 json_t *arena_parse(const char *text, size_t length, struct error *err)
 {
-    static const char utf8_mark[] = "\xef\xbb\xbf";
     json_error_t problem;
 
-    if (starts_with(text, length, utf8_mark)) {
-        text += strlen(utf8_mark);
-        length -= strlen(utf8_mark);
-    }
-    if (memchr(text, '\0', length)) {
-        error_config(err, "the JSON has NUL bytes, as UTF-16 does; save it as UTF-8");
-        return NULL;
-    }
-    if (check_limits(text, length, err) < 0)
+    if (json_text_prepare(&text, &length, err) < 0 || check_limits(text, length, err) < 0)
         return NULL;
 
     json_t *value = json_loadb(text, length, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &problem);
     if (!value)
-        error_config(err, "bad JSON at line %d, column %d: %s", problem.line, problem.column,
-                     problem.text);
+        error_config(err, "bad JSON at line %d, column %d: %s; " JSON_SYNTAX_CURE, problem.line,
+                     problem.column, problem.text);
     else if (!json_is_object(value))
         error_config(err, "the JSON must be an object, in braces");
     return json_is_object(value) ? value : NULL;

@@ -171,10 +171,12 @@ int publish_commit(struct publication *p, struct error *err)
         sync_parent(p->staged_state) < 0)
         return error_host(err, "cannot sync %s: %m; free some space, or use another disk",
                           p->staged_memory);
-    if ((p->directory[0] ? commit_directory(p) : commit_files(p)) < 0)
-        return error_host(err, "cannot put %s in place: %m; use a path that a rename can replace",
-                          p->directory[0] ? p->directory : p->memory);
-    return 0;
+    if ((p->directory[0] ? commit_directory(p) : commit_files(p)) == 0)
+        return 0;
+
+    const char *file = p->keep_staged_state ? p->state : p->memory;
+    return error_host(err, "cannot put %s in place: %m; use a path that a rename can replace",
+                      p->directory[0] ? p->directory : file);
 }
 
 void publish_end(struct publication *p)

@@ -1,5 +1,6 @@
 #include "client/image/tool/container.h"
 
+#include "base/json_text.h"
 #include "client/image/tool/layer.h"
 
 #include <jansson.h>
@@ -98,7 +99,6 @@ static int read_checked(struct container *container, const struct content *conte
 static json_t *parse_json(struct container *container, const struct content *content,
                           const char *expected)
 {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
     json_error_t problem;
 
     if (content->size_bytes > JSON_MAX_BYTES) {
@@ -106,17 +106,17 @@ static json_t *parse_json(struct container *container, const struct content *con
                   (unsigned)(JSON_MAX_BYTES / MIB));
         return NULL;
     }
-    AUTO_FREE char *text = calloc(1, content->size_bytes + sizeof(byte_order_mark));
+    AUTO_FREE char *text = calloc(1, content->size_bytes + 1);
     if (!text) {
         error_set(container->err, ERROR_HOST, "%m");
         return NULL;
     }
-    if (read_checked(container, content, expected, text) < 0)
+    const char *start = text;
+    size_t length = content->size_bytes;
+    if (read_checked(container, content, expected, text) < 0 ||
+        json_text_prepare(&start, &length, container->err) < 0)
         return NULL;
-    size_t skipped = strlen(byte_order_mark);
-    if (strncmp(text, byte_order_mark, skipped) != 0)
-        skipped = 0;
-    json_t *value = json_loadb(text + skipped, content->size_bytes - skipped, 0, &problem);
+    json_t *value = json_loadb(start, length, 0, &problem);
     if (!value)
         error_set(container->err, ERROR_CONFIG, "line %d: %s", problem.line, problem.text);
     return value;

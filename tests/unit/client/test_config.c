@@ -183,7 +183,8 @@ static const char *const bad_policies[][2] = {
     {"{\"cpus\": 2, \"env\": {\"A\": []}}", "\"A\""},
     {"{\"cpus\": 2, \"version\": 2}", "version"},
     {"[]", "one object"},
-    {"", "line 1"},
+    {"", "is empty"},
+    {"{\"cpus\": 2,}", "trailing commas"},
 };
 
 START_TEST(a_bad_policy_sets_nothing)

@@ -69,7 +69,8 @@ START_TEST(what_is_written_reads_back_the_same)
 END_TEST
 
 static const char *const refusals[][2] = {
-    {"", "line 1"},
+    {"", "is empty"},
+    {"// two CPUs\n{}", "no comments"},
     {"[]", "must be an object"},
     {"{\n'drives': [],\n}", "line 3"},
     {"{'vsock': {}, 'vsock': {}}", "duplicate"},
