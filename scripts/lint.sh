@@ -69,6 +69,7 @@ if ((format)); then
     check '\.py$' ruff format
 else
     check '\.[ch]$' clang-format-19 --dry-run --Werror
+    check '\.[ch]$' scripts/check-layers.sh
     check '\.(sh|bash)$|^dev$|^\.ci/run$' shellcheck --external-sources
     check '\.py$' ruff check
     check '\.py$' ruff format --diff
