@@ -39,24 +39,3 @@ function(thimble_unit_test name)
     add_test(NAME unit-${name} COMMAND test-${name})
     set_tests_properties(unit-${name} PROPERTIES LABELS unit TIMEOUT 600)
 endfunction()
-
-# thimble_fuzzer(NAME SOURCES file... LIBRARIES target...): a libFuzzer program, fuzz-NAME.
-# Its test replays fuzz/seeds/NAME and then makes a short seeded pass.
-function(thimble_fuzzer name)
-    if(NOT THIMBLE_SANITIZE)
-        return()
-    endif()
-    cmake_parse_arguments(ARG "" "RUNS" "SOURCES;LIBRARIES" ${ARGN})
-    if(NOT ARG_RUNS)
-        set(ARG_RUNS 3000)
-    endif()
-    add_executable(fuzz-${name} ${ARG_SOURCES})
-    target_link_libraries(fuzz-${name} PRIVATE ${ARG_LIBRARIES})
-    target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
-    set_target_properties(fuzz-${name} PROPERTIES
-        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fuzz)
-    add_test(NAME fuzz-${name} COMMAND sh -c [[
-        corpus=$(mktemp -d) && trap 'rm -rf "$corpus"' EXIT && "$0" -seed=1 -runs="$1" "$corpus" "$2"
-        ]] $<TARGET_FILE:fuzz-${name}> ${ARG_RUNS} ${PROJECT_SOURCE_DIR}/fuzz/seeds/${name})
-    set_tests_properties(fuzz-${name} PROPERTIES LABELS fuzz TIMEOUT 600)
-endfunction()

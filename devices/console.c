@@ -367,8 +367,13 @@ struct virtio_device *console_create(const struct console_config *config,
     struct console *console =
         virtio_device_create(sizeof(*console), &console_ops, VIRTIO_ROLE_CONSOLE, host, err);
 
-    if (!console)
+    if (!console) {
+        if (config->backend == CONSOLE_STDIO) {
+            close_fd(&(int){stdio->input_fd});
+            close_fd(&(int){stdio->output_fd});
+        }
         return NULL;
+    }
     console->device.offered_features |= BIT(VIRTIO_CONSOLE_F_SIZE);
     console->listener.fd = console->sink.fd = console->keyboard.fd = -1;
     console->give_up_ns = NEVER_NS;

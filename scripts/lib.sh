@@ -117,8 +117,13 @@ configure_release() {
 }
 
 configure_sanitized() {
-    [[ -f $ROOT/build-san/build.ninja ]] ||
-        cmake -S "$ROOT" -B "$ROOT/build-san" -G Ninja -DCMAKE_C_COMPILER=clang -DTHIMBLE_SANITIZE=ON >&2
+    configure_clang build-san ON
+}
+
+# configure_clang FOLDER KIND: the same for any value of THIMBLE_SANITIZE.
+configure_clang() {
+    [[ -f $ROOT/$1/build.ninja ]] ||
+        cmake -S "$ROOT" -B "$ROOT/$1" -G Ninja -DCMAKE_C_COMPILER=clang -DTHIMBLE_SANITIZE="$2" >&2
 }
 
 # stage_guest_files BUILD-DIR: puts the default kernel and BusyBox where the programs look for them.

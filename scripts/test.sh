@@ -15,7 +15,15 @@ stage_unit() {
 
 stage_sanitize() {
     configure_sanitized && cmake --build build-san &&
-        ctest --test-dir build-san --label-regex 'unit|fuzz' --parallel "$(nproc)" --output-on-failure
+        ctest --test-dir build-san --label-regex 'unit|fuzz' --parallel "$(nproc)" --output-on-failure &&
+        test_under build-msan memory device-fuzzers '^(fuzz-(block|console|net|vsock)$|oracle-)' &&
+        test_under build-tsan thread threaded-tests '^unit-(block|net|races)$'
+}
+
+# test_under FOLDER SANITIZER TARGET PATTERN: builds one target, and runs the tests that match.
+test_under() {
+    configure_clang "$1" "$2" && cmake --build "$1" --target "$3" &&
+        ctest --test-dir "$1" --tests-regex "$4" --no-tests=error --parallel "$(nproc)" --output-on-failure
 }
 
 stage_lint() {

@@ -1,9 +1,13 @@
-/* An input is what a client sends on one connection. The monitor behind the API is a fake. */
+/*
+ * An input is what a client sends on one connection; or, after a first "#", lines of a method, a
+ * path and a body, each of which is given a sound head. The monitor behind the API is a fake.
+ */
 #include "tests/unit/api/fake_monitor.h"
 #include "vmm/api/routes.h"
 
 #include <assert.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -41,6 +45,21 @@ static size_t serve(const char *data, size_t size)
     return request.head_bytes + request.body_bytes;
 }
 
+static void serve_lines(const char *data, size_t size)
+{
+    AUTO_FREE char *text = strndup(data, size);
+
+    for (char *rest = text, *body; (body = strsep(&rest, "\n"));) {
+        const char *method = strsep(&body, " "), *path = body ? strsep(&body, " ") : "/";
+        AUTO_FREE char *request = NULL;
+        int length = asprintf(&request, "%s %s HTTP/1.1\r\nContent-Length: %zu\r\n\r\n%s", method,
+                              path, body ? strlen(body) : 0, body ? body : "");
+
+        assert(length > 0);
+        serve(request, length);
+    }
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct fake_monitor fake;
@@ -53,6 +72,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     routes.telemetry = telemetry_open(&config, &err);
     log_set_level(LOG_OFF);
 
+    if (size > 0 && data[0] == '#')
+        serve_lines((const char *)data + 1, size - 1);
     for (size_t length; (length = serve((const char *)data, size)) > 0; size -= length)
         data += length;
     telemetry_close(routes.telemetry);

@@ -1,10 +1,50 @@
-/* What a guest sends during a command. The first byte sets the sizes of the reads and writes. */
+/*
+ * What a guest sends during a command, as frames. The first byte sets the sizes of the reads and
+ * writes, and what the host is doing.
+ */
+#include "base/wrap.h"
 #include "client/lib/exchange.h"
+#include "fuzz/common/input.h"
+#include "fuzz/common/records.h"
 
 #include <assert.h>
-#include <sys/socket.h>
+#include <string.h>
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+const struct record_format record_format = {
+    1, sizeof(struct frame_header), offsetof(struct frame_header, length), sizeof(uint32_t)};
+
+static struct {
+    const char *greeting;
+    size_t step_bytes;
+    unsigned calls;
+    bool stalls;
+} peer;
+
+WRAP(ssize_t, recv, int fd, void *buffer, size_t length, int flags)
+{
+    size_t left_bytes;
+
+    (void)fd, (void)flags;
+    errno = EAGAIN;
+    if (++peer.calls % 3 == 0)
+        return -1;
+    if (*peer.greeting) {
+        *(char *)buffer = *peer.greeting++;
+        return 1;
+    }
+    input_rest(&left_bytes);
+    length = min_u64(min_u64(length, peer.step_bytes), left_bytes);
+    input_bytes(buffer, length);
+    return (ssize_t)length;
+}
+
+WRAP(ssize_t, send, int fd, const void *buffer, size_t length, int flags)
+{
+    (void)fd, (void)buffer, (void)flags;
+    errno = peer.calls % 16 == 15 ? EPIPE : EAGAIN;
+    return peer.stalls && ++peer.calls % 4 != 0 ? -1
+                                                : (ssize_t)min_u64(length, 4 * peer.step_bytes);
+}
 
 static void check_status(const struct thimble_status *status)
 {
@@ -13,43 +53,35 @@ static void check_status(const struct thimble_status *status)
         assert((unsigned char)*text >= ' ');
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
 {
     static struct exchange exchange;
-    int pair[2], event = THIMBLE_EVENT_NONE;
-    size_t position = 1, delivered = 0;
+    int event = THIMBLE_EVENT_NONE;
+    size_t delivered = 0;
     struct error err;
 
-    if (size == 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) < 0)
-        return 0;
-    size_t step = (size_t)1 << (data[0] & 15);
+    input_start(data, size_bytes);
+    unsigned flags = input_byte();
+    size_t step = BIT(flags & 15);
     AUTO_FREE char *buffer = calloc(1, step);
-    exchange_init(&exchange, pair[0]);
-    exchange.greeting = data[0] & 16;
-    exchange.detached = data[0] & 32;
+    exchange_init(&exchange, -1);
+    exchange.greeting = flags & 16;
+    exchange.detached = flags & 32;
+    peer =
+        (typeof(peer)){exchange.greeting && step > 1 ? "OK 1\n" : "", step, .stalls = flags & 128};
 
     while (event >= 0 && event != THIMBLE_EVENT_EXIT) {
         size_t length = 0;
 
-        if (event == THIMBLE_EVENT_NONE) {
-            ssize_t sent =
-                send(pair[1], data + position, min_u64(step, size - position), MSG_NOSIGNAL);
-
-            position += sent > 0 ? (size_t)sent : 0;
-            if (position == size)
-                shutdown(pair[1], SHUT_WR);
-            if (data[0] & 64)
-                exchange_write(&exchange, buffer, step);
-        }
+        if (event == THIMBLE_EVENT_NONE && (flags & 64))
+            exchange_write(&exchange, buffer, step);
         event = exchange_step(&exchange, buffer, step, &length, &err);
         delivered += length;
-        assert(delivered < size && exchange.credit <= STDIN_WINDOW_BYTES);
+        assert(delivered <= size_bytes && exchange.credit <= STDIN_WINDOW_BYTES);
         assert(exchange.outgoing.length <= WIRE_FRAME_BYTES);
     }
     if (event == THIMBLE_EVENT_EXIT)
         check_status(&exchange.status);
     wire_buffer_free(&exchange.outgoing);
-    close(pair[0]);
-    close(pair[1]);
     return 0;
 }

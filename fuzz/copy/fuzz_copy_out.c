@@ -4,6 +4,7 @@
  * even a broken receiver stays near the directory that is watched.
  */
 #include "client/copy/copy.h"
+#include "fuzz/common/records.h"
 
 #include <assert.h>
 #include <dirent.h>
@@ -18,6 +19,9 @@
 #define MAX_ENTRIES     64
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+const struct record_format record_format = {
+    0, sizeof(struct frame_header), offsetof(struct frame_header, length), sizeof(uint32_t)};
 
 static char arena[] = "/tmp/thimble-fuzz-XXXXXX";
 static struct copy_totals found;

@@ -1,78 +1,78 @@
-/* The console, on a socket pair as its terminal or on a socket of its own. */
+/* The console, on a terminal, a pipe, a file or a socket of its own. */
 #include "devices/console.h"
-#include "base/unix_socket.h"
 #include "fuzz/devices/session.h"
 
-#include <assert.h>
-#include <sys/socket.h>
+#include <string.h>
 
-static struct console_config config;
-static int user_fd = -1;
+#define GUEST_FILLER 'g'
 
-static void attach(uint8_t variant)
+static void receive(const struct host_stream *stream, const uint8_t *data, size_t length)
 {
-    struct console_stdio stdio = {.escape = variant & 2};
-    struct error err;
-    int pair[2];
+    (void)stream;
+    require(!session.honest || is_all(data, GUEST_FILLER, length),
+            "the console wrote bytes that are not the guest's");
+}
 
-    config.backend = variant & 1 ? CONSOLE_SOCKET : CONSOLE_STDIO;
-    session_path(config.path, sizeof(config.path), "console");
-    close_fd(&user_fd);
+static struct virtio_device *create(struct error *err)
+{
+    static const enum console_backend backends[] = {CONSOLE_STDIO, CONSOLE_SOCKET, CONSOLE_FILE};
+    struct console_config config = {backends[input_choice(ARRAY_SIZE(backends))], "console"};
+    unsigned flags = input_byte();
+    struct console_stdio stdio = {-1, -1, flags & 1};
+
+    host.receiving = receive;
+    host.room_bytes = input_room();
     if (config.backend == CONSOLE_STDIO) {
-        assert(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) == 0);
-        stdio.input_fd = pair[0];
-        stdio.output_fd = dup(pair[0]);
-        user_fd = pair[1];
+        stdio.output_fd = host_open_stream()->number;
+        stdio.input_fd = flags & 2 ? -1 : host_open_stream()->number;
     }
-    guest_attach(console_create(&config, &stdio, &guest.host, &err), &err);
+    return console_create(&config, &stdio, &guest.host, err);
 }
 
 static void request(void)
 {
-    size_t length = input_number() % MIB;
+    bool is_input = input_choice(2);
+    size_t length = (input_number() + 1) % (256 * KIB);
 
-    if (input_choice(2))
-        session_offer(1, NULL, 0, length, 0);
-    else
-        session_offer(0, NULL, 0, 0, length);
+    session_offer(is_input ? (struct offer){0, .writable_bytes = length}
+                           : (struct offer){1, .readable_bytes = length, .filler = GUEST_FILLER});
 }
 
-static void host(void)
+static void type(struct host_fd *fd)
 {
-    static uint8_t bytes[128 * KIB];
-    size_t length = input_number() % sizeof(bytes);
-    struct error err;
+    static const uint8_t keys[] = {'a', 0x1d, 'q', '\n'};
+    uint8_t typed[4];
+    size_t length = (input_number() + 1) % (128 * KIB);
 
-    switch (input_choice(6)) {
-    case 0:
-        input_bytes(bytes, 4);
-        send(user_fd, bytes, length, MSG_DONTWAIT);
-        break;
-    case 1:
-        recv(user_fd, bytes, length, MSG_DONTWAIT);
-        break;
-    case 2:
-        shutdown(user_fd, (int)(length % 3));
-        break;
-    case 3:
-        close_fd(&user_fd);
-        break;
-    case 4:
-        console_resize(guest.device, length, 24);
-        break;
-    default:
-        if (config.backend == CONSOLE_SOCKET) {
-            AUTO_CLOSE int fd = unix_connect(config.path, &err);
+    for (size_t i = 0; i < sizeof(typed); i++)
+        typed[i] = keys[input_choice(sizeof(keys))];
+    host_send(fd, typed, sizeof(typed), length);
+}
 
-            if (user_fd < 0)
-                user_fd = take_fd(&fd);
-        }
-        break;
-    }
+static void act(void)
+{
+    unsigned action = input_choice(5);
+    struct host_fd *fd = host_pick(HOST_STREAM, 1 + input_byte());
+
+    if (action == 0)
+        type(fd);
+    else if (action == 1)
+        host_make_room(fd, input_room());
+    else if (action == 2)
+        host_shut_down(fd, (int)input_choice(3));
+    else if (action == 3)
+        host_call(host_pick(HOST_LISTENER, 0), "hello", input_choice(6), 0);
+    else if (!console_stop_requested(guest.device))
+        console_resize(guest.device, input_byte(), 24);
+}
+
+static void start(void)
+{
+    session_stock(0, 2, 4096);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
 {
-    session_run(&(struct target){attach, request, host}, data, size_bytes);
+    session_run(&(struct target){create, request, act, .start = start}, data, size_bytes);
     return 0;
 }

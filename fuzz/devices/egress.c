@@ -1,11 +1,15 @@
-/* The egress filter on a run of frames, and its rules as text. */
-#include "fuzz/devices/input.h"
+/* The egress filter. A record is a spare byte, a length, and a frame's arguments or a rule's text.
+ */
+#include "fuzz/common/input.h"
+#include "fuzz/common/oracle.h"
+#include "fuzz/common/records.h"
 #include "fuzz/devices/policy.h"
 
-#include <assert.h>
-#include <string.h>
+#define HEADER_BYTES 2
 
-static void try_as_rule(const uint8_t *data, size_t size_bytes)
+const struct record_format record_format = {0, HEADER_BYTES, 1, 1, true};
+
+static void try_rule(const uint8_t *data, size_t size_bytes)
 {
     AUTO_FREE char *text = strndup((const char *)data, size_bytes);
     char written[EGRESS_RULE_TEXT_MAX];
@@ -15,13 +19,14 @@ static void try_as_rule(const uint8_t *data, size_t size_bytes)
     if (egress_rule_parse(text, &rule, &err) < 0)
         return;
     egress_rule_format(&rule, written);
-    assert(egress_rule_parse(written, &again, &err) == 0);
-    assert(rule.any_public == again.any_public && rule.prefix_bits == again.prefix_bits &&
-           memcmp(rule.address, again.address, sizeof(rule.address)) == 0 &&
-           rule.port_first == again.port_first && rule.port_last == again.port_last);
+    require(egress_rule_parse(written, &again, &err) == 0 && rule.any_public == again.any_public &&
+                rule.prefix_bits == again.prefix_bits &&
+                memcmp(rule.address, again.address, sizeof(rule.address)) == 0 &&
+                rule.port_first == again.port_first && rule.port_last == again.port_last,
+            "a rule changed when it was written and read again");
 }
 
-static void try_frame(struct filter *filter)
+static void try_frame(struct filter *filter, struct filter *twin)
 {
     struct frame frame = input_frame();
     size_t present = min_u64(frame.length, FILTER_COPY_BYTES);
@@ -29,27 +34,30 @@ static void try_frame(struct filter *filter)
 
     /* In the device, what lies past the frame is stale, and must not matter. */
     struct frame_copy stale = frame.copy;
-    struct filter twin = *filter;
     memset(stale.bytes + present, 0xff, FILTER_COPY_BYTES - present);
     const char *reason = filter_judge(filter, &frame.copy, frame.length, &packet);
-    assert(reason == filter_judge(&twin, &stale, frame.length, &packet));
+    require(reason == filter_judge(twin, &stale, frame.length, &packet),
+            "bytes past a frame's end changed the verdict");
     if (!reason)
-        assert_within_policy(&frame.copy);
-
-    if (packet.has_destination && address_is_public(filter, packet.datagram.destination))
-        assert(packet.datagram.destination[0] < 0x40);
+        require_within_policy(&frame.copy);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
 {
-    struct egress_config config = egress_allowing(POLICY_RULES);
-    struct filter filter = {0};
+    static struct filter fresh;
     struct error err;
 
-    try_as_rule(data, size_bytes);
-    assert(filter_init(&filter, &config, (uint8_t[])GUEST_MAC, &err) == 0);
-    for (input_start(data, size_bytes); input_left();)
-        try_frame(&filter);
-    filter_destroy(&filter);
+    if (!fresh.config.enabled)
+        require(filter_init(&fresh, policy(), (uint8_t[])GUEST_MAC, &err) == 0, err.message);
+
+    struct filter filter = fresh, twin = fresh;
+    for (size_t length; (length = record_bytes(data, size_bytes)) > 0; size_bytes -= length) {
+        input_start(data + HEADER_BYTES, length - HEADER_BYTES);
+        if (data[0] == 'r')
+            try_rule(data + HEADER_BYTES, length - HEADER_BYTES);
+        else
+            try_frame(&filter, &twin);
+        data += length;
+    }
     return 0;
 }

@@ -1,6 +1,9 @@
 # The guest's side of every device; the fuzzers use it too.
 add_library(device_driver STATIC driver.c frames.c)
 target_link_libraries(device_driver PUBLIC devices)
+if(THIMBLE_FUZZERS)
+    target_compile_options(device_driver PRIVATE -fno-sanitize=fuzzer-no-link)
+endif()
 add_library(fake_tap STATIC fake_tap.c)
 target_link_libraries(fake_tap PUBLIC device_driver -Wl,--wrap=ioctl)
 
@@ -17,3 +20,10 @@ wrap_functions(test-net write writev)
 
 thimble_unit_test(egress SOURCES test_egress.c LIBRARIES device_driver)
 wrap_functions(test-egress getifaddrs freeifaddrs)
+
+thimble_unit_test(races SOURCES test_races.c LIBRARIES fake_tap)
+
+# The programs in which a device has its own thread.
+add_custom_target(threaded-tests DEPENDS test-block test-net test-races)
+set_tests_properties(unit-block unit-net unit-races PROPERTIES
+    ENVIRONMENT "TSAN_OPTIONS=halt_on_error=1 report_thread_leaks=0 atexit_sleep_ms=0")

@@ -18,7 +18,7 @@ enum {
 };
 
 static bool on_passt;
-static int next_write_error;
+static _Atomic int next_write_error;
 static bool tear_next_write;
 static uint8_t *spoil_before_write; /* Guest memory that changes at the last moment. */
 static struct {

@@ -1,0 +1,2 @@
+# The mutator comes with record_bytes().
+add_library(fuzz_common STATIC input.c records.c)
