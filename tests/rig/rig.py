@@ -70,7 +70,10 @@ def board(options: argparse.Namespace) -> tuple[str, str]:
     """QEMU's flags for the machine and its CPU, and the kernel arguments that go with them."""
     if options.arch == "arm64":
         gic = 2 if os.environ.get("THIMBLE_RIG_HOST") == "gicv2" else 3
-        flags = f"-M virt,virtualization=on,gic-version={gic},its=off -cpu neoverse-n1"
+        # On a real model without E0PD, a guest with KASLR switches page tables at every system
+        # call, which QEMU is very slow at.
+        cpu = "max,pauth=off,sve=off,sme=off,lpa2=off"
+        flags = f"-M virt,virtualization=on,gic-version={gic},its=off -cpu {cpu}"
         return flags, "console=ttyAMA0 nokaslr"
     # With ERMS or FSRM, a copy would cost one instruction a byte.
     cpu = "max,erms=off,fsrm=off" if options.icount else "max"

@@ -81,6 +81,7 @@ def test_the_socket_is_its_owners(jailed, lab):
     assert "Permission denied" in stranger.stderr.text
 
 
+@pytest.mark.x86_64
 def test_a_guest_that_ignores_the_power_button_is_stopped(lab):
     monitor, api = serve(lab, "--kernel", tiny_kernel(lab, HALT), "--tables", "acpi")
     api.action("SendCtrlAltDel")

@@ -13,7 +13,7 @@ import socket
 from harness.api import serve, unix_connect
 from harness.lab import MIB
 from harness.monitor import Shell
-from harness.paths import ROOT
+from harness.paths import ARCH, ROOT
 from harness.process import Output, wait_until
 from harness.terminal import Terminal
 from harness.tiny_kernel import HALT, UNDEFINED, start_tiny, tiny_kernel
@@ -36,11 +36,12 @@ SELDOM = {
         {"vcpu0", *DEVICES},
         "A failed thread ends the process itself if the control thread has not within 5 s",
     ),
-    "ioctl KVM_IRQ_LINE": (
+}
+if ARCH == "x86_64":
+    SELDOM["ioctl KVM_IRQ_LINE"] = (
         {"control"},
         "An interrupt may be pending just as the guest moves or unmasks its pin",
-    ),
-}
+    )
 
 SYSTEM_CALL = re.compile(r"^ *(\S+)-(\d+) .* sys_enter: NR (\d+) \((.*)\)$", re.MULTILINE)
 RING_OPERATION = re.compile(r" io_uring_submit_req: .* opcode (\w+),")

@@ -1,7 +1,3 @@
-if(NOT EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/arch/${THIMBLE_ARCH}.c)
-    return()
-endif()
-
 add_library(surface STATIC
     arch/${THIMBLE_ARCH}.c
     check.c

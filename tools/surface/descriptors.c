@@ -22,6 +22,7 @@ const char *descriptor_kind(const char *link)
         {"anon_inode:[io_uring]", "io_uring"},
         {"anon_inode:kvm-vcpu:", "vcpu"},
         {"anon_inode:kvm-vm", "vm"},
+        {"anon_inode:kvm-arm-vgic", "gic"},
         {"anon_inode:", "unknown"},
         {"socket:", "socket"},
         {"/dev/net/tun", "tap"},
@@ -146,6 +147,8 @@ static void add_for_api(json_t *list, const struct config *config)
     add(list, "API clients", "socket", API_CONNECTIONS_MAX);
     add(list, "page map", "file", 1);
     add(list, "restored memory", "file", 1);
+    if (surface_arch_descriptor)
+        add(list, surface_arch_descriptor, surface_arch_descriptor, 1);
     for (unsigned i = 0; i < config->drive_count; i++)
         add(list, "disk swaps", "socket", 1);
 }

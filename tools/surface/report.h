@@ -24,6 +24,8 @@ void surface_add_range(json_t *ranges, struct surface_range range);
 
 /* arch/: adds what lies beside RAM, the platform registers and the devices. */
 void surface_add_arch_ranges(json_t *ranges, const struct machine *machine);
+/* The kind of a KVM device that the control thread keeps for snapshots, or NULL. */
+extern const char *const surface_arch_descriptor;
 
 /* descriptors.c */
 

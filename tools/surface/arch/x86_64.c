@@ -4,6 +4,8 @@
 #include "tools/surface/report.h"
 #include "vmm/arch/x86_64/x86.h"
 
+const char *const surface_arch_descriptor = NULL;
+
 void surface_add_arch_ranges(json_t *ranges, const struct machine *machine)
 {
     static const struct surface_range fixed[] = {

@@ -18,7 +18,7 @@ struct register_list {
 };
 
 struct arch_machine {
-    int gic_fd;
+    int gic_fd; /* After set-up, only for snapshots. */
     uint64_t clock_skip_ns; /* How far a restore moves the guest's counters on. */
     char failure[FAILURE_BYTES];
     struct register_list registers; /* The same for every vCPU. */
@@ -36,3 +36,5 @@ int gic_create(struct machine *machine, struct error *err);
 int gic_complete(const struct machine *machine, struct error *err);
 /* Only while every vCPU is paused. */
 void gic_state(const struct machine *machine, struct state *state);
+/* Ends set-up. Without an API, the monitor then has no way left to the GIC's registers. */
+void gic_let_go(struct machine *machine);

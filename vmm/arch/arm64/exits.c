@@ -15,10 +15,11 @@ void arch_mmio_access(struct machine *machine, gpa_t address, bool is_write, uin
                       size_t length)
 {
     uint64_t device = align_down(address.value, ARM64_PRIMECELL_BYTES);
+    bool is_console = device == ARM64_EARLY_CONSOLE && machine->config->early_console;
 
     if (is_write && address.value == ARM64_EARLY_CONSOLE)
         arch_early_console_write(machine, data[0]);
-    if (is_write || (device != ARM64_CLOCK && device != ARM64_EARLY_CONSOLE))
+    if (is_write || (device != ARM64_CLOCK && !is_console))
         return;
 
     /* The coarse clock needs no system call on any host. */

@@ -95,6 +95,12 @@ int gic_complete(const struct machine *machine, struct error *err)
     return 0;
 }
 
+void gic_let_go(struct machine *machine)
+{
+    if (!machine->config->api_socket)
+        close_fd(&machine->arch->gic_fd);
+}
+
 /* KVM has a fixed route for every pin. */
 int arch_serve_routes(struct machine *machine, struct error *err)
 {

@@ -81,5 +81,6 @@ int arch_prepare_boot(struct machine *machine, struct error *err)
     if (arm64_set_register(first, CORE_REGISTER(regs.pc), &machine->entry.address) < 0 ||
         arm64_set_register(first, CORE_REGISTER(regs.regs[0]), &machine->entry.argument) < 0)
         return error_host(err, "cannot point the first vCPU at the kernel: %m");
+    gic_let_go(machine);
     return 0;
 }

@@ -110,6 +110,7 @@ int arch_platform_state(struct machine *machine, struct state *state, struct err
     if (!state->loading)
         write_run_count(machine);
     gic_state(machine, state);
+    gic_let_go(machine);
     return 0;
 }
 
