@@ -34,6 +34,21 @@ stage_system() {
     tests/system/run.sh "$BUILD_DIR" "${pytest_arguments[@]}"
 }
 
+# On x86-64: the cross build and a short pass. With --slow, every test, and two other kinds of host.
+stage_arm64() {
+    local short
+    use_arch arm64
+    mapfile -t short < <(grep '^tests/' tests/system/short-arm64.txt)
+    scripts/build.sh || return
+    if ((slow)); then
+        stage_unit && stage_system &&
+            THIMBLE_RIG_HOST=16k tests/system/run.sh "$BUILD_DIR" "${short[@]}" &&
+            THIMBLE_RIG_HOST=gicv2 tests/system/run.sh "$BUILD_DIR" -m gicv2
+    else
+        THIMBLE_TEST_RIGS=1 tests/system/run.sh "$BUILD_DIR" "${short[@]}"
+    fi
+}
+
 # Runs stages in turn, and marks their lines. A failure does not stop the later ones.
 run_stages() {
     local stage start result
@@ -46,20 +61,21 @@ run_stages() {
 
 take_arch "$@"
 set -- "${ARGUMENTS[@]}"
-native=() system=() pytest_arguments=()
+native=() system=() pytest_arguments=() slow=0
 while (($#)); do
     case $1 in
-    unit | sanitize | lint) native+=("$1") ;;
+    unit | sanitize | lint | arm64) native+=("$1") ;;
     system) system=(system) ;;
-    --slow) pytest_arguments+=(-m "") ;;
+    --slow) pytest_arguments+=(-m "") && slow=1 ;;
     --) pytest_arguments+=("${@:2}") && break ;;
-    *) die "no stage '$1'; there are: unit, sanitize, lint, system" ;;
+    *) die "no stage '$1'; there are: unit, sanitize, lint, arm64, system" ;;
     esac
     shift
 done
 if ((${#native[@]} + ${#system[@]} == 0)); then
     native=(unit) system=(system)
     [[ -n $CROSS ]] || native+=(sanitize lint)
+    [[ $ARCH == arm64 ]] || native+=(arm64)
 fi
 
 cd "$ROOT"

@@ -47,7 +47,7 @@ def pytest_collection_modifyitems(config, items):
         marks = {mark.name for mark in item.iter_markers()}
         if IS_CROSS_BUILD and NEED_A_NATIVE_BUILD.intersection(item.fixturenames):
             return False
-        return marks & {"x86_64", "arm64"} <= {ARCH}
+        return marks & {"x86_64", "arm64", "gicv2"} <= {ARCH, os.environ.get("THIMBLE_RIG_HOST")}
 
     config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
     items[:] = filter(applies, items)

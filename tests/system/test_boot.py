@@ -69,13 +69,11 @@ def test_the_platform_devices_have_their_drivers(plain):
 
 
 @pytest.mark.arm64
-def test_the_kernel_lies_at_another_address_in_each_boot(lab, plain):
-    assert "KASLR enabled" in plain.run("dmesg")
-    offsets = set()
-    for _ in range(2):
-        guest = lab.start(initrd=None)
-        offsets.add(guest.console.wait_for(r"Kernel Offset: (0x\w+) ")[1])
-    assert len(offsets) == 2
+def test_the_kernel_lies_at_another_address_in_each_boot(lab):
+    """With no root it panics, and with no symbols its call trace shows addresses."""
+    guests = [lab.start(initrd=None) for _ in range(2)]
+    callers = {guest.console.wait_for(r"Call trace:\s+\S.*(0xffff\w{12})")[1] for guest in guests}
+    assert len(callers) == 2
 
 
 @pytest.mark.arm64

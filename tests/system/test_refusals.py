@@ -93,6 +93,19 @@ def test_a_missing_file_is_named(lab):
         assert str(missing) in lab.start(*flags).refusal()
 
 
+@pytest.mark.gicv2
+def test_a_host_with_a_gicv2(lab):
+    assert "does not run on a host with a GICv2" in start_tiny(lab, HALT).refusal(1)
+
+
+@pytest.mark.arm64
+def test_what_an_arm64_guest_cannot_have(lab):
+    assert "not ACPI" in start_tiny(lab, HALT, "--tables", "acpi").refusal()
+    machine = '{"machine-config": {"vcpu_count": 2, "mem_size_mib": 8, "smt": true}}'
+    (lab.dir / "config").write_text(machine)
+    assert "turn smt off" in start_tiny(lab, HALT, "--config-file", lab.dir / "config").refusal()
+
+
 def test_no_kvm(lab):
     hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /dev && exec "$@"', "-"]
     message = lab.start(wrapper=hide).refusal(1)

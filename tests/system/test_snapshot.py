@@ -213,7 +213,7 @@ only_arm = functools.partial(pytest.param, marks=pytest.mark.arm64)
         (lambda state: state[:-100], "truncated"),
         (lambda state: state[:2000] + bytes([state[2000] ^ 4]) + state[2001:], "checksum"),
         (lambda state: resealed(with_bits(state, 8, 2)), "format 3"),
-        (lambda state: resealed(with_bits(state, HEADER_BYTES, 0x80)), "another architecture"),
+        (lambda state: resealed(with_bits(state, HEADER_BYTES + 1, 1)), "another architecture"),
         only_x86(lambda state: resealed(with_bits(state, len(state) - 16, 1)), "I/O APIC entry"),
         only_x86(with_vmx, "CPUID leaf 0x1.0, ECX bit 5"),
         only_arm(lambda s: resealed(with_bits(s, cpu_model_offset(s) + 8, 1)), "counter runs at"),
@@ -268,11 +268,21 @@ def test_nothing_but_a_snapshot_is_replaced(lab):
     )
 
 
-@pytest.mark.x86_64
-def test_a_snapshot_of_format_1_still_opens(lab):
+def unpack_format_1(lab):
     """tests/data/snapshot-format-1/README.md says how it was made."""
     shutil.copy(FORMAT_1 / "state", lab.dir)
     (lab.dir / "memory").write_bytes(lzma.decompress((FORMAT_1 / "memory.xz").read_bytes()))
+
+
+@pytest.mark.arm64
+def test_a_snapshot_from_x86_is_refused(lab):
+    unpack_format_1(lab)
+    assert "taken on another architecture" in lab.monitor("--restore", lab.dir).refusal()
+
+
+@pytest.mark.x86_64
+def test_a_snapshot_of_format_1_still_opens(lab):
+    unpack_format_1(lab)
     lab.disk(MIB).rename(lab.dir / "disk")
     _, api = serve(lab, cwd=lab.dir)
     taps = [{"iface_id": "net0", "host_dev_name": lab.tap().name}]
