@@ -247,6 +247,17 @@ def test_a_disk_must_be_of_the_saved_size(lab):
     lab.monitor("--restore", saved, "--disk", lab.disk(MIB)).wait_event("start")
 
 
+@pytest.mark.arm64
+def test_the_most_vcpus_are_saved_and_restored(lab):
+    """Past 16, the interrupt controller no longer knows a vCPU by its number."""
+    _, api = serve_tiny(lab, "--cpus", 32)
+    saved = save(lab, api)
+    _, api = serve(lab, "--restore", saved)
+    assert (save(lab, api) / "state").read_bytes()[-4000:-4] == (saved / "state").read_bytes()[
+        -4000:-4
+    ]
+
+
 def test_a_diff_onto_a_diff_builds_on_the_first_ones_base(lab):
     _, api = serve_tiny(lab, "--track-dirty-pages")
     base, diff = save(lab, api), save(lab, api, "Diff")

@@ -128,14 +128,20 @@ def test_a_guest_that_stops_answering(thimble):
     thimble("stop", "g")
     assert not Path(f"/proc/{monitor}").exists()
 
-    halted = run_script(thimble, "halt -f", "--timeout", "4s")
-    assert halted.returncode == 124, halted.stderr
+    freeze_init = """mount -t cgroup2 none /mnt && mkdir /mnt/cold &&
+        echo 1 | tee /mnt/cold/cgroup.procs /mnt/cold/cgroup.freeze"""
+    frozen = run_script(thimble, freeze_init, "--timeout", "4s")
+    assert frozen.returncode == 124, frozen.stderr
     thimble.wait_until_clean()
 
 
 @pytest.mark.parametrize(
     ("script", "message"),
-    [("poweroff -f", "the guest powered off"), ("reboot -f", "the guest rebooted")],
+    [
+        ("poweroff -f", "the guest powered off"),
+        ("reboot -f", "the guest rebooted"),
+        ("halt -f", "the guest closed the connection"),
+    ],
 )
 def test_a_guest_that_ends_under_its_command(thimble, script, message):
     assert message in thimble.refusal("run", "sh", "-c", script)

@@ -18,7 +18,7 @@ struct register_list {
 };
 
 struct arch_machine {
-    int gic_fd; /* After set-up, only for snapshots. */
+    int gic_fd;             /* After set-up, only for snapshots. */
     uint64_t clock_skip_ns; /* How far a restore moves the guest's counters on. */
     char failure[FAILURE_BYTES];
     struct register_list registers; /* The same for every vCPU. */
