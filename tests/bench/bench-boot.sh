@@ -5,7 +5,7 @@ source "$(dirname "$0")/lib.sh"
 
 use_kernel "$(test_artifact peers_kernel)"
 use_qemu "$("$ROOT/tests/rig/qemu.sh")"
-use_qemu "$("$ROOT/tests/rig/qemu.sh" --stock)"
+[[ $ARCH != x86_64 ]] || use_qemu "$("$ROOT/tests/rig/qemu.sh" --stock)"
 use_firecracker
 run_bench boot-peers boot --runs 6
 

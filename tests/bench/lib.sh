@@ -79,6 +79,7 @@ ratio() {
 }
 
 # For run_bench: the flags that name the kernel and the peers, and the files that they need.
+# Peers take part only on x86-64.
 BENCH_FLAGS=() BENCH_FILES=()
 
 use_kernel() {
@@ -89,6 +90,7 @@ use_kernel() {
 # use_qemu COMMAND: the QEMU that tests/rig/qemu.sh has printed, as Debian builds it for microvm alone.
 use_qemu() {
     local usr=${1%/*}/usr
+    [[ $ARCH == x86_64 ]] || return 0
     [[ ${BENCH_FILES[*]} != *"$usr"* ]] || return 0
     BENCH_FLAGS+=(--peer "qemu=$usr/bin/qemu-system-x86_64-microvm")
     BENCH_FILES+=("$usr/bin/qemu-system-x86_64-microvm" "$usr/share/qemu/qboot.rom")
@@ -96,6 +98,7 @@ use_qemu() {
 }
 
 use_firecracker() {
+    [[ $ARCH == x86_64 ]] || return 0
     if [[ -z ${FIRECRACKER:-} ]]; then
         say "Firecracker is left out; set FIRECRACKER to the absolute path of its program"
         return
