@@ -7,7 +7,7 @@
 
 #define VSOCK_CONNECTIONS_MAX 1024
 /* The credit of each connection: what the guest may send ahead of the host's reading. */
-#define VSOCK_WINDOW_BYTES (128 * KIB)
+#define VSOCK_WINDOW_BYTES (256 * KIB)
 /* For the host's part of a handshake, and for a guest that may be booting or very busy. */
 #define VSOCK_HANDSHAKE_NS (10 * NS_PER_S)
 #define VSOCK_ANSWER_NS    (60 * NS_PER_S)

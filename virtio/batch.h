@@ -1,6 +1,6 @@
 /*
- * Receive buffers taken ahead, so that one host call can fill several. For the device's thread,
- * which calls virtq_batch_release() before its turn ends.
+ * Receive buffers taken ahead, so that one host call can fill several. For the device's thread.
+ * They are held from turn to turn, so its `drain` must call virtq_batch_release().
  */
 #pragma once
 

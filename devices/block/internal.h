@@ -11,6 +11,8 @@
 #define BLOCK_SEGMENT_MAX_BYTES (256 * KIB)
 #define BLOCK_REQUEST_MAX_BYTES (64 * MIB)
 #define BLOCK_DISCARD_MAX_BYTES GIB
+/* A turn ends in an interrupt, so after a short one the guest refills while the device goes on. */
+#define BLOCK_TURN_BUDGET 16
 
 struct block_request {
     SLIST_ENTRY(block_request) link;

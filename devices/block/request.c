@@ -254,7 +254,7 @@ void block_work(struct virtio_device *device)
     uint64_t cost_bytes = 0;
 
     /* Everything that can start goes to the host in one call, and frees room for more. */
-    for (unsigned started = 0; started < VIRTIO_TURN_BUDGET && cost_bytes < TURN_BUDGET_BYTES;) {
+    for (unsigned started = 0; started < BLOCK_TURN_BUDGET && cost_bytes < TURN_BUDGET_BYTES;) {
         const struct block_request *request = start_request(block);
 
         if (request) {

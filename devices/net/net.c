@@ -41,6 +41,11 @@ static void start(struct virtio_device *device)
         virtio_count(&device->counters.errors, 1);
 }
 
+static void drain(struct virtio_device *device)
+{
+    virtq_batch_release(&net_of(device)->memory->batch);
+}
+
 static void update(struct virtio_device *device)
 {
     limiter_update(&net_of(device)->rx_limiter, device);
@@ -61,6 +66,7 @@ static const struct virtio_ops net_ops = {
     .queue_count = NET_QUEUE_COUNT,
     .work = work,
     .start = start,
+    .drain = drain,
     .update = update,
     .destroy = destroy,
 };

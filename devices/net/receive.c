@@ -163,7 +163,6 @@ bool net_receive(struct net *net)
         else
             progress = net->is_stream ? receive_from_stream(net) : receive_from_tap(net);
     }
-    virtq_batch_release(batch);
     if (progress == MORE)
         virtio_work_again(&net->device);
     return progress != NEEDS_BUFFERS;

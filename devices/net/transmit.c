@@ -4,6 +4,9 @@
 
 #include <endian.h>
 
+/* A turn ends in an interrupt, so after a short one the guest refills while the device goes on. */
+#define TURN_BUDGET_BYTES (512 * KIB)
+
 /* At most NET_REFUSALS_MAX a second. */
 static void report_refusal(struct net *net, const char *reason, const struct packet *packet)
 {
@@ -150,12 +153,15 @@ static bool transmit_next(struct net *net)
 
 bool net_transmit(struct net *net)
 {
-    unsigned turn = 0;
+    const _Atomic uint64_t *sent_bytes = &net->device.counters.bytes_out;
+    uint64_t until_bytes = *sent_bytes + TURN_BUDGET_BYTES;
 
-    while (turn < VIRTIO_TURN_BUDGET && transmit_next(net))
-        turn++;
+    for (unsigned turn = 1; transmit_next(net); turn++) {
+        if (turn == VIRTIO_TURN_BUDGET || *sent_bytes >= until_bytes) {
+            virtio_work_again(&net->device);
+            break;
+        }
+    }
     virtq_publish(&net->device.queues[NET_QUEUE_TX]);
-    if (turn == VIRTIO_TURN_BUDGET)
-        virtio_work_again(&net->device);
     return !(net->link.ready & EPOLLOUT);
 }

@@ -189,5 +189,4 @@ void vsock_serve_rx(struct vsock *vsock)
         serve_next(vsock);
         virtq_publish(batch->queue);
     }
-    virtq_batch_release(batch);
 }

@@ -62,6 +62,11 @@ static void notice(struct virtio_device *device, struct virtio_watch *watch)
         set_add(vsock, &vsock->host_ready, CONTAINER_OF(watch, struct connection, socket));
 }
 
+static void drain(struct virtio_device *device)
+{
+    virtq_batch_release(&vsock_of(device)->memory->batch);
+}
+
 static void stop(struct virtio_device *device)
 {
     struct vsock *vsock = vsock_of(device);
@@ -104,6 +109,7 @@ static const struct virtio_ops vsock_ops = {
     .work = work,
     .notice = notice,
     .stop = stop,
+    .drain = drain,
     .state = save_or_load,
     .destroy = destroy,
 };

@@ -399,6 +399,8 @@ void device_run_checking_dirty_pages(void)
     unsigned changed = 0;
 
     assert(before);
+    /* The monitor, too, takes the log only in a pause. */
+    device_enter(VIRTIO_PAUSED);
     memcpy(before, guest.memory.host, RAM_BYTES);
     for (size_t i = 0; i < ARRAY_SIZE(dirty); i++)
         dirty[i] = 0;

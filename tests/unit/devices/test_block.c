@@ -341,7 +341,7 @@ START_TEST(a_turn_has_a_budget)
     for (unsigned i = 0; i < VIRTQ_SIZE_MAX; i++)
         disk_submit(IN, 0, NULL, 0);
     ck_assert(virtio_device_step(guest.device, false));
-    ck_assert_uint_eq(driver_used_count(0), VIRTIO_TURN_BUDGET);
+    ck_assert_uint_eq(driver_used_count(0), BLOCK_TURN_BUDGET);
     device_run();
     ck_assert_uint_eq(driver_used_count(0), VIRTQ_SIZE_MAX);
 }

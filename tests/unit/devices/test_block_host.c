@@ -216,7 +216,7 @@ START_TEST(a_full_ring_holds_requests_back)
         disk_submit(VIRTIO_BLK_T_IN, 0, guest_alloc(SECTOR, 1), SECTOR);
     device_run();
     ck_assert_uint_eq(engine()->in_flight, ENGINE_DEPTH);
-    ck_assert_uint_eq(host.submissions, ENGINE_DEPTH / VIRTIO_TURN_BUDGET);
+    ck_assert_uint_eq(host.submissions, ENGINE_DEPTH / BLOCK_TURN_BUDGET);
     ck_assert(device_is_idle());
     for (unsigned i = 0; i < VIRTQ_SIZE_MAX; i++) {
         open_gate(0, SECTOR);

@@ -20,7 +20,8 @@ START_TEST(bytes_cross_both_ways_through_partial_writes_and_pauses)
         send_op(&stream, CREDIT_UPDATE, 0);
         receive_all(&stream);
     }
-    read_pattern(stream.fd, &stream.host_received);
+    for (unsigned i = 0; i < 3; i++, device_run())
+        read_pattern(stream.fd, &stream.host_received);
     ck_assert_uint_eq(stream.host_received, stream.guest_sent);
     ck_assert_uint_eq(stream.guest_received, stream.host_sent);
     ck_assert(driver_used_count(EVENT) == 0 && COUNTER(errors) == 0);
