@@ -305,6 +305,7 @@ static void destroy(struct virtio_device *device)
 static const struct virtio_ops console_ops = {
     .device_id = VIRTIO_ID_CONSOLE,
     .queue_count = QUEUE_COUNT,
+    .offered_queue_size = 64, /* Linux gives each entry of the input queue a page, as it boots. */
     .work = work,
     .start = start,
     .stop = stop,

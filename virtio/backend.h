@@ -31,6 +31,8 @@ struct virtio_watch {
 struct virtio_ops {
     uint32_t device_id;
     unsigned queue_count;
+    unsigned
+        offered_queue_size; /* If less than VIRTQ_SIZE_MAX, which every queue can still serve. */
 
     /* One bounded turn, whenever the device is not paused. Its queues may be closed. */
     void (*work)(struct virtio_device *device);

@@ -57,7 +57,7 @@ static uint32_t read_register(struct virtio_device *device, uint64_t offset)
             return 0;
         return (uint32_t)(device->offered_features >> (32 * registers->device_features_select));
     case VIRTIO_MMIO_QUEUE_NUM_MAX:
-        return selected_queue(device) ? VIRTQ_SIZE_MAX : 0;
+        return selected_queue(device) ? (device->ops->offered_queue_size ?: VIRTQ_SIZE_MAX) : 0;
     case VIRTIO_MMIO_QUEUE_READY:
         return (registers->ready_queues & selected_queue(device)) != 0;
     case VIRTIO_MMIO_INTERRUPT_STATUS:
