@@ -44,10 +44,15 @@ measure() {
     wait "$pid"
 }
 
-use_kernel "$(test_artifact peers_kernel)"
-use_firecracker
-run_bench idle boot --runs 1 --device disk --device tap=idle --device vsock
-report "Monitor's private memory" "$(figure idle thimble profile.memory.private_kib)" \
-    "KiB (target: at most 1024)"
-report_ratio "  / Firecracker's" idle firecracker profile.memory.private_kib "at most 0.33"
+# Where the host gives huge pages unasked, one may fall on a thread's stack and dwarf all the rest.
+for pages in always madvise; do
+    use_kernel "$(test_artifact peers_kernel)"
+    use_firecracker
+    HOST_HUGE_PAGES=$pages run_bench "idle-$pages" boot --runs 1 --device disk --device tap=idle --device vsock
+done
+for pages in always madvise; do
+    report "Monitor's private memory, transparent huge pages: $pages" \
+        "$(figure "idle-$pages" thimble profile.memory.private_kib)" "KiB (target: at most 1024)"
+    report_ratio "  / Firecracker's" "idle-$pages" firecracker profile.memory.private_kib "at most 0.33"
+done
 in_virtual_time measure

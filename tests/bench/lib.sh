@@ -50,6 +50,7 @@ enter_bench_root() {
     mount --rbind /proc proc
     mount --rbind /sys sys
     mount -t debugfs debug sys/kernel/debug
+    echo "${HOST_HUGE_PAGES:-always}" >sys/kernel/mm/transparent_hugepage/enabled
     pivot_root . mnt
     export PATH=$BUILD/bin:/bin HOME=/tmp
     unset LANG LC_ALL TMPDIR "${!XDG_@}"
