@@ -19,7 +19,7 @@ report_growth() {
 sweep() {
     use_kernel "$(test_artifact peers_kernel)"
     use_firecracker
-    run_bench "$1" boot --runs 3 "${@:2}"
+    run_bench "$1" boot --runs 1 "${@:2}"
 }
 
 sweep scale-cpus --cpus 1,2,4,8

@@ -1,7 +1,9 @@
 #include "tools/bench/measure.h"
 
+#include "client/common/deadline.h"
 #include "client/common/files.h"
 #include "client/common/paths.h"
+#include "tools/bench/arch/arch.h"
 #include "tools/bench/compare.h"
 #include "tools/bench/guest_log.h"
 #include "tools/bench/host.h"
@@ -31,9 +33,9 @@ struct runner {
     struct error err;
 };
 
-/* What the timed runs of one case gave, as JSON arrays. */
+/* What the runs of one case gave, as JSON arrays. */
 struct record {
-    json_t *ready_ms, *exit_ms, *round_ms, *command;
+    json_t *ready_ms, *exit_ms, *round_ms, *command, *trials;
 };
 
 struct bench {
@@ -133,7 +135,10 @@ static int first_boot(struct bench_case *subject, struct error *err)
     guest_log_value(launch.output, INIT_RELEASE, subject->release, sizeof(subject->release));
     if (!saving)
         return launch_finish(&launch, err);
-    return launch_sleep(SETTLE_NS, err) < 0 ? -1 : subject->monitor->driver->save(&launch, err);
+    if (launch_sleep(SETTLE_NS, err) < 0)
+        return -1;
+    launch.deadline_ns = deadline_after(subject->plan->timeout_ms);
+    return subject->monitor->driver->save(&launch, err);
 }
 
 static int make_directory(struct bench_case *subject, struct error *err)
@@ -167,26 +172,40 @@ static double median_of(json_t *times_ms)
     return result_number(series, "median_ms");
 }
 
-/* Where a monitor has several sets of settings, the fastest on this host is the one that is timed.
- */
-static int prepare_case(struct bench_case *subject, struct error *err)
+static int try_tuning(struct bench_case *subject, double *median_ms, struct error *err)
 {
-    const struct driver *driver = subject->monitor->driver;
-    unsigned count = driver->tunings ? driver->tunings() : 1, best = 0;
+    json_auto_t *times_ms = json_array();
+
+    if (warm_up(subject, err) < 0)
+        return -1;
+    for (size_t i = 0; i < side_runs(subject->plan); i++) {
+        if (time_round(subject, 1, &(struct record){times_ms}, err) < 0)
+            return -1;
+    }
+    *median_ms = median_of(times_ms);
+    return 0;
+}
+
+/* Of a peer's tunings, the fastest on this host is timed. Only the first must work. */
+static int prepare_case(struct bench_case *subject, json_t *trials, struct error *err)
+{
+    const struct tuning *first = subject->monitor->driver->tunings, *best = first;
     double best_ms = INFINITY;
 
-    for (unsigned tuning = 0; tuning < count; tuning++) {
-        json_auto_t *times_ms = json_array();
+    subject->tuning = first;
+    if (!first || !first[1].cmdline)
+        return warm_up(subject, err);
+    for (const struct tuning *tuning = first; tuning->cmdline; tuning++) {
+        double median_ms = INFINITY;
 
         subject->tuning = tuning;
-        if (warm_up(subject, err) < 0)
+        if (try_tuning(subject, &median_ms, err) < 0 && (tuning == first || launch_interruption()))
             return -1;
-        for (size_t i = 0; count > 1 && i < side_runs(subject->plan); i++) {
-            if (time_round(subject, 1, &(struct record){times_ms}, err) < 0)
-                return -1;
-        }
-        if (median_of(times_ms) < best_ms) {
-            best_ms = median_of(times_ms);
+        json_array_append_new(trials,
+                              json_pack("{ss ss* so*}", "cmdline", tuning->cmdline, "machine",
+                                        tuning->qemu_machine, "median_ms", json_real(median_ms)));
+        if (median_ms < best_ms) {
+            best_ms = median_ms;
             best = tuning;
         }
     }
@@ -228,14 +247,15 @@ static json_t *describe_case(const struct bench_case *subject, const struct reco
         return NULL;
 
     json_t *json = json_pack(
-        "{so s{ss so sO} s{so ss so so} sI sI sI so so sf sO sO*}", "label",
+        "{so s{ss so sO sO} s{so ss so so} sI sI sI so so sf sO sO*}", "label",
         result_string(subject->label), "monitor", "name", monitor->driver->name, "version",
-        result_string(monitor->version), "command", record->command, "kernel", "path",
-        result_string(subject->kernel->path), "sha256", subject->kernel->sha256, "release",
-        result_string(subject->release), "command_line", result_string(subject->cmdline), "cpus",
-        (json_int_t)subject->cpus, "memory_bytes", (json_int_t)subject->memory_bytes, "parallel",
-        (json_int_t)subject->parallel, "ready", result_series(json_incref(record->ready_ms)),
-        "exit", result_series(json_incref(record->exit_ms)), "guests_per_second",
+        result_string(monitor->version), "command", record->command, "trials", record->trials,
+        "kernel", "path", result_string(subject->kernel->path), "sha256", subject->kernel->sha256,
+        "release", result_string(subject->release), "command_line", result_string(subject->cmdline),
+        "cpus", (json_int_t)subject->cpus, "memory_bytes", (json_int_t)subject->memory_bytes,
+        "parallel", (json_int_t)subject->parallel, "ready",
+        result_series(json_incref(record->ready_ms)), "exit",
+        result_series(json_incref(record->exit_ms)), "guests_per_second",
         (double)subject->parallel * 1000 / median_of(record->round_ms), "profile", profile,
         "initcalls", result_at(logged, "initcalls"));
     if (!json)
@@ -266,7 +286,7 @@ static int run_cases(struct bench *bench, json_t *result, struct error *err)
     for (size_t i = 0; i < count; i++) {
         show_progress(bench, "Warming up", i, count);
         if (path_format(plan->cases[i].directory, err, "%s/%zu", bench->directory, i) < 0 ||
-            prepare_case(&plan->cases[i], err) < 0)
+            prepare_case(&plan->cases[i], bench->records[i].trials, err) < 0)
             return error_prefix(err, "%s", plan->cases[i].label);
     }
     /* The cases take turns, and each round begins with the next, so that drift falls on all. */
@@ -315,9 +335,10 @@ json_t *measure(struct plan *plan, struct error *err)
     for (size_t i = 0; i < plan->case_count; i++) {
         struct record *record = &bench.records[i];
 
-        *record = (struct record){json_array(), json_array(), json_array(), json_array()};
-        json_array_append_new(arrays, json_pack("[oooo]", record->ready_ms, record->exit_ms,
-                                                record->round_ms, record->command));
+        *record =
+            (struct record){json_array(), json_array(), json_array(), json_array(), json_array()};
+        json_array_append_new(arrays, json_pack("[ooooo]", record->ready_ms, record->exit_ms,
+                                                record->round_ms, record->command, record->trials));
     }
     int outcome = run_cases(&bench, result, err);
     remove_tree(AT_FDCWD, bench.directory);

@@ -41,7 +41,7 @@ struct bench_case {
 
     /* The rest is found by trial. */
     char directory[PATH_MAX];
-    unsigned tuning;
+    const struct tuning *tuning;
     char cmdline[CMDLINE_BYTES]; /* As the guest saw it. */
     char release[128];
 };

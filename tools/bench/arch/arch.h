@@ -3,14 +3,19 @@
 
 #include "base/util.h"
 
-#define QEMU_TUNINGS_MAX 2
+#define TUNINGS_MAX 4
+
+/* One way to set up a peer. Trials choose the fastest that works, and the first is the safest. */
+struct tuning {
+    const char *cmdline; /* NULL ends a list. */
+    const char *qemu_machine;
+    bool qemu_uart; /* The console is a UART, and not virtio. */
+};
 
 struct architecture {
     const char *qemu_programs[3]; /* The best first. Ends with NULL. */
-    /* Values of -M, of which trials choose the fastest. */
-    const char *qemu_machines[QEMU_TUNINGS_MAX];
-    const char *qemu_firmware; /* NULL for none. */
-    const char *qemu_cmdline, *firecracker_cmdline;
+    const char *qemu_firmware;    /* NULL for none. */
+    struct tuning qemu_tunings[TUNINGS_MAX + 1], firecracker_tunings[TUNINGS_MAX + 1];
     /* Spares a kernel the search for a UART, under a monitor that has none. */
     const char *no_uart_cmdline;
 };

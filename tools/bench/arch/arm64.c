@@ -6,9 +6,8 @@
 
 const struct architecture architecture = {
     .qemu_programs = {"qemu-system-aarch64"},
-    .qemu_machines = {"virt,acpi=off,gic-version=host,its=off"},
-    .qemu_cmdline = "console=hvc0 panic=-1",
-    .firecracker_cmdline = "console=ttyS0 panic=-1",
+    .qemu_tunings = {{"console=hvc0 panic=-1", "virt,acpi=off,gic-version=host,its=off"}},
+    .firecracker_tunings = {{"console=ttyS0 panic=-1"}},
     .no_uart_cmdline = "",
 };
 

@@ -8,17 +8,26 @@
 #define CPUID_HYPERVISOR_BIT  BIT(31)
 #define CPUID_HYPERVISOR_LEAF 0x40000000
 
-/* No ACPI and no legacy device. qboot enters the kernel by PVH. */
-#define MICROVM                                                                                    \
-    "microvm,acpi=off,pit=off,pic=off,rtc=off,isa-serial=off,ioapic2=off,x-option-roms=off"
+/* No ACPI, and no legacy device but those named. qboot enters the kernel by PVH. */
+#define MICROVM     "microvm,acpi=off,pit=off,rtc=off,ioapic2=off,x-option-roms=off,"
+#define NO_UART     "8250.nr_uarts=0"
+#define QEMU_VIRTIO "console=hvc0 reboot=t panic=-1 " NO_UART
+#define QEMU_UART   "console=ttyS0 reboot=t panic=-1"
+#define FIRECRACKER "console=ttyS0 reboot=k panic=-1"
 
+/* Linux sets up a PIC sooner than an I/O APIC, and a UART sooner than a virtio console. */
 const struct architecture architecture = {
     .qemu_programs = {"qemu-system-x86_64-microvm", "qemu-system-x86_64"},
-    .qemu_machines = {MICROVM ",kernel-irqchip=on", MICROVM ",kernel-irqchip=split"},
     .qemu_firmware = "qboot.rom",
-    .qemu_cmdline = "console=hvc0 reboot=t panic=-1",
-    .firecracker_cmdline = "console=ttyS0 reboot=k panic=-1",
-    .no_uart_cmdline = "8250.nr_uarts=0",
+    .qemu_tunings =
+        {
+            {QEMU_VIRTIO, MICROVM "kernel-irqchip=split,pic=off,isa-serial=off"},
+            {QEMU_VIRTIO, MICROVM "kernel-irqchip=on,pic=off,isa-serial=off"},
+            {QEMU_UART, MICROVM "kernel-irqchip=split,pic=off,isa-serial=on", true},
+            {QEMU_UART " noapic", MICROVM "kernel-irqchip=on,pic=on,isa-serial=on", true},
+        },
+    .firecracker_tunings = {{FIRECRACKER}, {FIRECRACKER " noapic"}},
+    .no_uart_cmdline = NO_UART,
 };
 
 enum platform arch_platform(void)

@@ -5,10 +5,9 @@
 
 struct driver {
     const char *name, *title;
-    const char *const *programs; /* What to look for in PATH. Ends with NULL. */
+    const char *const *programs;  /* What to look for in PATH. Ends with NULL. */
+    const struct tuning *tunings; /* NULL if there is no choice. */
 
-    /* How many sets of settings are worth a trial; NULL for one. A case's `tuning` picks one. */
-    unsigned (*tunings)(void);
     /* Adds the arguments to the launch's command, and makes the files that they name. */
     int (*prepare)(struct launch *launch, struct error *err);
     /* Writes LAUNCH_STATE and LAUNCH_MEMORY. */

@@ -17,7 +17,7 @@ static json_t *configuration(const struct launch *launch)
     const struct plan *plan = subject->plan;
     char cmdline[CMDLINE_BYTES];
 
-    peer_cmdline(launch, architecture.firecracker_cmdline, cmdline);
+    peer_cmdline(launch, subject->tuning->cmdline, cmdline);
     json_t *config = json_pack("{s{ss ss ss} s{sI sI ss} s[]}", "boot-source", "kernel_image_path",
                                subject->kernel->path, "initrd_path", plan->initrd, "boot_args",
                                cmdline, "machine-config", "vcpu_count", (json_int_t)subject->cpus,
@@ -68,6 +68,7 @@ const struct driver firecracker_driver = {
     .name = "firecracker",
     .title = "Firecracker",
     .programs = (const char *const[]){"firecracker", NULL},
+    .tunings = architecture.firecracker_tunings,
     .prepare = prepare,
     .save = api_save,
     .load = load,

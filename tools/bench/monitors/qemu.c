@@ -1,5 +1,5 @@
 /*
- * QEMU at its best: its smallest machine, no default device, a virtio console and no sandbox. A
+ * QEMU at its best: its smallest machine, no default device, and no sandbox. A
  * clone maps the saved guest's memory file privately, and only the devices' state is migrated.
  */
 #include "tools/bench/arch/arch.h"
@@ -7,21 +7,12 @@
 #include "tools/bench/monitors/driver.h"
 
 #include <inttypes.h>
-#include <stdio.h>
+#include <string.h>
 
 #define QMP_OPENING                                                                                \
     "{'execute':'qmp_capabilities'}"                                                               \
     "{'execute':'migrate-set-capabilities','arguments':{'capabilities':["                          \
     "{'capability':'x-ignore-shared','state':true},{'capability':'events','state':true}]}}"
-
-static unsigned tunings(void)
-{
-    unsigned count = 0;
-
-    while (count < QEMU_TUNINGS_MAX && architecture.qemu_machines[count])
-        count++;
-    return count;
-}
 
 static void add_memory(struct launch *launch)
 {
@@ -44,9 +35,12 @@ static void add_devices(struct launch *launch)
     const struct plan *plan = launch->subject->plan;
     struct command *command = &launch->command;
 
-    command_add_words(command, "-global virtio-mmio.force-legacy=false -chardev stdio,id=console "
-                               "-device virtio-serial-device,max_ports=1 "
-                               "-device virtconsole,chardev=console");
+    command_add_words(command, "-global virtio-mmio.force-legacy=false -chardev stdio,id=console");
+    command_add_words(
+        command,
+        launch->subject->tuning->qemu_uart
+            ? "-serial chardev:console"
+            : "-device virtio-serial-device,max_ports=1 -device virtconsole,chardev=console");
     if (plan->disk)
         command_add_words(command, "-device virtio-blk-device,drive=disk -blockdev "
                                    "file,node-name=disk,read-only=on,filename=" LAUNCH_DISK);
@@ -63,9 +57,13 @@ static int prepare(struct launch *launch, struct error *err)
 {
     const struct bench_case *subject = launch->subject;
     struct command *command = &launch->command;
-    char own[128], cmdline[CMDLINE_BYTES];
+    const char *program = subject->monitor->path, *slash = strrchr(program, '/');
+    char cmdline[CMDLINE_BYTES];
 
-    command_add_flag(command, "-M", "%s", architecture.qemu_machines[subject->tuning]);
+    command_add_flag(command, "-M", "%s", subject->tuning->qemu_machine);
+    /* A QEMU that was unpacked, not installed, may not look beside itself for its firmware. */
+    if (slash)
+        command_add_flag(command, "-L", "%.*s/../share/qemu", (int)(slash - program), program);
     if (architecture.qemu_firmware)
         command_add_flag(command, "-bios", "%s", architecture.qemu_firmware);
     command_add_words(command, "-accel kvm -cpu host -nodefaults -no-user-config -display none");
@@ -79,8 +77,7 @@ static int prepare(struct launch *launch, struct error *err)
         command_add_words(command, "-incoming defer");
         return api_watch(launch, err);
     }
-    snprintf(own, sizeof(own), "%s %s", architecture.qemu_cmdline, architecture.no_uart_cmdline);
-    peer_cmdline(launch, own, cmdline);
+    peer_cmdline(launch, subject->tuning->cmdline, cmdline);
     command_add_flag(command, "-kernel", "%s", subject->kernel->path);
     command_add_flag(command, "-initrd", "%s", subject->plan->initrd);
     command_add_flag(command, "-append", "%s", cmdline);
@@ -110,7 +107,7 @@ const struct driver qemu_driver = {
     .name = "qemu",
     .title = "QEMU",
     .programs = architecture.qemu_programs,
-    .tunings = tunings,
+    .tunings = architecture.qemu_tunings,
     .prepare = prepare,
     .save = save,
     .load = load,
