@@ -81,15 +81,6 @@ def test_the_socket_is_its_owners(jailed, lab):
     assert "Permission denied" in stranger.stderr.text
 
 
-@pytest.mark.x86_64
-def test_a_guest_that_ignores_the_power_button_is_stopped(lab):
-    monitor, api = serve(lab, "--kernel", tiny_kernel(lab, HALT), "--tables", "acpi")
-    api.action("SendCtrlAltDel")
-    assert monitor.ending() == (0, "stopped")
-    assert "did not shut down by itself" in monitor.stderr.text
-    assert "no power button" not in monitor.stderr.text
-
-
 def test_a_failed_start_can_be_mended(lab):
     junk = lab.path("junk")
     junk.write_text("no kernel")

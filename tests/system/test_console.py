@@ -1,16 +1,18 @@
 """The console on a terminal, a pipe, a file and a socket, and with readers that misbehave."""
 
 import fcntl
+import itertools
 import os
 import select
 import signal
 import socket
 import subprocess
+import time
 
 import pytest
 
 from harness.monitor import Shell
-from harness.process import Output, wait_until
+from harness.process import LIMITS_S, Output, wait_until
 from harness.terminal import Terminal
 from harness.tiny_kernel import HALT, UNDEFINED, start_tiny
 
@@ -135,5 +137,29 @@ def test_a_reader_that_never_reads_does_not_hold_up_a_stop(lab, unread_pipe):
 
 def test_a_reader_that_never_reads_does_not_hold_up_the_timeout(lab, unread_pipe):
     os.write(unread_pipe, bytes(4096))
-    guest = lab.start_script("yes", "--timeout", "5s", stdout=unread_pipe, stderr=subprocess.STDOUT)
-    assert guest.ending() == (124, "timeout")
+    for limit in LIMITS_S:
+        streams = {"stdout": unread_pipe, "stderr": subprocess.STDOUT}
+        guest = lab.start_script("yes", "--timeout", limit, **streams)
+        assert guest.ending() == (124, "timeout")
+        if guest.events("exit")[0]["metrics"]["devices"][0]["bytes_out"]:
+            return
+    pytest.fail("the guest never wrote")
+
+
+def test_a_slow_reader_gets_all_that_the_guest_wrote_before_its_end(lab):
+    size, patience_s = 60_000, 3
+    reader, writer = os.pipe()
+    lab.defer(os.close, reader)
+    fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)
+    guest = lab.start_script(f"stty raw; head -c {size} /dev/zero; poweroff -f", stdout=writer)
+    os.close(writer)
+    data, times = b"", []
+    while chunk := os.read(reader, 4096):
+        data += chunk
+        times.append(time.monotonic())
+        time.sleep(len(chunk) / 15_000)
+    assert guest.ending() == (0, "poweroff")
+    # Only a machine so loaded that this reader seemed to be gone may lose any.
+    assert data.startswith(bytes(size)) or any(
+        later - earlier > patience_s - 1 for earlier, later in itertools.pairwise(times)
+    )

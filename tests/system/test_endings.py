@@ -77,11 +77,6 @@ def test_a_kernel_that_dies_before_any_driver_is_no_success(lab, code):
     assert "--early-console" in guest.stderr.text
 
 
-def test_a_kernel_that_hangs_before_any_driver_is_reported(lab):
-    guest = start_tiny(lab, HALT)
-    guest.stderr.wait_for("(?s)no device.*--early-console")
-
-
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP], ids=str)
 def test_a_signal_stops_the_guest_with_its_disk_flushed_and_sockets_removed(lab, number):
     image, vsock = lab.disk(), lab.path("vsock")

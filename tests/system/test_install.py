@@ -52,6 +52,13 @@ def test_a_moved_tree_is_found_healthy(lab, prefix):
     assert report["checks"][-1]["name"] == "guest"
 
 
+def test_a_tree_without_its_kernel_says_so(thimble, prefix):
+    kernel = prefix / "share/thimble/vmlinux"
+    thimble.lab.defer(kernel.rename(thimble.lab.path("vmlinux")).rename, kernel)
+    thimble.command = [prefix / "bin/thimble"]
+    assert "name one with --kernel" in thimble.refusal("run", "true")
+
+
 def test_a_program_builds_against_the_library_and_runs(lab, prefix):
     assert run_as_new_user(lab, prefix / "bin/by-pkg-config", "echo", "hi") == "hi\n"
     assert "libthimble.so.0" in run("readelf", "--dynamic", prefix / "bin/by-cmake")

@@ -169,6 +169,26 @@ def test_a_crash_leaves_a_whole_snapshot(lab, warm, as_directory, call, nth, sur
     assert not list(lab.dir.rglob("*.thimble-new"))
 
 
+def test_a_snapshot_whose_second_rename_failed_is_whole_and_can_be_taken_again(lab, warm):
+    saved = lab.path("saved")
+    run("cp", "-r", warm, saved)
+    guest, api = serve(lab, "--restore", saved)
+    guest.run("echo later >/tmp/name")
+    api.patch("/vm", state="Paused")
+    place = {"snapshot_path": saved / "state", "mem_file_path": saved / "memory"}
+
+    run("chattr", "+i", saved / "state")
+    try:
+        assert f"cannot put {saved}/state in" in api.refusal("PUT", "/snapshot/create", **place)
+        assert "cannot finish the last" in api.refusal("PUT", "/snapshot/create", **place)
+        assert lab.monitor("--restore", saved).run("cat /tmp/name") == "later"
+    finally:
+        run("chattr", "-i", saved / "state")
+    api.put("/snapshot/create", **place)
+    assert sorted(os.listdir(saved)) == ["memory", "state"]
+    lab.monitor("--restore", saved).wait_event("start")
+
+
 @pytest.fixture(scope="module")
 def warm(module_lab):
     guest, api = boot_and_serve(module_lab, "--memory", 48)

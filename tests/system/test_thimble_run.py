@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from harness.paths import BUILD, ROOT
-from harness.process import AS_TESTER, run, wait_until
-from harness.sandbox import Sandbox, peak_memory_kib
+from harness.process import AS_TESTER, LIMITS_S, run, wait_until
+from harness.sandbox import FREEZE_INIT, Sandbox, peak_memory_kib
 
 
 def run_script(thimble, script, *flags):
@@ -24,6 +24,16 @@ def start_script(thimble, script, *flags, **options):
     process = thimble.spawn("run", *flags, "--", "sh", "-c", f"echo up >&2; {script}", **options)
     process.stderr.wait_for("up")
     return process
+
+
+def run_out_of_time(thimble, script, **options):
+    """Runs a script, which says "up" on stderr, with a time limit that leaves room for that."""
+    for limit in LIMITS_S:
+        process = thimble.spawn("run", "--timeout", limit, "--", "sh", "-c", script, **options)
+        process.wait()
+        if process.stderr.text.startswith("up"):
+            return process
+    return pytest.fail(f"the script never ran: {process.stderr.text}")
 
 
 def test_by_default_a_guest_has_nothing_of_the_hosts(lab):
@@ -86,9 +96,9 @@ def test_a_workspace_is_kept_and_never_shared(thimble, lab):
 
 
 def test_a_fork_bomb_ends_at_the_timeout(thimble):
-    result = run_script(thimble, "f() { f | f & }; f 2>&-; exec sleep 1000", "--timeout", "5s")
+    process = run_out_of_time(thimble, "f() { f | f & }; f 2>&-; echo up >&2; exec sleep 1000")
     # The guest's kernel may pick the command itself when its memory runs out.
-    assert result.returncode in (124, 137), result.stderr
+    assert process.wait() in (124, 137), process.stderr.text
     thimble.wait_until_clean()
 
 
@@ -112,7 +122,7 @@ def test_a_full_disk_is_the_commands_error(thimble, flags):
 
 def test_endless_output_that_nobody_reads_ends_at_the_timeout(thimble):
     reader, writer = os.pipe()
-    process = thimble.spawn("run", "--timeout", "5s", "yes", stdout=writer)
+    process = run_out_of_time(thimble, "echo up >&2; yes", stdout=writer)
     assert process.wait() == 124
     assert "the guest reached its time limit" in process.stderr.text
     os.close(reader)
@@ -128,10 +138,8 @@ def test_a_guest_that_stops_answering(thimble):
     thimble("stop", "g")
     assert not Path(f"/proc/{monitor}").exists()
 
-    freeze_init = """mount -t cgroup2 none /mnt && mkdir /mnt/cold &&
-        echo 1 | tee /mnt/cold/cgroup.procs /mnt/cold/cgroup.freeze"""
-    frozen = run_script(thimble, freeze_init, "--timeout", "4s")
-    assert frozen.returncode == 124, frozen.stderr
+    frozen = run_out_of_time(thimble, f"echo up >&2; {FREEZE_INIT}")
+    assert frozen.wait() == 124, frozen.stderr.text
     thimble.wait_until_clean()
 
 

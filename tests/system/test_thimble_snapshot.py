@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +13,9 @@ from pathlib import Path
 import pytest
 
 from harness.lab import ensure_uplink
+from harness.monitor import threads_of
 from harness.paths import PROBE
-from harness.process import AS_TESTER, run, wait_until
+from harness.process import AS_TESTER, LIMITS_S, run, wait_until
 from harness.sandbox import Sandbox
 
 COUNTER = "n=0; while read -r _ </tmp/ask; do n=$((n + 1)); echo $n >/tmp/answer; done"
@@ -266,6 +268,23 @@ def test_sleep_ends_the_monitor_and_keeps_the_processes(lab):
     thimble.wait_until_clean()
 
 
+def test_a_pause_that_the_end_cuts_short_costs_no_write(thimble, lab):
+    workspace = lab.path("workspace")
+    thimble.start("g", "--workspace", workspace, "--scratch", "8M")
+    thimble.sh("g", "echo unsynced >/file")
+    guest = thimble.guests()["g"]
+    threads = threads_of(guest["monitor_pid"])
+    thaw = lab.freeze(threads["console"])
+    pause = thimble.spawn("pause", "g")
+    wait_until(lambda: "futex" in (threads["vcpu0"] / "wchan").read_text(), "the vCPU to pause")
+    os.kill(guest["keeper_pid"], signal.SIGTERM)
+    assert pause.wait() == 125
+    thaw()
+    thimble.wait_until_clean()
+    assert run("debugfs", "-R", "cat /v1/upper/file", workspace) == "unsynced\n"
+    assert "needs_recovery" not in run("dumpe2fs", "-h", workspace)
+
+
 def test_a_guest_that_cannot_sleep_or_wake_is_not_lost(thimble, lab):
     thimble.state = lab.mount("-t", "tmpfs", "-o", "size=1M,mode=700", "small")
     thimble.env["THIMBLE_STATE_DIR"] = str(thimble.state)
@@ -312,7 +331,7 @@ def test_idle_sleep_waits_for_commands_and_connections(thimble, lab):
 
 def test_the_lifetime_runs_on_during_sleep(thimble, lab):
     """On a slow machine the limit may come before the sleep does: then it is tried with more."""
-    for seconds in (5, 30, 150):
+    for seconds in LIMITS_S:
         events = lab.path("events")
         thimble.attempt("start", "--timeout", seconds, "--events", events, "g")
         waiter = thimble.spawn("wait", "g")

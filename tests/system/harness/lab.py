@@ -130,6 +130,15 @@ class Lab:
         self.defer(setting.write_text, setting.read_text())
         setting.write_text(str(value))
 
+    def freeze(self, task):
+        """Stops one thread, given by its directory in /proc. Returns a function that thaws it."""
+        cgroup = Path(f"/sys/fs/cgroup/frozen{next(_numbers)}")
+        cgroup.mkdir()
+        for name, text in ("type", "threaded"), ("threads", task.name), ("freeze", "1"):
+            (cgroup / f"cgroup.{name}").write_text(text)
+        wait_until(lambda: "frozen 1" in (cgroup / "cgroup.events").read_text(), "the freezer")
+        return lambda: (cgroup / "cgroup.freeze").write_text("0")
+
     def start_script(self, script, *flags, **options):
         """Starts a guest whose init is a shell script, with /dev mounted."""
         initrd = self.initrd({"script": f"#!/bin/sh\nmount -t devtmpfs dev /dev\n{script}\n"})

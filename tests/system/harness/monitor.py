@@ -8,6 +8,14 @@ from pathlib import Path
 from harness.process import PATIENCE_S, Process, wait_until
 
 
+def threads_of(pid):
+    """Each thread's directory in /proc, by name; the first thread is "control"."""
+    return {
+        "control" if task.name == str(pid) else (task / "comm").read_text().strip(): task
+        for task in Path(f"/proc/{pid}/task").iterdir()
+    }
+
+
 class Shell:
     """Runs commands through a console on which the probe, as the guest's init, listens."""
 
@@ -76,12 +84,7 @@ class Monitor(Process, Shell):
         assert self.ending() == (0, "poweroff")
 
     def threads(self):
-        """Each thread's directory in /proc, by name; the first thread is "control"."""
-        tasks = Path(f"/proc/{self.pid}/task").iterdir()
-        return {
-            "control" if task.name == str(self.pid) else (task / "comm").read_text().strip(): task
-            for task in tasks
-        }
+        return threads_of(self.pid)
 
     def wait_idle(self):
         """Waits until no thread but the vCPUs has run at all for half a second."""

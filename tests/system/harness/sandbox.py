@@ -10,6 +10,10 @@ from pathlib import Path
 from harness.paths import THIMBLE
 from harness.process import PATIENCE_S, wait_until
 
+# A script after which a guest answers no more. The pause lets init pass on what came before.
+FREEZE_INIT = """sleep 0.3 && mount -t cgroup2 none /mnt && mkdir /mnt/cold &&
+    echo 1 | tee /mnt/cold/cgroup.procs /mnt/cold/cgroup.freeze"""
+
 
 def peak_memory_kib(pid):
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])

@@ -1,0 +1,84 @@
+"""Limits that take ten seconds or more to pass. One fixture starts them all, to wait only once."""
+
+import signal
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from harness.api import serve
+from harness.process import wait_until
+from harness.sandbox import Sandbox
+from harness.tiny_kernel import HALT, start_tiny, tiny_kernel
+
+END_LIMIT_S = 30
+
+
+def stop_with_stuck_threads(lab, *names):
+    guest = start_tiny(lab, HALT, "--disk", lab.disk())
+    guest.wait_event("start")
+    for name in names:
+        lab.freeze(guest.threads()[name])
+    guest.stopped_ns = time.monotonic_ns()
+    guest.send_signal(signal.SIGTERM)
+    return guest
+
+
+def seconds_to_end(guest):
+    return (guest.events("exit")[0]["monotonic_ns"] - guest.stopped_ns) / 1e9
+
+
+def stop_a_halted_sleeper(lab):
+    """To write out its workspace, the keeper must wake it and then hear from it twice."""
+    thimble, console = Sandbox(lab), lab.path("console")
+    flags = ["--workspace", lab.path("work"), "--scratch", "8M", "--console", console]
+    thimble.start("g", "--memory", "64M", *flags)
+    halting = thimble.spawn("exec", "g", "halt", "-f")
+    wait_until(lambda: "System halted" in console.read_text(), "the guest to halt")
+    halting.kill()
+    thimble("pause", "g")
+    wait_until(lambda: thimble.attempt("sleep", "g").returncode == 0, "the command to be gone")
+    return thimble.spawn("stop", "g")
+
+
+@pytest.fixture(scope="module")
+def waiting(module_lab):
+    lab = module_lab
+    sleeper = stop_a_halted_sleeper(lab)
+    deaf, api = serve(lab, "--kernel", tiny_kernel(lab, HALT), "--tables", "acpi")
+    api.action("SendCtrlAltDel")
+    return SimpleNamespace(
+        sleeper=sleeper,
+        deaf=deaf,
+        hung=start_tiny(lab, HALT),
+        stuck_disk=stop_with_stuck_threads(lab, "vcpu0", "block0"),
+        stuck_console=stop_with_stuck_threads(lab, "console"),
+    )
+
+
+def test_the_keepers_waits_at_a_guests_end_share_one_limit(waiting):
+    """Waking alone is otherwise given 120 s."""
+    assert waiting.sleeper.wait(3 * END_LIMIT_S) == 125
+    assert "its last writes may be lost" in waiting.sleeper.stderr.text
+
+
+def test_the_monitors_waits_at_its_end_share_one_limit(waiting):
+    guest = waiting.stuck_disk
+    assert guest.ending() == (1, "error")
+    assert "cannot flush block disk0" in guest.stderr.text
+    assert END_LIMIT_S <= seconds_to_end(guest) < 2 * END_LIMIT_S
+
+
+def test_a_console_that_is_still_busy_at_the_end_is_no_failure(waiting):
+    assert waiting.stuck_console.ending() == (0, "stopped")
+    assert seconds_to_end(waiting.stuck_console) >= END_LIMIT_S
+
+
+def test_a_guest_that_ignores_the_power_button_is_stopped(waiting):
+    assert waiting.deaf.ending() == (0, "stopped")
+    assert "did not shut down by itself" in waiting.deaf.stderr.text
+    assert "no power button" not in waiting.deaf.stderr.text
+
+
+def test_a_kernel_that_hangs_before_any_driver_is_reported(waiting):
+    waiting.hung.stderr.wait_for("(?s)no device.*--early-console")
