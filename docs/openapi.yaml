@@ -290,7 +290,7 @@ components:
 
     BootSource:
       type: object
-      required: [kernel_image_path]
+      description: Without a kernel_image_path, Thimble's own kernel boots.
       properties:
         kernel_image_path: &path {$ref: "#/components/schemas/Path"}
         initrd_path: *path

@@ -93,7 +93,7 @@ const char *field_input_text(const struct field_input *in, size_t size, struct e
         error_config(err, "must be a string, in quotes");
     else if (length >= size)
         error_config(err, "has %zu bytes and the limit is %zu; shorten it", length, size - 1);
-    else if (length == 0 && (in->field->flags & FIELD_REQUIRED))
+    else if (length == 0 && (in->field->flags & (FIELD_REQUIRED | FIELD_FILLED)))
         error_config(err, "must not be empty");
     else
         return json_string_value(in->value);

@@ -12,6 +12,7 @@ enum field_flag {
     FIELD_LIVE = 1 << 2,  /* May change under a running guest. */
     FIELD_SPARSE = 1 << 3, /* Written only if it was given, or else if it is not blank. */
     FIELD_INPUT = 1 << 4,  /* Never written. */
+    FIELD_FILLED = 1 << 5, /* A text that may be left out, but not be empty. */
 };
 
 enum fields_mode {

@@ -161,7 +161,8 @@ static const struct choice table_kinds[] = {
 };
 
 static const struct field boot_source[] = {
-    {"kernel_image_path", &field_text, CONFIG(kernel_path), FIELD_REQUIRED},
+    {"kernel_image_path", &field_text, CONFIG(kernel_path),
+     FIELD_RESET | FIELD_SPARSE | FIELD_FILLED},
     {"initrd_path", &field_text, CONFIG(initrd_path), FIELD_RESET | FIELD_SPARSE},
     {"boot_args", &field_text, CONFIG(cmdline), FIELD_RESET | FIELD_SPARSE},
     {"tables", &field_choice, CONFIG(tables), .choices = table_kinds},

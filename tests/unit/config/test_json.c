@@ -68,10 +68,21 @@ START_TEST(what_is_written_reads_back_the_same)
 }
 END_TEST
 
+START_TEST(the_default_kernel_reads_back_too)
+{
+    ARENA_SCOPE;
+    json_t *written = fields_write(schema_sections, accepted(FLAGS("--initrd", "i")));
+
+    ck_assert_int_eq(json_dump_file(written, "written.json", 0), 0);
+    ck_assert_str_eq(accepted(FLAGS("--config-file", "written.json"))->kernel_path, "");
+}
+END_TEST
+
 static const char *const refusals[][2] = {
     {"", "is empty"},
     {"// two CPUs\n{}", "no comments"},
     {"[]", "must be an object"},
+    {"{'boot-source': {'kernel_image_path': ''}}", "must not be empty"},
     {"{\n'drives': [],\n}", "line 3"},
     {"{'vsock': {}, 'vsock': {}}", "duplicate"},
     {"{'boot_source': {}}", "the nearest valid one is \"boot-source\""},
@@ -160,6 +171,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, flags_add_to_the_file_wherever_they_stand);
     tcase_add_test(tests, as_windows_saves_it);
     tcase_add_test(tests, what_is_written_reads_back_the_same);
+    tcase_add_test(tests, the_default_kernel_reads_back_too);
     tcase_add_loop_test(tests, bad_files_are_explained, 0, ARRAY_SIZE(refusals));
     tcase_add_test(tests, limits_are_named);
     tcase_add_test(tests, the_costliest_text_fits_the_arena);
