@@ -24,8 +24,7 @@ check() {
 
 # tidy_as_built BUILD-DIR FILE...
 tidy_as_built() {
-    printf '%s\n' "${@:2}" | xargs -r -d '\n' -n 1 -P "$(nproc)" clang-tidy-19 --quiet -p "$1" \
-        --extra-arg=-fno-caret-diagnostics
+    printf '%s\n' "${@:2}" | xargs -r -d '\n' -n 1 -P "$(nproc)" scripts/tidy.sh "$1"
 }
 
 # The sanitized build has every target, and clang's flags. Building it makes the generated headers.

@@ -13,8 +13,6 @@ from harness.lab import MIB
 from harness.process import AS_TESTER, Output, wait_until
 from harness.tiny_kernel import HALT, tiny_kernel
 
-CYCLES = 1000
-
 
 @pytest.fixture(scope="module")
 def jailed(module_lab):
@@ -161,7 +159,8 @@ def vsock_connect(path, port):
     return stream
 
 
-def test_pausing_under_load_loses_no_byte(lab):
+@pytest.mark.parametrize("cycles", [200, pytest.param(1000, marks=pytest.mark.slow)])
+def test_pausing_under_load_loses_no_byte(lab, cycles):
     vsock, size = lab.path("vsock"), 256 * 1024
     guest, api = boot_and_serve(lab, "--cpus", 2, "--disk", lab.disk(), "--vsock", vsock)
     guest.run(f"""
@@ -175,7 +174,7 @@ def test_pausing_under_load_loses_no_byte(lab):
     guest.stdout.wait_for("checked")
     stream = wait_until(lambda: vsock_connect(vsock, 52), "the guest to listen")
     echoed = Output(os.dup(stream.fileno()))
-    chunks = [random.Random(cycle).randbytes(4000) for cycle in range(CYCLES)]
+    chunks = [random.Random(cycle).randbytes(4000) for cycle in range(cycles)]
 
     for cycle, chunk in enumerate(chunks):
         stream.sendall(chunk)
@@ -189,5 +188,5 @@ def test_pausing_under_load_loses_no_byte(lab):
     assert echoed.data == b"".join(chunks)
     guest.run("touch /tmp/stop; until [ -s /tmp/status ]; do sleep 0.1; done")
     assert guest.run("cat /tmp/status") == "0"
-    assert len(guest.events("paused")) == len(guest.events("resumed")) == CYCLES
+    assert len(guest.events("paused")) == len(guest.events("resumed")) == cycles
     assert not guest.events("fault")

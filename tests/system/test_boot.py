@@ -15,9 +15,9 @@ from harness.tiny_kernel import SPIN, start_tiny
 
 
 @pytest.fixture(scope="module")
-def plain(module_lab):
-    """A guest with every default."""
-    return module_lab.boot()
+def plain(module_lab, initramfs):
+    """A guest with every default, the kernel among them."""
+    return module_lab.monitor("--initrd", initramfs).wait_ready()
 
 
 def memory_map_bytes(guest):
@@ -36,9 +36,8 @@ def test_the_default_machine_has_one_cpu_128_mib_and_only_a_console(plain):
     assert plain.run("cat /sys/bus/virtio/devices/*/device") == "0x0003"
 
 
-def test_with_no_kernel_given_thimbles_own_boots(lab, initramfs):
-    guest = lab.monitor("--initrd", initramfs).wait_ready()
-    assert guest.run("uname -r").endswith("-thimble")
+def test_with_no_kernel_given_thimbles_own_boots(lab, plain):
+    assert plain.run("uname -r").endswith("-thimble")
 
     alone = lab.spawn(shutil.copy(VMM, lab.dir))
     assert alone.wait() == 152

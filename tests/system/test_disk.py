@@ -8,6 +8,7 @@ import pytest
 
 from harness.lab import MIB
 from harness.process import run, wait_until
+from harness.tiny_kernel import HALT, start_tiny
 
 ODD_BYTES = 300_000_000
 LAST_SECTOR, TAIL_BYTES = divmod(ODD_BYTES, 512)
@@ -165,4 +166,5 @@ def test_a_raw_disk_stays_usable_after_its_guest_wrote_the_qcow2_magic(lab):
     disk = lab.disk()
     writer = lab.start_script(r"printf 'QFI\373\0\0\0\3' >/dev/vda; poweroff -f", "--disk", disk)
     assert writer.ending() == (0, "poweroff")
-    assert lab.boot("--disk", disk).run("head -c 3 /dev/vda") == "QFI"
+    assert read_at(disk, 0, 3) == b"QFI"
+    start_tiny(lab, HALT, "--disk", disk).wait_event("start")

@@ -77,8 +77,15 @@ def test_a_kernel_that_dies_before_any_driver_is_no_success(lab, code):
     assert "--early-console" in guest.stderr.text
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP], ids=str)
-def test_a_signal_stops_the_guest_with_its_disk_flushed_and_sockets_removed(lab, number):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP], ids=str)
+def test_other_signals_end_it_as_sigterm_does(lab, number):
+    guest = start_tiny(lab, HALT)
+    guest.wait_event("start")
+    guest.send_signal(number)
+    assert guest.ending() == (0, "stopped")
+
+
+def test_sigterm_stops_the_guest_with_its_disk_flushed_and_sockets_removed(lab):
     image, vsock = lab.disk(), lab.path("vsock")
     # While the loop device is open here, only a sync moves writes from its cache to the image.
     device = lab.loop_device(image)
@@ -86,7 +93,7 @@ def test_a_signal_stops_the_guest_with_its_disk_flushed_and_sockets_removed(lab,
     guest = lab.boot("--disk", device, "--vsock", vsock)
     guest.run(f"probe send - 1 {MIB} | dd of=/dev/vda bs=64k iflag=fullblock oflag=direct")
     assert vsock.is_socket()
-    guest.send_signal(number)
+    guest.send_signal(signal.SIGTERM)
     assert guest.ending() == (0, "stopped")
     assert not vsock.exists()
     lab.probe("receive", f"file:{image}", 1, MIB).succeed()

@@ -113,15 +113,13 @@ PROJECT = {
 }
 
 
-def test_a_project_is_built_and_tested_in_debian(lab, user, debian_tar):
+def test_a_project_is_built_and_tested_in_debian(lab, user, debian_image):
     project = lab.path("project")
     project.mkdir()
     for name, text in PROJECT.items():
         (project / name).write_text(text)
 
-    with debian_tar.open("rb") as stream:
-        user("image", "import", "-", "debian.img", stdin=stream, timeout=SLOW_S)
-    user.start("box", "--rootfs", "debian.img", "--memory", "256M", "--workdir", "/src")
+    user.start("box", "--rootfs", debian_image, "--memory", "256M", "--workdir", "/src")
     user("cp", f"{project}/.", "box:/src")
     assert "cc " in user("exec", "-e", "EXPECTED=42", "box", "--", "make", timeout=SLOW_S)
     user("cp", "box:results", "results")

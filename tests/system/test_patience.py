@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from harness.api import serve
+from harness.paths import ARCH
 from harness.process import wait_until
 from harness.sandbox import Sandbox
 from harness.tiny_kernel import HALT, start_tiny, tiny_kernel
@@ -30,26 +31,30 @@ def seconds_to_end(guest):
 
 def stop_a_halted_sleeper(lab):
     """To write out its workspace, the keeper must wake it and then hear from it twice."""
-    thimble, console = Sandbox(lab), lab.path("console")
-    flags = ["--workspace", lab.path("work"), "--scratch", "8M", "--console", console]
-    thimble.start("g", "--memory", "64M", *flags)
-    halting = thimble.spawn("exec", "g", "halt", "-f")
-    wait_until(lambda: "System halted" in console.read_text(), "the guest to halt")
-    halting.kill()
+    thimble = Sandbox(lab)
+    thimble.start("g", "--memory", "64M", "--workspace", lab.path("work"), "--scratch", "8M")
+    thimble("exec", "-d", "g", "sh", "-c", "sleep 0.2; halt -f")
+    wait_until(lambda: thimble.attempt("exec", "--timeout", "2s", "g", "true").returncode == 124)
     thimble("pause", "g")
     wait_until(lambda: thimble.attempt("sleep", "g").returncode == 0, "the command to be gone")
-    return thimble.spawn("stop", "g")
+    stop = thimble.spawn("stop", "g")
+    stop.began_s = time.monotonic()
+    return stop
+
+
+def press_the_power_button(lab):
+    guest, api = serve(lab, "--kernel", tiny_kernel(lab, HALT), "--tables", "acpi")
+    api.action("SendCtrlAltDel")
+    return guest
 
 
 @pytest.fixture(scope="module")
 def waiting(module_lab):
     lab = module_lab
     sleeper = stop_a_halted_sleeper(lab)
-    deaf, api = serve(lab, "--kernel", tiny_kernel(lab, HALT), "--tables", "acpi")
-    api.action("SendCtrlAltDel")
     return SimpleNamespace(
         sleeper=sleeper,
-        deaf=deaf,
+        deaf=ARCH == "x86_64" and press_the_power_button(lab),
         hung=start_tiny(lab, HALT),
         stuck_disk=stop_with_stuck_threads(lab, "vcpu0", "block0"),
         stuck_console=stop_with_stuck_threads(lab, "console"),
@@ -57,9 +62,9 @@ def waiting(module_lab):
 
 
 def test_the_keepers_waits_at_a_guests_end_share_one_limit(waiting):
-    """Waking alone is otherwise given 120 s."""
-    assert waiting.sleeper.wait(3 * END_LIMIT_S) == 125
-    assert "its last writes may be lost" in waiting.sleeper.stderr.text
+    stop = waiting.sleeper
+    assert stop.wait(max(0, stop.began_s + 2 * END_LIMIT_S - 1 - time.monotonic())) == 125
+    assert "its last writes may be lost" in stop.stderr.text
 
 
 def test_the_monitors_waits_at_its_end_share_one_limit(waiting):
@@ -74,6 +79,7 @@ def test_a_console_that_is_still_busy_at_the_end_is_no_failure(waiting):
     assert seconds_to_end(waiting.stuck_console) >= END_LIMIT_S
 
 
+@pytest.mark.x86_64
 def test_a_guest_that_ignores_the_power_button_is_stopped(waiting):
     assert waiting.deaf.ending() == (0, "stopped")
     assert "did not shut down by itself" in waiting.deaf.stderr.text

@@ -48,12 +48,16 @@ def test_a_debian_root_with_four_devices_and_the_power_button(lab, boot_debian, 
     assert guest.ending() == (0, "poweroff")
 
 
-@pytest.mark.parametrize(
-    ("command", "ending"),
-    [("reboot", (0, "reboot")), ("echo c >/proc/sysrq-trigger", (3, "panic"))],
-    ids=["reboot", "panic"],
-)
-def test_endings_are_told_apart(boot_debian, command, ending):
-    guest, _ = boot_debian()
-    guest.begin(command)
-    assert guest.ending() == ending
+def test_endings_are_told_apart(lab, boot_debian):
+    """A clone spares the second boot."""
+    guest, api = boot_debian()
+    saved = lab.mount("-t", "tmpfs", "snapshots") / "saved"
+    api.patch("/vm", state="Paused")
+    api.put("/snapshot/create", snapshot_dir=saved)
+    api.patch("/vm", state="Resumed")
+    guest.begin("reboot")
+    assert guest.ending() == (0, "reboot")
+
+    clone = lab.monitor("--restore", saved)
+    clone.begin("echo c >/proc/sysrq-trigger")
+    assert clone.ending() == (3, "panic")

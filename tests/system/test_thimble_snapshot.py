@@ -68,10 +68,10 @@ def wait_for_state(thimble, name, state):
 
 
 @pytest.mark.parametrize("count", [3, pytest.param(20, marks=pytest.mark.slow)])
-def test_clones_of_a_warmed_python(lab, debian_ext4, count):
+def test_clones_of_a_warmed_python(lab, python_image, count):
     thimble, snapshot = Sandbox(lab, **AS_TESTER), lab.path("snapshot")
     ensure_uplink()
-    thimble.start("parent", "--rootfs", debian_ext4, "--scratch", "16M", "--net", "user")
+    thimble.start("parent", "--rootfs", python_image, "--scratch", "16M", "--net", "user")
     thimble.sh("parent", "mkfifo /tmp/ask /tmp/answer")
     thimble("exec", "-d", "parent", "python3", "-c", WARM_PYTHON)
     assert thimble.sh("parent", "cat /tmp/answer") == "warm"
