@@ -9,10 +9,8 @@
 #define NET_HEADER_BYTES sizeof(struct virtio_net_hdr_v1)
 /* The largest IP packet, in Ethernet with a VLAN tag. */
 #define NET_FRAME_MAX_BYTES (ETH_HLEN + 4 + 65535)
-/* passt puts a big-endian length before each frame. */
-#define NET_PREFIX_BYTES  sizeof(uint32_t)
-#define NET_BACKLOG_BYTES (256 * KIB)
-#define NET_REFUSALS_MAX  16
+#define NET_BACKLOG_BYTES   (256 * KIB)
+#define NET_REFUSALS_MAX    16
 /* Up to here, copying a frame for write() costs less than the host's gathering it in writev(). */
 #define NET_SMALL_FRAME_BYTES (2 * KIB)
 /*

@@ -50,8 +50,12 @@ def test_a_debian_root_with_four_devices_and_the_power_button(lab, boot_debian, 
 
 def test_endings_are_told_apart(lab, boot_debian):
     """A clone spares the second boot."""
-    guest, api = boot_debian()
     saved = lab.mount("-t", "tmpfs", "snapshots") / "saved"
+    guest, api = boot_debian()
+    if ARCH == "x86_64":
+        # pvpanic was found; without it, the panic shows as a warm reset.
+        guest.run("echo QEMU0001:00 >/sys/bus/platform/drivers/pvpanic-mmio/unbind")
+        assert not guest.run("dmesg | grep -iE 'ioremap error|mtrr.*(inconsistent|bug)' || true")
     api.patch("/vm", state="Paused")
     api.put("/snapshot/create", snapshot_dir=saved)
     api.patch("/vm", state="Resumed")

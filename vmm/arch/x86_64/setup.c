@@ -16,6 +16,13 @@
 #define MISC_FAST_STRINGS_NO_PMU (BIT(0) | BIT(11) | BIT(12))
 #define MSR_MTRR_DEFAULT         0x2ff
 #define MTRR_ON_WRITE_BACK       (BIT(11) | 6)
+/*
+ * The hole below 4 GiB is uncached. Else Linux maps ACPI's registers as write-back, and then
+ * refuses pvpanic's driver an uncached mapping of the same page.
+ */
+#define MSR_MTRR_BASE   0x200
+#define MSR_MTRR_MASK   0x201
+#define MTRR_MASK_VALID BIT(11)
 
 static int enable(const struct machine *machine, uint32_t capability, uint64_t argument)
 {
@@ -23,10 +30,15 @@ static int enable(const struct machine *machine, uint32_t capability, uint64_t a
                  &(struct kvm_enable_cap){.cap = capability, .args = {argument}});
 }
 
+static unsigned address_bits(const struct machine *machine)
+{
+    return cpuid_read(&machine->arch->cpu_model, 0x80000008, 0, CPUID_EAX) & 0x3f;
+}
+
 static int check_address_width(const struct machine *machine, struct error *err)
 {
     const struct guest_region *last = &machine->memory.regions[machine->memory.region_count - 1];
-    unsigned bits = cpuid_read(&machine->arch->cpu_model, 0x80000008, 0, CPUID_EAX) & 0x3f;
+    unsigned bits = address_bits(machine);
 
     if (bits > 32 && last->base.value + last->size_bytes > BIT(bits))
         return error_config(err, "this CPU can give a guest %" PRIu64 " GiB at most; ask for less",
@@ -123,10 +135,13 @@ static int enter_long_mode(const struct vcpu *vcpu, const struct boot_entry *ent
 
 int arch_prepare_boot(struct machine *machine, struct error *err)
 {
+    uint64_t hole_mask = BIT(address_bits(machine)) - (X86_HOLE_END - X86_HOLE_START);
     struct msr_list msrs = {
-        .count = 2,
+        .count = 4,
         .entries = {{.index = MSR_MTRR_DEFAULT, .data = MTRR_ON_WRITE_BACK},
-                    {.index = MSR_MISC_ENABLE, .data = MISC_FAST_STRINGS_NO_PMU}},
+                    {.index = MSR_MISC_ENABLE, .data = MISC_FAST_STRINGS_NO_PMU},
+                    {.index = MSR_MTRR_BASE, .data = X86_HOLE_START},
+                    {.index = MSR_MTRR_MASK, .data = hole_mask | MTRR_MASK_VALID}},
     };
 
     for_each_vcpu (vcpu, machine)
