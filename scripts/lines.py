@@ -17,7 +17,9 @@ ROOT = Path(__file__).resolve().parent.parent
 # Globs, in order; one that begins with "!" takes files out again.
 MONITOR = [
     *(f"{folder}/**/*.[ch]" for folder in ("base", "boot", "devices", "virtio", "vmm")),
+    "vmm/**/*.inc",
     "!base/directory.[ch]",  # Only the client uses it.
+    "!base/wrap.h",  # Only tools use it.
     "!vmm/jail/compile_filters.c",  # It runs in the build.
 ]
 

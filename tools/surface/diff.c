@@ -1,5 +1,6 @@
 /* Two reports are compared as sets of facts: one for each plain value, and each item of a list. */
 #include "base/io.h"
+#include "base/json_text.h"
 #include "client/common/error.h"
 #include "tools/surface/report.h"
 
@@ -7,7 +8,6 @@
 #include <string.h>
 
 #define REPORT_MAX_BYTES (8 * MIB)
-#define UTF8_MARK        "\xef\xbb\xbf"
 
 json_t *report_load(const char *path, struct error *err)
 {
@@ -25,11 +25,15 @@ json_t *report_load(const char *path, struct error *err)
                      (unsigned)(REPORT_MAX_BYTES / MIB));
         return NULL;
     }
-    text[length] = '\0';
 
-    size_t skipped = strncmp(text, UTF8_MARK, strlen(UTF8_MARK)) == 0 ? strlen(UTF8_MARK) : 0;
-    AUTO_JSON *report =
-        json_loadb(text + skipped, (size_t)length - skipped, JSON_REJECT_DUPLICATES, &problem);
+    const char *start = text;
+    size_t size_bytes = (size_t)length;
+    if (json_text_prepare(&start, &size_bytes, err) < 0) {
+        error_prefix(err, "%s", path);
+        return NULL;
+    }
+
+    AUTO_JSON *report = json_loadb(start, size_bytes, JSON_REJECT_DUPLICATES, &problem);
     if (!report)
         error_config(err, "%s, line %d: %s; write reports with `thimble surface --json`", path,
                      problem.line, problem.text);

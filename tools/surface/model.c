@@ -1,6 +1,7 @@
 #include "tools/surface/model.h"
 
 #include "base/unix_socket.h"
+#include "base/wrap.h"
 #include "client/common/error.h"
 #include "client/common/files.h"
 #include "client/common/paths.h"
@@ -23,13 +24,8 @@
 /* The linker sends two calls through this file, and they take no context. */
 static struct model *current;
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
-__typeof__(ioctl) __real_ioctl, __wrap_ioctl;
-__typeof__(io_uring_register_restrictions) __real_io_uring_register_restrictions,
-    __wrap_io_uring_register_restrictions;
-
 /* Makes any descriptor a tap that has every offload. */
-int __wrap_ioctl(int fd, unsigned long request, ...)
+WRAP(int, ioctl, int fd, unsigned long request, ...)
 {
     va_list arguments;
 
@@ -44,8 +40,8 @@ int __wrap_ioctl(int fd, unsigned long request, ...)
 }
 
 /* The kernel never gives a ring's rules back. */
-int __wrap_io_uring_register_restrictions(struct io_uring *ring, struct io_uring_restriction *rules,
-                                          unsigned count)
+WRAP(int, io_uring_register_restrictions, struct io_uring *ring, struct io_uring_restriction *rules,
+     unsigned count)
 {
     assert(count <= MODEL_RING_RULES_MAX);
     if (current) {
@@ -54,7 +50,6 @@ int __wrap_io_uring_register_restrictions(struct io_uring *ring, struct io_uring
     }
     return __real_io_uring_register_restrictions(ring, rules, count);
 }
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 /* By way of its descriptor, so that a socket's name is short wherever the directory lies. */
 static void name_file(char path[PATH_MAX], int directory_fd, const char *kind, unsigned number)

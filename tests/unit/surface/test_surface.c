@@ -124,7 +124,7 @@ START_TEST(odd_text_stays_text)
 START_TEST(what_is_no_report_is_refused)
 {
     static const char *const cases[][2] = {
-        {"", "line 1"},
+        {"", "is empty"},
         {"[]", "is no report"},
         {"{\"format\": 2, \"threads\": {}}", "is no report"},
         {"{\"format\": 1, \"format\": 1}", "duplicate"},
