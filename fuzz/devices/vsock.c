@@ -82,7 +82,7 @@ static void send_packet(void)
     if (header.op == VIRTIO_VSOCK_OP_RESPONSE)
         heard[last - heard].op = header.op;
     uint32_t amount = input_number();
-    header.len = header.op == VIRTIO_VSOCK_OP_RW ? (amount + 1) % (256 * KIB) : 0;
+    header.len = header.op == VIRTIO_VSOCK_OP_RW ? (amount + 1) % (2 * VSOCK_WINDOW_BYTES) : 0;
     header.flags = header.op == VIRTIO_VSOCK_OP_SHUTDOWN ? amount + 1 : 0;
     header.buf_alloc = input_number() ?: 256 * KIB;
     header.fwd_cnt = input_number();

@@ -205,6 +205,17 @@ START_TEST(a_runt_or_an_oversized_frame_costs_one_packet)
     ck_assert(COUNTER(errors) == 5 && driver_used_count(TX) == 4 && driver_used_count(RX) == 0);
 }
 
+START_TEST(a_buffer_with_no_room_for_a_header_stops_the_device)
+{
+    start(_i, BIT(VIRTIO_NET_F_MRG_RXBUF));
+    driver_offer_room(RX, 1, HEADER - 1);
+    driver_offer_room(RX, 1, BUFFER_BYTES);
+    host_send(plain, 100);
+    device_run();
+    ck_assert(needs_reset() && driver_used_count(RX) == 0);
+    ck_assert_str_eq(virtio_device_take_fault(guest.device), "a receive buffer is too small");
+}
+
 START_TEST(a_tap_error_costs_one_packet)
 {
     start(false, 0);
@@ -481,6 +492,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_loop_test(tests, frames_of_every_size_cross_both_ways, 0, 2);
     tcase_add_loop_test(tests, no_wake_up_is_lost_between_threads, 0, 2);
     tcase_add_loop_test(tests, a_runt_or_an_oversized_frame_costs_one_packet, 0, 2);
+    tcase_add_loop_test(tests, a_buffer_with_no_room_for_a_header_stops_the_device, 0, 2);
     tcase_add_test(tests, a_tap_error_costs_one_packet);
     tcase_add_loop_test(tests, a_link_that_has_gone_leaves_the_device_idle, 0, 2);
     tcase_add_loop_test(tests, a_full_link_holds_frames_back_and_loses_none, 0, 2);
