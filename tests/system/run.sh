@@ -4,6 +4,7 @@
 source "$(dirname "$0")/../../scripts/lib.sh"
 
 THIMBLE_BUILD_DIR=$(realpath "$1")
+[[ ! -e $THIMBLE_BUILD_DIR/sysroot ]] || use_arch arm64
 export THIMBLE_BUILD_DIR PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 unset PYTHONDONTWRITEBYTECODE PYTHONPATH
 shift

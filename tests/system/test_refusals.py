@@ -103,7 +103,7 @@ def test_what_an_arm64_guest_cannot_have(lab):
     assert "not ACPI" in start_tiny(lab, HALT, "--tables", "acpi").refusal()
     machine = '{"machine-config": {"vcpu_count": 2, "mem_size_mib": 8, "smt": true}}'
     (lab.dir / "config").write_text(machine)
-    assert "turn smt off" in start_tiny(lab, HALT, "--config-file", lab.dir / "config").refusal()
+    start_tiny(lab, HALT, "--config-file", lab.dir / "config").stderr.wait_for("smt has no effect")
 
 
 def test_no_kvm(lab):

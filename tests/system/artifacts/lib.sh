@@ -40,7 +40,8 @@ bootstrap_debian() {
 unpack_debian_root() {
     local tar=$1 tree=$1.tree
     shift
-    unpack_debian "$tree" base-files base-passwd bash coreutils dash findutils grep libc-bin mawk sed "$@"
+    unpack_debian "$tree" base-files base-passwd bash coreutils dash findutils grep libc-bin mawk sed \
+        util-linux "$@"
     cp "$tree/usr/share/base-passwd/passwd.master" "$tree/etc/passwd"
     cp "$tree/usr/share/base-passwd/group.master" "$tree/etc/group"
     mkdir -p "$tree"/{mnt,usr/local/bin}

@@ -1,4 +1,5 @@
 /* The VM and its vCPUs, and their state at boot. */
+#include "base/log.h"
 #include "boot/arm64/layout.h"
 #include "vmm/arch/arm64/arm64.h"
 #include "vmm/kvm.h"
@@ -21,7 +22,7 @@ unsigned long arch_vm_type(const struct machine *machine)
 int arch_create(struct machine *machine, struct error *err)
 {
     if (machine->config->smt)
-        return error_config(err, "an arm64 guest's cores have one thread each; turn smt off");
+        log_warning("smt has no effect: an arm64 guest's cores have one thread each");
     machine->arch = calloc(1, sizeof(*machine->arch));
     if (!machine->arch)
         return error_host(err, "out of memory");
