@@ -30,7 +30,7 @@ static void echo_drain(struct virtio_device *device)
 
 static void attach(void)
 {
-    static const struct virtio_ops ops = {42, 2, echo_work, .drain = echo_drain,
+    static const struct virtio_ops ops = {42, 2, .work = echo_work, .drain = echo_drain,
                                           .destroy = echo_drain};
     struct error err;
 
