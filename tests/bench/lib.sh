@@ -59,14 +59,14 @@ enter_bench_root() {
 
 # in_virtual_time FUNCTION [FILE...]: calls FUNCTION in the rig's virtual time. It has this shell's
 # functions and exported variables, and a root in memory that holds bash, BusyBox, the built programs,
-# stopwatch, probe, and each FILE (with its libraries) at its usual path.
+# stopwatch, probe, and each FILE (with its libraries) at its usual path. RIG_FLAG replaces --icount.
 in_virtual_time() (
     root=$(mktemp -d)
     trap 'rm -rf "$root"' EXIT
     make_bench_root "$root" "${@:2}"
     mapfile -t functions < <(compgen -A function)
     export -f "${functions[@]}"
-    "$ROOT/tests/rig/enter.sh" --icount -- unshare --mount bash -ec 'enter_bench_root "$@"' - "$root" "$1"
+    "$ROOT/tests/rig/enter.sh" "${RIG_FLAG:---icount}" -- unshare --mount bash -ec 'enter_bench_root "$@"' - "$root" "$1"
 )
 
 # report LABEL VALUE UNIT: one figure.

@@ -36,7 +36,7 @@ static void *run_host_end(void *argument)
     struct host_end *host = argument;
 
     host->moved_bytes =
-        host->sends ? pump_send(host->fd, UINT64_MAX, host->until_ns) : pump_receive(host->fd);
+        host->sends ? pump_send(host->fd, UINT64_MAX, host->until_ns) : pump_receive(host->fd, UINT64_MAX);
     return NULL;
 }
 
@@ -156,5 +156,5 @@ uint64_t unix_stream(void)
     socketpair(AF_UNIX, SOCK_STREAM, 0, pair);
     struct host_end host = {pair[0], .sends = true};
     begin(&host);
-    return finish(&host, pump_receive(pair[1]));
+    return finish(&host, pump_receive(pair[1], UINT64_MAX));
 }

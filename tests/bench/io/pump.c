@@ -21,12 +21,13 @@ uint64_t pump_send(int fd, uint64_t size_bytes, uint64_t until_ns)
     return sent_bytes;
 }
 
-uint64_t pump_receive(int fd)
+uint64_t pump_receive(int fd, uint64_t size_bytes)
 {
     static _Alignas(4096) uint8_t chunk[PUMP_CHUNK_BYTES];
     uint64_t received_bytes = 0;
 
-    for (ssize_t count; (count = read(fd, chunk, sizeof(chunk))) != 0; received_bytes += count) {
+    for (ssize_t count = 1; count > 0 && received_bytes < size_bytes; received_bytes += count) {
+        count = read(fd, chunk, sizeof(chunk));
         if (count < 0)
             err(1, "read");
     }

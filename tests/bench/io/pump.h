@@ -9,5 +9,5 @@
 /* Writes until it has sent `size_bytes` or the time has come, then half-closes. Returns the count.
  */
 uint64_t pump_send(int fd, uint64_t size_bytes, uint64_t until_ns);
-/* Reads to the end of the stream. Returns the count. */
-uint64_t pump_receive(int fd);
+/* Reads until it has `size_bytes` or the stream ends. Returns the count. */
+uint64_t pump_receive(int fd, uint64_t size_bytes);

@@ -21,9 +21,9 @@ int main(int argc, char **argv)
 
     if (endpoint.writing)
         pump_send(fd, size_mib * MIB, NEVER_NS);
-    /* A sender waits here until the receiver has everything. */
-    if (pump_receive(fd) != (endpoint.writing ? 0 : size_mib * MIB))
+    /* A sender waits here for the receiver's close. Not every peer passes on a half-close. */
+    if (pump_receive(fd, size_mib * MIB) != (endpoint.writing ? 0 : size_mib * MIB))
         errx(1, "the stream has the wrong length");
-    printf("%.1f\n", (double)(size_mib * NS_PER_S) / (double)(monotonic_ns() - start_ns));
+    printf("%.0f\n", (double)(size_mib * NS_PER_S) / (double)(monotonic_ns() - start_ns));
     return 0;
 }
