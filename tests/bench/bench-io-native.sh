@@ -32,6 +32,8 @@ compare() {
     local label=$1 unit=$2 target=$3 workload=$4 limit_label=$5 round ours limit
     shift 5
     for ((round = 0; round < ROUNDS; round++)); do
+        # A host may reclaim cached pages at any time.
+        [[ $workload != disk-cached ]] || cat disk >/dev/null
         native "$workload" >&3
         "$@" >&4
     done 3>ours 4>limit

@@ -35,8 +35,8 @@ static void *run_host_end(void *argument)
 {
     struct host_end *host = argument;
 
-    host->moved_bytes =
-        host->sends ? pump_send(host->fd, UINT64_MAX, host->until_ns) : pump_receive(host->fd, UINT64_MAX);
+    host->moved_bytes = host->sends ? pump_send(host->fd, UINT64_MAX, host->until_ns)
+                                    : pump_receive(host->fd, UINT64_MAX);
     return NULL;
 }
 
