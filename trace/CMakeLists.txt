@@ -12,7 +12,7 @@ wrap_functions(tape
     disk_close disk_open engine_init event_signal filter_init futex_wait log_line unix_connect unix_listen
     virtio_device_create virtio_device_destroy virtq_pop virtq_unpop)
 
-add_library(recorder OBJECT recorder.c)
+add_library(recorder OBJECT file.c recorder.c)
 target_link_libraries(recorder PUBLIC tape)
 wrap_functions(recorder
     block_create block_set_limit block_swap console_create console_resize net_create net_set_limits
@@ -27,7 +27,7 @@ list(TRANSFORM vmm_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/vmm/)
 add_executable(thimble-vmm-trace monitor.c ${vmm_SOURCES})
 target_link_libraries(thimble-vmm-trace PRIVATE recorder ${vmm_LINK_LIBRARIES})
 target_link_options(thimble-vmm-trace PRIVATE ${vmm_LINK_OPTIONS})
-wrap_functions(thimble-vmm-trace _exit config_from_arguments jail_keep_only_fds vcpu_run)
+wrap_functions(thimble-vmm-trace _exit config_from_arguments jail_enter jail_keep_only_fds vcpu_run)
 if(NOT THIMBLE_SANITIZE)
     install(TARGETS thimble-vmm-trace DESTINATION bin)
 endif()

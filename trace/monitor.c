@@ -1,10 +1,12 @@
 /* What makes thimble-vmm-trace of thimble-vmm: two more flags, and a trace that ends with it. */
 #include "base/units.h"
-#include "base/wrap.h"
+#include "trace/file.h"
 #include "trace/recorder.h"
+#include "trace/tape.h"
 #include "vmm/config/config.h"
 #include "vmm/config/flag.h"
 #include "vmm/ending.h"
+#include "vmm/jail/process.h"
 #include "vmm/vcpu.h"
 
 #include <assert.h>
@@ -74,15 +76,20 @@ WRAP(int, config_from_arguments, struct config *config, int argc, char **argv, s
         return error_arguments(err, "this build records a trace; say where with --trace FILE");
     if (parse_size(values[OPTION_LIMIT], &limit_bytes, err) < 0)
         return error_prefix(err, "--trace-limit");
-    if (limit_bytes < RECORDER_LEAST_BYTES)
+    if (limit_bytes < TRACE_FILE_LEAST_BYTES)
         return error_arguments(err, "--trace-limit is too small; give %d KiB or more",
-                               (int)(RECORDER_LEAST_BYTES / KIB));
-    return recorder_open(values[OPTION_PATH], limit_bytes, err);
+                               (int)(TRACE_FILE_LEAST_BYTES / KIB));
+    return trace_file_open(values[OPTION_PATH], limit_bytes, err);
+}
+
+WRAP(int, jail_enter, struct jail *jail, const struct config *config, struct error *err)
+{
+    return trace_file_claim(err) < 0 ? -1 : __real_jail_enter(jail, config, err);
 }
 
 WRAP(int, jail_keep_only_fds, const int *fds, size_t count, struct error *err)
 {
-    int kept[THREAD_FDS_MAX] = {recorder_fd()};
+    int kept[THREAD_FDS_MAX] = {trace_file_fd()};
 
     assert(count < THREAD_FDS_MAX);
     memcpy(kept + 1, fds, count * sizeof(*fds));
@@ -98,5 +105,6 @@ WRAP(void, vcpu_run, struct vcpu *vcpu)
 /* Every ending comes here, a crash and a broken filter too. */
 WRAP(void, _exit, int status)
 {
-    __real__exit(recorder_close(status) < 0 && status == 0 ? EXIT_HOST_ERROR : status);
+    tape = NULL;
+    __real__exit(trace_file_close(status) < 0 && status == 0 ? EXIT_HOST_ERROR : status);
 }

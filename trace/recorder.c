@@ -1,25 +1,16 @@
 #include "trace/recorder.h"
 
-#include "base/io.h"
-#include "base/log.h"
 #include "base/sync.h"
+#include "trace/file.h"
 #include "trace/settings.h"
 #include "trace/tape.h"
-#include "trace/writer.h"
 
 #include <assert.h>
-#include <fcntl.h>
-#include <linux/futex.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 
 /* More than any device saves. What follows its state in a snapshot comes along, and does no harm.
  */
 #define LOAD_MAX_BYTES KIB
-/* How long the end waits for the writer, which a thread that has crashed may be holding. */
-#define CLOSE_TRIES    300
-#define CLOSE_PAUSE_NS (10 * NS_PER_MS)
 
 /* A lock that serves in order, so that a busy device cannot keep a vCPU out. */
 struct gate {
@@ -37,8 +28,6 @@ struct channel {
 /* The wrappers have no argument to carry these in. */
 static struct channel channels[TRACE_DEVICES_MAX];
 static unsigned channel_count, kind_counts[TRACE_DEVICE_KINDS];
-static pthread_mutex_t writer_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct writer writer;
 static _Thread_local unsigned cpu;
 
 const bool tape_is_live = true;
@@ -71,9 +60,7 @@ void tape_exchange(struct record *record)
 
     record->device = current_channel() - channels;
     tape = NULL;
-    pthread_mutex_lock(&writer_lock);
-    writer_add(&writer, record);
-    pthread_mutex_unlock(&writer_lock);
+    trace_file_add(record);
     tape = own;
     errno = saved;
 }
@@ -81,13 +68,6 @@ void tape_exchange(struct record *record)
 void tape_refuse(const char *reason)
 {
     (void)reason;
-}
-
-static void flush(void)
-{
-    pthread_mutex_lock(&writer_lock);
-    writer_flush(&writer);
-    pthread_mutex_unlock(&writer_lock);
 }
 
 static struct channel *channel_of(const struct virtio_device *device)
@@ -137,8 +117,7 @@ static void forget_devices(void)
     while (channel_count > 0)
         close_fd(&channels[--channel_count].sleep_fd);
     memset(kind_counts, 0, sizeof(kind_counts));
-    if (writer.written_bytes == 0)
-        writer_start(&writer, writer.fd, writer.limit_bytes);
+    trace_file_rewind();
 }
 
 static struct virtio_device *end_device(struct virtio_device *device, struct error *err)
@@ -226,7 +205,7 @@ static void sleep_until_due(struct channel *channel)
 
     if (left_ns == 0)
         return;
-    flush();
+    trace_file_flush();
     epoll_pwait(channel->sleep_fd, &(struct epoll_event){0}, 1,
                 (int)min_u64(left_ns / NS_PER_MS + 1, INT_MAX), NULL);
 }
@@ -308,7 +287,7 @@ WRAP(void, futex_wait, _Atomic uint32_t *word, uint32_t seen)
  */
 static void enter_from_control(struct virtio_device *device, struct record cause)
 {
-    flush();
+    trace_file_flush();
     enter(channel_of(device), cause);
 }
 
@@ -365,57 +344,4 @@ WRAP(int, block_swap, struct virtio_device *device, const struct block_config *c
 WRAP(const char *, virtio_device_take_fault, struct virtio_device *device)
 {
     return atomic_exchange(&channel_of(device)->fault, NULL);
-}
-
-/* The file. */
-
-int recorder_open(const char *path, uint64_t limit_bytes, struct error *err)
-{
-    AUTO_CLOSE int fd = open(path, O_RDWR | O_CREAT | O_NOCTTY | O_CLOEXEC, 0600);
-    char magic[TRACE_MAGIC_BYTES] = "";
-    struct stat info;
-
-    if (fd < 0 || fstat(fd, &info) < 0)
-        return error_config(err, "cannot write the trace to %s: %m; use another path", path);
-    if (!S_ISREG(info.st_mode) ||
-        (info.st_size > 0 && (pread_full(fd, magic, sizeof(magic), 0) < 0 ||
-                              memcmp(magic, TRACE_MAGIC, sizeof(magic)) != 0)))
-        return error_config(err, "%s exists and is not a trace; remove it or use another path",
-                            path);
-    if (ftruncate(fd, 0) < 0)
-        return error_host(err, "cannot empty the trace %s: %m", path);
-    writer_start(&writer, take_fd(&fd), limit_bytes);
-    return 0;
-}
-
-int recorder_fd(void)
-{
-    return writer.fd;
-}
-
-int recorder_close(int exit_status)
-{
-    uint32_t never_woken = 0;
-
-    tape = NULL;
-    if (writer.limit_bytes == 0)
-        return 0;
-    /* The filters allow no other timed wait. */
-    for (unsigned tries = 0; pthread_mutex_trylock(&writer_lock) != 0; tries++) {
-        if (tries == CLOSE_TRIES) {
-            log_error("the trace has no end; `thimble replay --salvage` reads what there is");
-            return -1;
-        }
-        syscall(SYS_futex, &never_woken, FUTEX_WAIT_PRIVATE, 0,
-                &(struct timespec){.tv_nsec = CLOSE_PAUSE_NS}, NULL, 0);
-    }
-    writer_end(&writer, TRACE_EXITED, exit_status);
-    pthread_mutex_unlock(&writer_lock);
-
-    errno = writer.error;
-    if (writer.error)
-        log_error("cannot write the trace: %m; `thimble replay --salvage` reads what there is");
-    else if (writer.full)
-        log_warning("the trace reached its limit before the guest ended; raise --trace-limit");
-    return writer.error ? -1 : 0;
 }

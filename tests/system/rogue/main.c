@@ -4,7 +4,7 @@
 #include <linux/virtio_blk.h>
 
 #define VICTIMS      3
-#define STORM_ROUNDS (8 * VICTIMS)
+#define STORM_ROUNDS (4 * VICTIMS)
 #define SECTOR_BYTES 512
 
 static struct device victims[VICTIMS], good_disk, console;

@@ -13,28 +13,39 @@
 #define PAGE_LARGE_UNCACHED 0x90
 #define TABLE_ENTRIES       512
 
-#define APIC_COMMAND_LOW  0x300
-#define APIC_COMMAND_HIGH 0x310
-#define APIC_INIT         0x4500
-#define APIC_START_UP     0x4600
+#define APIC_END_OF_INTERRUPT 0xb0
+#define APIC_SPURIOUS         0xf0
+#define APIC_COMMAND_LOW      0x300
+#define APIC_COMMAND_HIGH     0x310
+#define APIC_TIMER            0x320
+#define APIC_TIMER_COUNT      0x380
+#define APIC_ENABLED          0x1ff
+#define APIC_INIT             0x4500
+#define APIC_START_UP         0x4600
+
+#define TIMER_VECTOR   0x20
+#define NAP_TICKS      1000000 /* Of 2 ns. */
+#define GATE_INTERRUPT 0x8e00
 
 _Noreturn void first_cpu(void);
-extern const uint8_t trampoline[], trampoline_end[];
+_Noreturn void second_cpu(void);
+extern const uint8_t trampoline[], trampoline_end[], on_timer[];
 
 /* The second CPU starts in real mode, and goes to long mode on the monitor's tables. */
 /* clang-format off */
 __asm__(".lcomm stacks, 2 * " TEXT(STACK_BYTES) "\n"
         ".text\n"
-        ".globl start, trampoline, trampoline_end\n"
+        ".globl start, on_timer, trampoline, trampoline_end\n"
         "start:\n"
         "    mov $stacks + " TEXT(STACK_BYTES) ", %esp\n"
         "    call first_cpu\n"
-        "second_cpu:\n"
+        "long_mode:\n"
         "    mov $" TEXT(X86_DATA_SELECTOR) ", %eax\n"
         "    mov %eax, %ss\n"
         "    mov $stacks + 2 * " TEXT(STACK_BYTES) ", %esp\n"
-        "    mov $1, %edi\n"
-        "    call rogue_main\n"
+        "    call second_cpu\n"
+        "on_timer:\n"
+        "    iretq\n"
         ".code16\n"
         "trampoline:\n"
         "    lgdtl %cs:gdt - trampoline\n"
@@ -48,7 +59,7 @@ __asm__(".lcomm stacks, 2 * " TEXT(STACK_BYTES) "\n"
         "    wrmsr\n"
         "    mov $0x80000011, %eax\n" /* Protection and paging */
         "    mov %eax, %cr0\n"
-        "    ljmpl $" TEXT(X86_CODE_SELECTOR) ", $second_cpu\n"
+        "    ljmpl $" TEXT(X86_CODE_SELECTOR) ", $long_mode\n"
         "gdt:\n"
         "    .word " TEXT(X86_GDT_BYTES) " - 1\n"
         "    .long " TEXT(X86_GDT) "\n"
@@ -75,10 +86,38 @@ static void map_devices(void)
     directories[X86_HOLE_START / GIB] = (uintptr_t)directory | PAGE_PRESENT_WRITE;
 }
 
+static void write_apic(unsigned offset, uint32_t value)
+{
+    *(volatile uint32_t *)at(X86_LAPIC + offset) = value;
+}
+
 static void send_to_second_cpu(uint32_t command)
 {
-    *(volatile uint32_t *)at(X86_LAPIC + APIC_COMMAND_HIGH) = 1U << 24;
-    *(volatile uint32_t *)at(X86_LAPIC + APIC_COMMAND_LOW) = command;
+    write_apic(APIC_COMMAND_HIGH, 1U << 24);
+    write_apic(APIC_COMMAND_LOW, command);
+}
+
+static void set_up_timer(void)
+{
+    static uint16_t gates[TIMER_VECTOR + 1][8];
+    struct PACKED {
+        uint16_t limit;
+        void *base;
+    } table = {sizeof(gates) - 1, gates};
+
+    gates[TIMER_VECTOR][0] = (uint16_t)(uintptr_t)on_timer;
+    gates[TIMER_VECTOR][1] = X86_CODE_SELECTOR;
+    gates[TIMER_VECTOR][2] = GATE_INTERRUPT;
+    gates[TIMER_VECTOR][3] = (uintptr_t)on_timer >> 16;
+    __asm__ volatile("lidt %0" : : "m"(table) : "memory");
+    write_apic(APIC_SPURIOUS, APIC_ENABLED);
+    write_apic(APIC_TIMER, TIMER_VECTOR);
+}
+
+void second_cpu(void)
+{
+    set_up_timer();
+    rogue_main(1);
 }
 
 void first_cpu(void)
@@ -88,6 +127,7 @@ void first_cpu(void)
     map_devices();
     for (size_t i = 0; i < (uintptr_t)trampoline_end - (uintptr_t)trampoline; i++)
         copy[i] = trampoline[i];
+    set_up_timer();
     send_to_second_cpu(APIC_INIT);
     send_to_second_cpu(APIC_START_UP | TRAMPOLINE / PAGE_BYTES);
     rogue_main(0);
@@ -103,7 +143,10 @@ void platform_write(unsigned offset, uint8_t value)
     *(volatile uint8_t *)at(X86_PLATFORM + offset) = value;
 }
 
+/* Two CPUs that spin would leave the devices' threads no time on a small host. */
 void relax(void)
 {
-    __asm__ volatile("pause" ::: "memory");
+    write_apic(APIC_TIMER_COUNT, NAP_TICKS);
+    __asm__ volatile("sti; hlt; cli" ::: "memory");
+    write_apic(APIC_END_OF_INTERRUPT, 0);
 }

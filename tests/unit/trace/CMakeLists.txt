@@ -4,7 +4,7 @@ target_link_libraries(record-sample PRIVATE recorder device_driver)
 set_target_properties(record-sample PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/unit)
 
 thimble_unit_test(replay SOURCES test_replay.c LIBRARIES player)
-target_compile_definitions(test-replay PRIVATE
+target_compile_definitions(test-replay PRIVATE MANUAL="${PROJECT_SOURCE_DIR}/docs/tracing.md"
     RECORD_SAMPLE="$<TARGET_FILE:record-sample>" REPLAY="$<TARGET_FILE:thimble-replay>")
 add_dependencies(test-replay record-sample thimble-replay)
 

@@ -24,7 +24,7 @@ fail() {
 }
 
 tracing_marks() {
-    symbols "$1" | grep -E '^(tape|observe_|recorder_|record_kinds|writer_|__wrap_[^_])' || true
+    symbols "$1" | grep -E '^(tape|observe_|recorder_|trace_file_|record_kinds|writer_|__wrap_[^_])' || true
     grep -aoE 'THMBLTRC|trace-limit' "$1" || true
 }
 

@@ -9,7 +9,7 @@
 #include "devices/vsock.h"
 #include "tests/unit/devices/driver.h"
 #include "tests/unit/devices/frames.h"
-#include "trace/recorder.h"
+#include "trace/file.h"
 
 #include <assert.h>
 #include <endian.h>
@@ -226,7 +226,8 @@ int main(int argc, char **argv)
         sample++;
     if (argc < 3 || !sample->name)
         errx(2, "usage: record-sample ring-disk|sync-disk|net|vsock|console FILE [LIMIT]");
-    if (recorder_open(argv[2], argc > 3 ? strtoull(argv[3], NULL, 0) : MIB, &error) < 0)
+    if (trace_file_open(argv[2], argc > 3 ? strtoull(argv[3], NULL, 0) : MIB, &error) < 0 ||
+        trace_file_claim(&error) < 0)
         errx(1, "%s", error.message);
     guest_init();
     sample->use();
@@ -239,5 +240,5 @@ int main(int argc, char **argv)
     }
     write_register(VIRTIO_MMIO_STATUS, 0);
     device_enter(VIRTIO_FLUSHED);
-    _exit(recorder_close(0) < 0);
+    _exit(trace_file_close(0) < 0);
 }

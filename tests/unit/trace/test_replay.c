@@ -250,6 +250,9 @@ START_TEST(a_part_is_saved_as_a_whole_trace_and_nothing_is_overwritten)
     ck_assert_int_eq(shell("echo precious >notes && '%s' net notes", RECORD_SAMPLE), 1);
     assert_contains(output, "notes exists and is not a trace");
     ck_assert_int_eq(shell("grep precious notes"), 0);
+    ck_assert_int_eq(shell("flock trace '%s' net trace", RECORD_SAMPLE), 1);
+    assert_contains(output, "another monitor is recording");
+    load("trace");
 }
 
 START_TEST(what_is_no_trace_is_refused)
@@ -282,6 +285,21 @@ START_TEST(a_trace_stops_at_its_limit_and_the_device_goes_on)
     assert_contains(output, "up to the trace's size limit");
 }
 
+START_TEST(the_manual_lists_every_record)
+{
+    ck_assert_int_eq(shell("tr -d '*`' <'%s'", MANUAL), 0);
+    for (enum record_type type = 0; type < RECORD_TYPES; type++) {
+        char row[128];
+        int length = snprintf(row, sizeof(row), "\n| %d | %s |", type, record_kinds[type].name);
+
+        for (unsigned i = 0; i < record_value_count(type); i++)
+            length += snprintf(row + length, sizeof(row) - length, "%s %s", i ? "," : "",
+                               record_kinds[type].values[i]);
+        snprintf(row + length, sizeof(row) - length, " |");
+        assert_contains(output, row);
+    }
+}
+
 void unit_add_tests(TCase *tests)
 {
     const int count = ARRAY_SIZE(samples);
@@ -294,6 +312,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, an_answer_that_no_host_gives_is_damage);
     tcase_add_test(tests, the_list_is_for_people_and_holds_no_control_character);
     tcase_add_test(tests, a_part_is_saved_as_a_whole_trace_and_nothing_is_overwritten);
+    tcase_add_test(tests, the_manual_lists_every_record);
     tcase_add_test(tests, what_is_no_trace_is_refused);
     tcase_add_test(tests, a_trace_stops_at_its_limit_and_the_device_goes_on);
 }
