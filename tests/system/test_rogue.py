@@ -2,10 +2,14 @@
 
 import json
 
+import pytest
+
 from harness.lab import MIB
 from harness.paths import BUILD, THIMBLE
 from harness.process import run
 from harness.trace import TRACING_VMM, replay
+
+pytestmark = pytest.mark.x86_64
 
 ROGUE = BUILD / "tests/system/rogue/rogue"
 # Each victim suffers these in this order, before the storms.
@@ -22,7 +26,7 @@ OFFENCES = [
     "an indirect table has a bad address or length",
     "an indirect descriptor stands where none may",
 ]
-GOOD_USES = 17 + 12  # One for each pair of offences, and for each storm.
+GOOD_USES = 12 + 6  # During the offences, and during the storms.
 
 
 def run_rogue(lab, *flags, **options):

@@ -65,7 +65,6 @@ void offer(struct device *device, uint16_t head)
 void transact(struct device *device)
 {
     offer(device, 0);
-    while (device->used.index != device->available.index)
-        relax();
+    WAIT_UNTIL(device->used.index == device->available.index);
     atomic_thread_fence(memory_order_seq_cst);
 }

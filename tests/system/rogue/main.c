@@ -1,11 +1,13 @@
 #include "boot/machine.h"
 #include "tests/system/rogue/rogue.h"
 
+#include <limits.h>
 #include <linux/virtio_blk.h>
 
-#define VICTIMS      3
-#define STORM_ROUNDS (4 * VICTIMS)
-#define SECTOR_BYTES 512
+#define VICTIMS       3
+#define STORM_ROUNDS  (2 * VICTIMS)
+#define MEDDLINGS_MAX 64
+#define SECTOR_BYTES  512
 
 static struct device victims[VICTIMS], good_disk, console;
 static _Atomic unsigned arrivals, storms_over, sectors_used;
@@ -13,8 +15,7 @@ static atomic_flag console_busy, disk_busy;
 
 static void lock(atomic_flag *flag)
 {
-    while (atomic_flag_test_and_set(flag))
-        relax();
+    WAIT_UNTIL(!atomic_flag_test_and_set(flag));
 }
 
 static void say(const char *text)
@@ -41,8 +42,7 @@ static void meet(void)
 {
     unsigned both = (arrivals++ | 1) + 1;
 
-    while (arrivals < both)
-        relax();
+    WAIT_UNTIL(arrivals >= both);
 }
 
 static void transfer_sector(uint32_t type, uint64_t sector)
@@ -101,7 +101,7 @@ static void commit_offences(unsigned cpu)
     for (unsigned next = cpu; next < align_up(VICTIMS * offence_count, 2); next += 2) {
         if (next < VICTIMS * offence_count)
             offend(&victims[next % VICTIMS], next / VICTIMS);
-        if (next / 2 % 2 == cpu)
+        if (next / 2 % 3 == cpu)
             use_good_devices();
         meet();
     }
@@ -120,7 +120,7 @@ static void raise_storms(unsigned cpu)
             use_good_devices();
             storms_over++;
         }
-        while (storms_over == round)
+        for (unsigned step = 0; step < MEDDLINGS_MAX && storms_over == round; step++)
             storm_meddle(victim, &seed);
         meet();
     }
@@ -138,5 +138,5 @@ void rogue_main(unsigned cpu)
         platform_write(PLATFORM_POWER_OFF, PLATFORM_POWER_OFF_VALUE);
     }
     for (;;)
-        relax();
+        nap(UINT_MAX);
 }

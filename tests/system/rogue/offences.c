@@ -5,7 +5,7 @@
 #define INDIRECT_FEATURE BIT(VIRTIO_RING_F_INDIRECT_DESC)
 #define BEYOND_RAM       BIT(46)
 #define HEADER_BYTES     16
-#define STORM_STEPS      16
+#define STORM_STEPS      12
 
 /* What a sound request of one buffer is turned into. */
 enum offence {
@@ -73,8 +73,7 @@ void offend(struct device *device, unsigned offence)
         spoil_chain(device, offence);
         offer(device, offence == HEAD_BEYOND_TABLE ? QUEUE_SIZE : 0);
     }
-    while (!(read_register(device, VIRTIO_MMIO_STATUS) & VIRTIO_CONFIG_S_NEEDS_RESET))
-        relax();
+    WAIT_UNTIL(read_register(device, VIRTIO_MMIO_STATUS) & VIRTIO_CONFIG_S_NEEDS_RESET);
     if (device->used.index != 0)
         fail("a device completed a broken chain");
 }

@@ -31,7 +31,13 @@ struct device {
 
 volatile uint8_t *device_registers(unsigned slot);
 void platform_write(unsigned offset, uint8_t value);
-void relax(void);
+/* Sleeps for longer the more `naps` have gone before. */
+void nap(unsigned naps);
+
+/* Two CPUs that spun would leave the devices' threads no time on a small or busy host. */
+#define WAIT_UNTIL(condition)                                                                      \
+    for (unsigned naps = 0; !(condition); naps++)                                                  \
+    nap(naps)
 
 /* main.c: both CPUs come here. */
 

@@ -24,7 +24,8 @@
 #define APIC_START_UP         0x4600
 
 #define TIMER_VECTOR   0x20
-#define NAP_TICKS      1000000 /* Of 2 ns. */
+#define NAP_TICKS      2000000 /* Of 2 ns. */
+#define NAP_DOUBLINGS  7
 #define GATE_INTERRUPT 0x8e00
 
 _Noreturn void first_cpu(void);
@@ -143,10 +144,9 @@ void platform_write(unsigned offset, uint8_t value)
     *(volatile uint8_t *)at(X86_PLATFORM + offset) = value;
 }
 
-/* Two CPUs that spin would leave the devices' threads no time on a small host. */
-void relax(void)
+void nap(unsigned naps)
 {
-    write_apic(APIC_TIMER_COUNT, NAP_TICKS);
+    write_apic(APIC_TIMER_COUNT, NAP_TICKS << min_u64(naps, NAP_DOUBLINGS));
     __asm__ volatile("sti; hlt; cli" ::: "memory");
     write_apic(APIC_END_OF_INTERRUPT, 0);
 }
