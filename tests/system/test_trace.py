@@ -92,6 +92,23 @@ def test_a_failed_start_leaves_no_record_and_a_killed_monitor_leaves_what_it_had
     assert report["devices"]["console"]["turns"] > 0
 
 
+def test_a_crash_after_a_restore_leaves_a_whole_trace(lab):
+    first, second = lab.path("trace"), lab.path("trace")
+    files = {"snapshot_path": lab.path("state"), "mem_file_path": lab.path("memory")}
+    flags = ["--kernel", tiny_kernel(lab, SPIN), "--memory", "16M", "--disk", f"{lab.disk(MIB)},ro"]
+    _, api = start_traced(lab, first, *flags)
+    api.patch("/vm", state="Paused")
+    api.put("/snapshot/create", **files)
+    guest, api = start_traced(lab, second)
+    api.put("/snapshot/load", **files, resume_vm=True)
+    guest.send_signal(signal.SIGSEGV)
+    assert guest.wait() == 1
+
+    report = replay(second)
+    assert (report["ending"], report["exit_status"]) == ("exit", 1)
+    assert run(THIMBLE, "replay", "--list", second).count(" load [") == len(report["devices"]) == 2
+
+
 def test_a_mistyped_disk_does_not_cost_the_earlier_trace(lab):
     trace = lab.path("trace")
     trace.write_bytes(b"THMBLTRC and so on")
