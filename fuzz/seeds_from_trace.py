@@ -43,8 +43,8 @@ def convert(target: str, record: dict[str, Any]) -> bytes | None:
         value = number(record["value"] if kind == "write" else 0)
         size = bytes([(record["length"] - 4) % 9, rest])
         return step(ACCESS_REGISTER, bytes([kind == "write", word]) + value + size)
-    if kind == "received" and target in HOST_SENDS and record["length"] > 0:
-        return step(ACT, HOST_SENDS[target] + number(record["length"]))
+    if kind == "readv" and target in HOST_SENDS and record["result"] > 0:
+        return step(ACT, HOST_SENDS[target] + number(record["result"]))
     return None
 
 

@@ -131,8 +131,7 @@ static void *second_vcpu(void *unused)
         write_register(VIRTIO_MMIO_INTERRUPT_ACK, 3);
 
         /* The host's side sends back what it gets. */
-        ssize_t count = recv(far_fd, bytes, sizeof(bytes), MSG_DONTWAIT);
-        if (count > 0)
+        for (ssize_t count; (count = recv(far_fd, bytes, sizeof(bytes), MSG_DONTWAIT)) > 0;)
             send(far_fd, bytes, count, MSG_DONTWAIT);
         sched_yield();
     }

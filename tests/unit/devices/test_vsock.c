@@ -189,6 +189,17 @@ START_TEST(a_guest_that_stops_receiving_fails_the_hosts_writes)
     expect_shutdown(&stream, 3);
 }
 
+START_TEST(data_before_the_guests_answer_is_reset_and_passes_nothing)
+{
+    struct stream stream = {call("CONNECT 52\n"), 52, .window = GUEST_WINDOW};
+
+    expect(&stream, REQUEST);
+    stream.host_port = packet.header.src_port;
+    send_data(&stream, 10);
+    expect(&stream, RST);
+    ck_assert(has_ended(stream.fd));
+}
+
 START_TEST(a_packet_that_breaks_the_rules_is_reset_and_passes_nothing)
 {
     struct stream stream = open_stream(52), other = open_stream(53);
@@ -380,6 +391,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, a_reply_arrives_whole_after_the_guests_half_close);
     tcase_add_test(tests, what_the_host_sent_outlasts_its_close);
     tcase_add_test(tests, a_guest_that_stops_receiving_fails_the_hosts_writes);
+    tcase_add_test(tests, data_before_the_guests_answer_is_reset_and_passes_nothing);
     tcase_add_loop_test(tests, a_packet_that_breaks_the_rules_is_reset_and_passes_nothing, 0, 9);
     tcase_add_test(tests, a_guest_with_a_small_buffer_gets_credit_in_time);
     tcase_add_test(tests, only_the_length_in_the_header_is_passed_on);
