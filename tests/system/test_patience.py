@@ -9,7 +9,7 @@ import pytest
 from harness.api import serve
 from harness.paths import ARCH
 from harness.process import wait_until
-from harness.sandbox import Sandbox
+from harness.sandbox import FREEZE_INIT, Sandbox
 from harness.tiny_kernel import HALT, start_tiny, tiny_kernel
 
 END_LIMIT_S = 30
@@ -29,11 +29,11 @@ def seconds_to_end(guest):
     return (guest.events("exit")[0]["monotonic_ns"] - guest.stopped_ns) / 1e9
 
 
-def stop_a_halted_sleeper(lab):
+def stop_a_frozen_sleeper(lab):
     """To write out its workspace, the keeper must wake it and then hear from it twice."""
     thimble = Sandbox(lab)
     thimble.start("g", "--memory", "64M", "--workspace", lab.path("work"), "--scratch", "8M")
-    thimble("exec", "-d", "g", "sh", "-c", "sleep 0.2; halt -f")
+    thimble("exec", "-d", "g", "sh", "-c", FREEZE_INIT)
     wait_until(lambda: thimble.attempt("exec", "--timeout", "2s", "g", "true").returncode == 124)
     thimble("pause", "g")
     wait_until(lambda: thimble.attempt("sleep", "g").returncode == 0, "the command to be gone")
@@ -51,7 +51,7 @@ def press_the_power_button(lab):
 @pytest.fixture(scope="module")
 def waiting(module_lab):
     lab = module_lab
-    sleeper = stop_a_halted_sleeper(lab)
+    sleeper = stop_a_frozen_sleeper(lab)
     return SimpleNamespace(
         sleeper=sleeper,
         deaf=ARCH == "x86_64" and press_the_power_button(lab),
