@@ -74,18 +74,21 @@ lock() {
 
 # cached NAME KEY COMMAND...: prints the directory of a cache entry. If there is none yet, COMMAND
 # gets an empty directory as its last argument, to fill. An entry appears whole or not at all.
+# Bash ignores failures anywhere below an `if`, `||` or `&&`, so it makes no entry from there.
 cached() {
     local name=$1 entry=$CACHE/$1-$2
     shift 2
     [[ -d $entry ]] || (
         lock "$name"
         [[ -d $entry ]] && exit
+        mapfile -t ignored < <(false; echo failure)
+        ((${#ignored[@]} == 0)) || die "$name is prepared inside a condition; call cached before it"
         rm -rf "$entry.partial"
         mkdir "$entry.partial"
         "$@" "$entry.partial" >&2
         mv "$entry.partial" "$entry"
     )
-    echo "$entry"
+    [[ -d $entry ]] && echo "$entry"
 }
 
 # busybox_tree DIR: the start of an initramfs, with Debian's static BusyBox and a link for each applet.

@@ -11,7 +11,8 @@ readonly ruff_version=0.14.0
 install_ruff() {
     say "installing ruff $ruff_version"
     /usr/bin/python3 -m venv "$1"
-    "$1/bin/python" -m pip install --quiet "ruff==$ruff_version"
+    "$1/bin/python" -m pip install --quiet "ruff==$ruff_version" ||
+        die "pip could not fetch ruff; check its index and certificates (PIP_INDEX_URL, PIP_CERT)"
 }
 
 # check PATTERN COMMAND...: runs COMMAND on the files whose path matches, if there are any.
@@ -47,7 +48,7 @@ tidy() {
 }
 
 ruff() {
-    "$(cached ruff "$ruff_version" install_ruff)/bin/ruff" --quiet "$@"
+    "$ruff_dir/bin/ruff" --quiet "$@"
 }
 
 format=0
@@ -60,6 +61,10 @@ else
         grep -vxFf <(git ls-files --deleted))
 fi
 cd "$ROOT"
+
+if [[ "${files[*]} " == *'.py '* ]]; then
+    ruff_dir=$(cached ruff "$ruff_version" install_ruff)
+fi
 
 failed=()
 if ((format)); then
