@@ -4,6 +4,7 @@
 #include "base/util.h"
 
 /* The first MiB holds all that the monitor writes but the kernel and the initrd. */
+#define X86_MP_POINTER       0x00000
 #define X86_GDT              0x00500
 #define X86_SETUP_DATA       0x01000
 #define X86_SETUP_DATA_BYTES 0x06000

@@ -104,6 +104,22 @@ static int write_setup_data(const struct boot_machine *machine, const uint8_t *s
     return 0;
 }
 
+/*
+ * A kernel that can read an MP table searches 66 KiB for one, and maps the rest anew at every step.
+ * This floating pointer (MultiProcessor Specification 1.4, section 4.1) lies where it looks first,
+ * and has no table. Only our own kernels get it, as they follow the tree and never read it.
+ */
+static void end_mp_table_search(const struct boot_machine *machine)
+{
+    static const struct {
+        char signature[4];
+        uint32_t table;
+        uint8_t paragraphs, revision, checksum, default_configuration, features[4];
+    } pointer = {{'_', 'M', 'P', '_'}, 0, 1, 4, .checksum = 0x9b, .default_configuration = 5};
+
+    memcpy(low_memory(machine, X86_MP_POINTER, sizeof(pointer)), &pointer, sizeof(pointer));
+}
+
 /* Flat segments, and the RAM below the hole mapped to itself in 2 MiB pages. */
 static void write_cpu_tables(const struct boot_machine *machine)
 {
@@ -178,6 +194,8 @@ int boot_load(const struct boot_machine *machine, const struct boot_request *req
         return -1;
     if (!with_tree)
         acpi_write_tables(machine, low_memory(machine, X86_ACPI, X86_ACPI_BYTES));
+    else if (plan.has_marker)
+        end_mp_table_search(machine);
     write_cpu_tables(machine);
     write_boot_params(machine, &plan, initrd_address, initrd.size_bytes, !with_tree);
 

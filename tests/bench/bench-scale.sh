@@ -16,7 +16,7 @@ report_growth() {
 sweep() {
     use_kernel "$(test_artifact peers_kernel)"
     use_firecracker
-    run_bench "$1" boot --runs 1 --timeout 2s "${@:2}"
+    run_bench "$1" boot --runs 1 "${@:2}"
 }
 
 # The monitor's own part, up to its limits. The guest is stopped as soon as it has started.

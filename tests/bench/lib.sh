@@ -109,11 +109,12 @@ use_firecracker() {
     BENCH_FILES+=("$FIRECRACKER")
 }
 
-# run_bench NAME ARGUMENT...: `thimble bench` in virtual time, with what the use_ functions have
+# run_bench NAME ACTION ARGUMENT...: `thimble bench` in virtual time, with what the use_ functions have
 # named since the last call. It prints the table, and leaves NAME.json and NAME.svg in $RESULTS.
+# A guest that spins takes the emulator a quarter of a minute for each virtual second of the timeout.
 run_bench() {
     local result=$RESULTS/$1 json
-    local command=(thimble bench "${@:2}" "${BENCH_FLAGS[@]}" --jail strict --json)
+    local command=(thimble bench "$2" --timeout 3s "${@:3}" "${BENCH_FLAGS[@]}" --jail strict --json)
     json=$(in_virtual_time "${command[*]@Q}" "${BENCH_FILES[@]}" </dev/null)
     mkdir -p "$RESULTS"
     emulated "$BUILD/libexec/thimble/thimble-bench" show <(echo "$json") --output "$result.json" --svg "$result.svg"

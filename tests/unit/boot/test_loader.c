@@ -85,6 +85,12 @@ START_TEST(an_elf_kernel_with_the_marker_gets_a_tree_and_a_seed)
     ck_assert_ptr_eq(seed, tree->data + tree->len);
     ck_assert_str_eq((const char *)seed->data, "a seed");
     ck_assert_uint_eq(params()->acpi_rsdp_addr, 0);
+
+    uint8_t sum = 0;
+    for (int i = 0; i < 16; i++)
+        sum += memory.host[i];
+    ck_assert_mem_eq(memory.host, "_MP_", 4);
+    ck_assert_uint_eq(sum, 0);
 }
 
 START_TEST(any_other_kernel_gets_acpi_alone)
@@ -95,6 +101,7 @@ START_TEST(any_other_kernel_gets_acpi_alone)
     ck_assert_str_eq((char *)memory.host + LOAD_ADDRESS, "payload");
     ck_assert_uint_eq(entry.address.value, LOAD_ADDRESS + 0x200);
     ck_assert_mem_eq(memory.host + params()->acpi_rsdp_addr, "RSD PTR ", 8);
+    ck_assert_mem_ne(memory.host, "_MP_", 4);
     ck_assert_uint_eq(((struct setup_data *)(memory.host + params()->hdr.setup_data))->next, 0);
 
     snprintf(bzimage.bytes + 0x300, 64, "6.12.1-thimble");
