@@ -104,7 +104,7 @@ build() {
     else
         tree=$(cached kernel-source "$source_key" unpack_source)
     fi
-    say "building the $profile guest kernel for $ARCH (the first time: about 1,300 files, 10 minutes on two cores)"
+    say "building the $profile guest kernel for $ARCH (the first time: about 1,300 files, 12 minutes on two cores)"
     prepare_objects
     configure
     check_options_survived
