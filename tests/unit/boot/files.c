@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/mman.h>
 
 const char *put(const char *path, const void *bytes, size_t length)
 {
@@ -21,4 +22,13 @@ const char *output_of(const char *command)
     text[fread(text, 1, sizeof(text) - 1, pipe)] = '\0';
     ck_assert_msg(pclose(pipe) == 0, "%s failed: %.2000s", command, text);
     return text;
+}
+
+uint8_t *map_ram(size_t size_bytes)
+{
+    void *ram = mmap(NULL, size_bytes, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+    ck_assert_ptr_ne(ram, MAP_FAILED);
+    return ram;
 }

@@ -1,4 +1,3 @@
-#include "base/sparse.h"
 #include "boot/boot.h"
 #include "boot/x86_64/layout.h"
 #include "tests/unit/boot/files.h"
@@ -53,7 +52,7 @@ static int load(const char *kernel, const char *initrd, uint64_t memory_bytes)
     struct boot_machine machine = {&memory, 1, 1};
     struct boot_request request = {kernel, initrd, {""}, .seed = "a seed"};
 
-    memory = (struct guest_memory){sparse_alloc(memory_bytes), memory_bytes};
+    memory = (struct guest_memory){map_ram(memory_bytes), memory_bytes};
     boot_place_memory(&memory);
     boot_place_devices(&machine);
     return boot_load(&machine, &request, &entry, &err);

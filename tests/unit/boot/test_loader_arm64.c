@@ -1,5 +1,4 @@
 /* The arm64 loader, with kernels made here and a device tree that dtc's tools read back. */
-#include "base/sparse.h"
 #include "boot/arm64/layout.h"
 #include "boot/boot.h"
 #include "tests/unit/boot/files.h"
@@ -38,7 +37,7 @@ static struct {
 
 static int load(const char *kernel, const char *initrd, uint64_t memory_bytes)
 {
-    memory = (struct guest_memory){sparse_alloc(memory_bytes), memory_bytes};
+    memory = (struct guest_memory){map_ram(memory_bytes), memory_bytes};
     request.kernel_path = kernel;
     request.initrd_path = initrd;
     boot_place_memory(&memory);
