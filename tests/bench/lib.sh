@@ -111,7 +111,7 @@ use_firecracker() {
 
 # run_bench NAME ACTION ARGUMENT...: `thimble bench` in virtual time, with what the use_ functions have
 # named since the last call. It prints the table, and leaves NAME.json and NAME.svg in $RESULTS.
-# A guest that spins takes the emulator a quarter of a minute for each virtual second of the timeout.
+# The timeout is short, as the emulator is slow to get through virtual time while a guest spins.
 run_bench() {
     local result=$RESULTS/$1 json
     local command=(thimble bench "$2" --timeout 3s "${@:3}" "${BENCH_FLAGS[@]}" --jail strict --json)

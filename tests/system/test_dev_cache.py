@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from harness.paths import ROOT
+from harness.process import PATIENCE_S
 
 PREAMBLE = """
 source "$0"
@@ -20,6 +21,7 @@ def use_cache(cache, script):
         env=os.environ | {"THIMBLE_CACHE_DIR": str(cache)},
         capture_output=True,
         text=True,
+        timeout=PATIENCE_S,
         check=False,
     )
 
