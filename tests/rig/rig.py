@@ -75,8 +75,8 @@ def board(options: argparse.Namespace) -> tuple[str, str]:
         cpu = "max,pauth=off,sve=off,sme=off,lpa2=off"
         flags = f"-M virt,virtualization=on,gic-version={gic},its=off -cpu {cpu}"
         return flags, "console=ttyAMA0 nokaslr"
-    # With ERMS or FSRM, a copy would cost one instruction a byte.
-    cpu = "max,erms=off,fsrm=off" if options.icount else "max"
+    # With ERMS or FSRM, copies go a byte at a time, and a guest takes twice as long to boot.
+    cpu = "max,erms=off,fsrm=off"
     flags = f"-M q35,sata=off,smbus=off,i8042=off -cpu {cpu}"
     return flags, "console=ttyS0 no_timer_check tsc=reliable"
 

@@ -107,6 +107,21 @@ START_TEST(no_guest_gets_vmx_or_svm_even_from_a_snapshot)
     assert_contains(err.message, "vendor");
 }
 
+START_TEST(a_host_may_lack_what_only_makes_string_instructions_fast)
+{
+    struct error err;
+
+    make_model(AMD);
+    table = model;
+    struct kvm_cpuid_entry2 *leaf = &table.leaves[table.count++];
+    *leaf = (struct kvm_cpuid_entry2){7, .ebx = BIT(9), .edx = BIT(4)};
+    leaf->flags = KVM_CPUID_FLAG_SIGNIFCANT_INDEX;
+    ck_assert_int_eq(cpuid_check_model(&table, &model, &err), 0);
+    leaf->ebx |= BIT(8);
+    ck_assert_int_eq(cpuid_check_model(&table, &model, &err), -1);
+    assert_contains(err.message, "leaf 0x7.0, EBX bit 8");
+}
+
 void unit_add_tests(TCase *tests)
 {
     tcase_add_test(tests, only_an_unmasked_pin_has_a_route);
@@ -114,4 +129,5 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, intel_topology_for_six_threads);
     tcase_add_test(tests, amd_topology_for_six_threads);
     tcase_add_test(tests, no_guest_gets_vmx_or_svm_even_from_a_snapshot);
+    tcase_add_test(tests, a_host_may_lack_what_only_makes_string_instructions_fast);
 }

@@ -56,13 +56,14 @@ static const uint32_t hidden_leaves[] = {LEAF_PMU, LEAF_TOPOLOGY, LEAF_TOPOLOGY_
 static const struct feature_register {
     uint32_t leaf, subleaf;
     enum cpuid_register which;
+    uint32_t hints; /* These say only that string instructions are fast. */
 } feature_registers[] = {
     {LEAF_FEATURES, 0, CPUID_ECX},
     {LEAF_FEATURES, 0, CPUID_EDX},
-    {0x7, 0, CPUID_EBX},
+    {0x7, 0, CPUID_EBX, BIT(9)},
     {0x7, 0, CPUID_ECX},
-    {0x7, 0, CPUID_EDX},
-    {0x7, 1, CPUID_EAX},
+    {0x7, 0, CPUID_EDX, BIT(4)},
+    {0x7, 1, CPUID_EAX, BIT(10) | BIT(11) | BIT(12)},
     {0x7, 1, CPUID_EDX},
     {0x7, 2, CPUID_EDX},
     {LEAF_PMU, 0, CPUID_EAX},
@@ -220,7 +221,7 @@ int cpuid_check_model(const struct cpuid_table *saved, const struct cpuid_table 
     for (size_t i = 0; i < ARRAY_SIZE(feature_registers); i++) {
         const struct feature_register *at = &feature_registers[i];
         uint32_t missing = cpuid_read(saved, at->leaf, at->subleaf, at->which) &
-                           ~cpuid_read(host, at->leaf, at->subleaf, at->which);
+                           ~cpuid_read(host, at->leaf, at->subleaf, at->which) & ~at->hints;
 
         if (missing)
             return error_config(err,
