@@ -1,9 +1,12 @@
 #include "guest/init/sockets.h"
 
 #include <netinet/tcp.h>
+#include <sys/time.h>
 
 #define SOCKET_FLAGS   (SOCK_CLOEXEC | SOCK_NONBLOCK)
 #define LISTEN_BACKLOG 1024
+/* The monitor always answers, but on a busy host not within Linux's two seconds. */
+#define VSOCK_CONNECT_TIMEOUT_S 3600
 
 union socket_address socket_vsock_address(uint32_t cid, uint32_t port)
 {
@@ -26,6 +29,9 @@ static int open_socket(const union socket_address *address)
         setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
         setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
     }
+    if (fd >= 0 && family == AF_VSOCK)
+        setsockopt(fd, AF_VSOCK, SO_VM_SOCKETS_CONNECT_TIMEOUT,
+                   &(struct timeval){VSOCK_CONNECT_TIMEOUT_S}, sizeof(struct timeval));
     return fd;
 }
 

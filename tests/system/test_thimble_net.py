@@ -4,10 +4,13 @@ import json
 import shutil
 import socket
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
+from harness.lab import is_listening
+from harness.monitor import threads_of
 from harness.paths import PROBE
 from harness.process import AS_TESTER, run, wait_until
 from harness.sandbox import Sandbox
@@ -208,3 +211,20 @@ def test_forwards_carry_data_and_half_closes_both_ways(lab):
     server.succeed()
     thimble("stop", "g")
     assert not inward.exists()
+
+
+def test_a_forward_outlasts_a_host_that_is_slow_to_answer(thimble, lab):
+    """Left alone, Linux gives up on a vsock connection after two seconds."""
+    path = lab.path("socket")
+    server = lab.spawn("socat", "-u", f"UNIX-LISTEN:{path},fork", "-")
+    wait_until(lambda: is_listening(path), "the server")
+    thimble.start("g", f"--forward=guest:82=host:{path}")
+    script = "n=0; while n=$((n + 1)); do echo $n | nc 127.0.0.1 82; done"
+    thimble("exec", "-d", "g", "sh", "-c", script)
+    server.stdout.wait_for("1\n")
+    thaw = lab.freeze(threads_of(thimble.guests()["g"]["monitor_pid"])["vsock"])
+    time.sleep(5)
+    thaw()
+    server.stdout.wait_for(f"\n{server.stdout.text.count(chr(10)) + 3}\n")
+    numbers = sorted(map(int, server.stdout.text.split()))
+    assert numbers == list(range(1, len(numbers) + 1))
