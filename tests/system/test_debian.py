@@ -52,6 +52,7 @@ def test_data_crosses_every_device_both_ways_at_once(lab, machine):
     hosts = [
         lab.probe("exchange", f"tcp-listen:{tap.host}:5000", 3, size),
         # A connection for each way: passt may end one that both sides have shut with a reset.
+        # It may also lose the end of a stream to the guest, which therefore does not wait for it.
         lab.probe("send", "tcp-listen:127.0.0.1:5001", 4, size),
         lab.probe("receive", "tcp-listen:127.0.0.1:5002", 7, size),
         lab.probe("exchange", f"unix-listen:{machine.vsock}_1", 5, size),
@@ -60,7 +61,7 @@ def test_data_crosses_every_device_both_ways_at_once(lab, machine):
     jobs = [
         f"probe receive direct:/dev/vdb 1 {size} && probe send direct:/dev/vdb 2 {size}",
         f"probe exchange tcp:{tap.host}:5000 3 {size}",
-        f"probe receive tcp:{passt.host}:5001 4 {size}",
+        f"probe take tcp:{passt.host}:5001 4 {size}",
         f"probe send tcp:{passt.host}:5002 7 {size}",
         f"probe exchange vsock:1 5 {size}",
         f"probe exchange vsock-listen:2 6 {size}",

@@ -99,7 +99,7 @@ def test_the_guest_outlives_passt(lab):
     guest = lab.boot("--net", link.flag)
     guest.run(link.guest_setup())
     host = lab.probe("send", "tcp-listen:127.0.0.1:5000", 1, MIB)
-    guest.run(f"probe receive tcp:{link.host}:5000 1 {MIB}")
+    guest.run(f"probe take tcp:{link.host}:5000 1 {MIB}")
     host.succeed()
     link.process.kill()
     assert guest.attempt(f"ping -c 1 -W 1 {link.host}")[0] != 0

@@ -23,6 +23,15 @@ def test_a_damaged_stream_is_noticed(lab, damage, complaint):
     assert complaint in pipeline.stderr.text
 
 
+@pytest.mark.parametrize(("seed", "status"), [(7, 0), (8, 1)])
+def test_taking_a_stream_checks_it_without_waiting_for_its_end(lab, seed, status):
+    sender = lab.probe("send", "-", 7, 3000)
+    sender.succeed()
+    taker = lab.probe("take", "-", seed, 3000)
+    taker.popen.stdin.write(sender.stdout.data)
+    assert taker.wait() == status
+
+
 @pytest.mark.parametrize(("seed", "status"), [(1, 0), (2, 1)])
 def test_an_exchange_needs_the_same_seed_on_both_sides(lab, seed, status):
     server = lab.probe("exchange", f"unix-listen:{lab.dir}/socket", 1, 1_000_001, 3)

@@ -8,12 +8,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/time.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include <linux/vm_sockets.h>
 
-#define RETRY_US 20000
+#define RETRY_US   20000
+#define PATIENCE_S 180
 
 union address {
     struct sockaddr any;
@@ -112,6 +114,10 @@ static int open_connected(const struct endpoint *endpoint)
     socklen_t length = endpoint->kind->resolve(endpoint->address, &address);
     for (;; usleep(RETRY_US)) {
         int fd = socket(address.any.sa_family, SOCK_STREAM, 0);
+        /* After a timeout, the other side may have accepted the connection all the same. */
+        if (address.any.sa_family == AF_VSOCK)
+            setsockopt(fd, AF_VSOCK, SO_VM_SOCKETS_CONNECT_TIMEOUT, &(struct timeval){PATIENCE_S},
+                       sizeof(struct timeval));
         if (fd < 0 || connect(fd, &address.any, length) == 0)
             return fd;
         if (errno != ECONNREFUSED && errno != ECONNRESET && errno != ETIMEDOUT && errno != ENOENT)

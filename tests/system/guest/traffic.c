@@ -24,11 +24,11 @@
 static const struct mode {
     const char *name;
     bool sends, receives;
-    bool waits; /* Sends only after the other side's end of stream. */
+    bool waits;  /* Sends only after the other side's end of stream. */
+    bool leaves; /* Does not wait for that end, once it has all the bytes. */
 } modes[] = {
-    {"send", true, false, false},
-    {"receive", false, true, false},
-    {"exchange", true, true, false},
+    {"send", true, false, false},       {"receive", false, true, false},
+    {"take", false, true, false, true}, {"exchange", true, true, false},
     {"answer", true, true, true},
 };
 
@@ -91,7 +91,7 @@ static void receive_some(struct connection *connection)
     if (memcmp(received, generate(in, (size_t)count), (size_t)count) != 0)
         errx(1, "wrong data in the %zd bytes from byte %" PRIu64, count, in->offset);
     in->offset += (uint64_t)count;
-    in->open = count > 0;
+    in->open = connection->has_end ? count > 0 : in->offset < in->size_bytes;
 }
 
 static struct connection open_connection(const struct endpoint *endpoint, const struct mode *mode,
@@ -102,7 +102,7 @@ static struct connection open_connection(const struct endpoint *endpoint, const 
     if (fstat(connection.fd, &status) < 0)
         err(1, "fstat");
     connection.is_socket = S_ISSOCK(status.st_mode);
-    connection.has_end = connection.is_socket || S_ISFIFO(status.st_mode);
+    connection.has_end = !mode->leaves && (connection.is_socket || S_ISFIFO(status.st_mode));
     if (connection.is_socket)
         fcntl(connection.fd, F_SETFL, O_NONBLOCK);
     connection.out.open = mode->sends;
