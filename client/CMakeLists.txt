@@ -54,6 +54,7 @@ add_library(keeper STATIC
     keeper/clone.c
     keeper/disks.c
     keeper/forward.c
+    keeper/huge_pages.c
     keeper/json.c
     keeper/keeper.c
     keeper/lifecycle.c

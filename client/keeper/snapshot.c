@@ -4,6 +4,7 @@
 #include "client/common/files.h"
 #include "client/common/registry.h"
 #include "client/keeper/api.h"
+#include "client/keeper/huge_pages.h"
 #include "client/keeper/manifest.h"
 
 #include <fcntl.h>
@@ -203,9 +204,16 @@ static int stage(struct keeper *keeper, const char *staging, bool diff, struct e
     if (save_disks(&keeper->disks, true, directory_fd, err) < 0 ||
         copy_into(directory_fd, SNAPSHOT_DEFAULTS, keeper->defaults_fd, err) < 0 ||
         save_manifest(keeper, diff, directory_fd, err) < 0 ||
-        save_guest(keeper, diff, directory_fd, err) < 0)
+        save_guest(keeper, diff, directory_fd, err) < 0 || sync_files(directory_fd, err) < 0)
         return -1;
-    return sync_files(directory_fd, err);
+    if (diff)
+        return 0;
+
+    AUTO_CLOSE int memory_fd = open_regular(directory_fd, SNAPSHOT_MEMORY, err);
+    if (memory_fd < 0)
+        return -1;
+    huge_pages_gather(memory_fd, keeper->memory_bytes);
+    return 0;
 }
 
 static int save(struct keeper *keeper, const char *given, bool diff, struct error *err)

@@ -199,6 +199,22 @@ class TestOneSnapshot:
         assert (os.listdir(target.parent), digests(target)) == (["snapshot"], before)
         assert int(thimble("run", "--from", target, *ASK)) == ask(thimble, "g")
 
+    def test_clones_map_a_snapshot_in_memory_by_huge_pages(self, thimble, lab):
+        target = lab.mount("-t", "tmpfs", "memory") / "snapshot"
+        thimble("snapshot", "g", target)
+        size_bytes, page_bytes = (
+            (target / "memory").stat().st_blocks * 512,
+            os.sysconf("SC_PAGESIZE"),
+        )
+        with (target / "memory").open("rb") as file:
+            pages = iter(lambda: file.read(page_bytes), b"")
+            assert size_bytes == sum(len(page) for page in pages if page != bytes(page_bytes))
+
+        thimble.start("clone", "--from", target)
+        usage = Path(f"/proc/{thimble.guests()['clone']['monitor_pid']}/smaps_rollup").read_text()
+        thimble("stop", "clone")
+        assert int(usage.split("ShmemPmdMapped:")[1].split()[0]) >= 2048
+
     def test_a_diff_follows_a_snapshot(self, thimble, lab):
         base, diff = lab.path("base"), lab.path("diff")
         thimble("snapshot", "g", base)
