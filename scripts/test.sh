@@ -61,10 +61,11 @@ run_stages() {
 
 take_arch "$@"
 set -- "${ARGUMENTS[@]}"
-native=() system=() pytest_arguments=() slow=0
+native=() arm64=() system=() pytest_arguments=() slow=0
 while (($#)); do
     case $1 in
-    unit | sanitize | lint | arm64) native+=("$1") ;;
+    unit | sanitize | lint) native+=("$1") ;;
+    arm64) arm64=(arm64) ;;
     system) system=(system) ;;
     --slow) pytest_arguments+=(-m "") && slow=1 ;;
     --) pytest_arguments+=("${@:2}") && break ;;
@@ -72,19 +73,22 @@ while (($#)); do
     esac
     shift
 done
-if ((${#native[@]} + ${#system[@]} == 0)); then
+if ((${#native[@]} + ${#arm64[@]} + ${#system[@]} == 0)); then
     native=(unit) system=(system)
     [[ -n $CROSS ]] || native+=(sanitize lint)
-    [[ $ARCH == arm64 ]] || native+=(arm64)
+    [[ $ARCH == arm64 ]] || arm64=(arm64)
 fi
 
 cd "$ROOT"
 scripts/build.sh
 results=$(mktemp)
 trap 'rm -f "$results"' EXIT
-# The system tests take longest and cannot fill every core; the other stages get what they leave.
-(renice -n 10 -p "$BASHPID" >/dev/null && run_stages "${native[@]}") &
-run_stages "${system[@]}"
+# Lint would otherwise make the cross build's folder at the same time.
+((${#arm64[@]} == 0)) || (use_arch arm64 && configure_release)
+run_stages "${arm64[@]}" &
+run_stages "${native[@]}"
 wait $!
+# These get the cores to themselves: an emulated CPU spins while it waits for one that has no core.
+run_stages "${system[@]}"
 cat "$results"
 ! grep -q FAILED "$results"
