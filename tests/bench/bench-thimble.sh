@@ -58,6 +58,9 @@ measure() {
     time_clones 128M
     clone_ms=$median_ms
     report "  / cold run" "$(ratio "$clone_ms" "$cold_ms")" "(target: at most 0.25)"
+    cp -a 128M copied
+    time_command "The same from a copy, which has small pages" thimble run --jail strict --from copied -- true
+    report "  / cold run" "$(ratio "$median_ms" "$cold_ms")" "(target: at most 0.25)"
     time_clones 2G
     report "  / 128M" "$(ratio "$median_ms" "$clone_ms")" "(target: at most 1.50)"
     measure_idle_clone 128M
