@@ -202,10 +202,8 @@ class TestOneSnapshot:
     def test_clones_map_a_snapshot_in_memory_by_huge_pages(self, thimble, lab):
         target = lab.mount("-t", "tmpfs", "memory") / "snapshot"
         thimble("snapshot", "g", target)
-        size_bytes, page_bytes = (
-            (target / "memory").stat().st_blocks * 512,
-            os.sysconf("SC_PAGESIZE"),
-        )
+        size_bytes = (target / "memory").stat().st_blocks * 512
+        page_bytes = os.sysconf("SC_PAGESIZE")
         with (target / "memory").open("rb") as file:
             pages = iter(lambda: file.read(page_bytes), b"")
             assert size_bytes == sum(len(page) for page in pages if page != bytes(page_bytes))
