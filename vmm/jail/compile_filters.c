@@ -18,6 +18,23 @@ static void add_rule(scmp_filter_ctx filter, const struct jail_rule *rule)
         errx(1, "libseccomp refuses the rule for %s", rule->call);
 }
 
+static void print_step(FILE *output, struct sock_filter step)
+{
+    fprintf(output, "    {%#x, %u, %u, %#x},\n", step.code, step.jt, step.jf, step.k);
+}
+
+/*
+ * Linux tries a new filter on every call that there is, to cache those that it always allows. That
+ * pays only after thousands of such calls, which these roles seldom make. It gives up at the load
+ * of an argument, so their filters start with one, and ignore it.
+ */
+static void skip_cache_unless_busy(FILE *output, enum jail_role role)
+{
+    if (role == JAIL_CONTROL || role == JAIL_VCPU || role == JAIL_CONSOLE)
+        print_step(output, (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS,
+                                                        offsetof(struct seccomp_data, args)));
+}
+
 static void print_program(FILE *output, enum jail_role role, bool api)
 {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_TRAP);
@@ -35,8 +52,9 @@ static void print_program(FILE *output, enum jail_role role, bool api)
     seccomp_release(filter);
 
     fprintf(output, "static const struct sock_filter program_%u_%d[] = {\n", role, api);
+    skip_cache_unless_busy(output, role);
     while (fread(&step, sizeof(step), 1, program) == 1)
-        fprintf(output, "    {%#x, %u, %u, %#x},\n", step.code, step.jt, step.jf, step.k);
+        print_step(output, step);
     fputs("};\n", output);
     fclose(program);
 }
