@@ -1,5 +1,6 @@
 #include "guest/init/identity.h"
 
+#include "base/io.h"
 #include "guest/init/hex.h"
 #include "guest/init/network.h"
 
@@ -11,10 +12,13 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
-#define DRAFT_PATH "/etc/.thimble-draft"
-#define HOSTS_PATH "/etc/hosts"
+#define DRAFT_PATH    "/etc/.thimble-draft"
+#define HOSTNAME_PATH "/etc/hostname"
+#define HOSTS_PATH    "/etc/hosts"
 /* Ends the lines of /etc/hosts that are ours to replace. */
-#define HOSTS_MARK " # thimble\n"
+#define HOSTS_MARK      " # thimble\n"
+#define OUR_HOSTS_BYTES 192
+#define NAME_MAX_BYTES  64
 
 static int reseed(const char *hexadecimal, struct error *err)
 {
@@ -77,25 +81,65 @@ static void copy_foreign_hosts(FILE *draft)
     (void)fclose(old);
 }
 
+/* What begins the two files. The name is padded in /etc/hosts, so that another can take its place.
+ */
+struct name_texts {
+    char hostname[NAME_MAX_BYTES + sizeof("\n")];
+    char hosts[OUR_HOSTS_BYTES];
+};
+
+static void format_name(struct name_texts *texts, const char *name)
+{
+    (void)snprintf(texts->hostname, sizeof(texts->hostname), "%.*s\n", NAME_MAX_BYTES, name);
+    (void)snprintf(texts->hosts, sizeof(texts->hosts),
+                   "127.0.0.1\tlocalhost" HOSTS_MARK "::1\tlocalhost" HOSTS_MARK
+                   "127.0.1.1\t%-*.*s" HOSTS_MARK,
+                   NAME_MAX_BYTES, NAME_MAX_BYTES, name);
+}
+
+/*
+ * A new file costs a clone some 30 pages. So where a file still begins as we wrote it, and nothing
+ * after that would have to move, it is changed in place.
+ */
+static bool overwrite(const char *path, const char *old, const char *text)
+{
+    AUTO_CLOSE int fd = open(path, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    size_t old_length = strlen(old), length = strlen(text);
+    char found[OUR_HOSTS_BYTES];
+    ssize_t found_length = pread(fd, found, old_length + (length != old_length), 0);
+
+    return found_length == (ssize_t)old_length && memcmp(found, old, old_length) == 0 &&
+           pwrite_full(fd, text, length, 0) == 0 &&
+           (length >= old_length || ftruncate(fd, (off_t)length) == 0);
+}
+
+static void replace(const char *path, const char *text, void (*add_rest)(FILE *draft))
+{
+    FILE *draft = open_draft();
+
+    if (!draft)
+        return;
+    (void)fputs(text, draft);
+    if (add_rest)
+        add_rest(draft);
+    publish_draft(draft, path);
+}
+
 static int set_host_name(const char *name, struct error *err)
 {
-    if (sethostname(name, strlen(name)) < 0)
-        return error_config(err, "cannot name the guest \"%s\": the limit is 64 bytes", name);
+    static struct name_texts old; /* Empty until the guest is first named. */
+    struct name_texts texts;
 
-    FILE *draft = open_draft();
-    if (draft) {
-        (void)fprintf(draft, "%s\n", name);
-        publish_draft(draft, "/etc/hostname");
-    }
-    draft = open_draft();
-    if (draft) {
-        (void)fprintf(draft,
-                      "127.0.0.1\tlocalhost" HOSTS_MARK "::1\tlocalhost" HOSTS_MARK
-                      "127.0.1.1\t%s" HOSTS_MARK,
-                      name);
-        copy_foreign_hosts(draft);
-        publish_draft(draft, HOSTS_PATH);
-    }
+    if (sethostname(name, strlen(name)) < 0)
+        return error_config(err, "cannot name the guest \"%s\": the limit is %d bytes", name,
+                            NAME_MAX_BYTES);
+
+    format_name(&texts, name);
+    if (!*old.hostname || !overwrite(HOSTNAME_PATH, old.hostname, texts.hostname))
+        replace(HOSTNAME_PATH, texts.hostname, NULL);
+    if (!*old.hosts || !overwrite(HOSTS_PATH, old.hosts, texts.hosts))
+        replace(HOSTS_PATH, texts.hosts, copy_foreign_hosts);
+    old = texts;
     return 0;
 }
 

@@ -191,6 +191,28 @@ def test_a_forward_out_of_the_guest_can_be_bound_anew(guest):
     assert command.outcome().stdout == b"reply"
 
 
+@pytest.mark.parametrize(
+    ("edit", "is_in_place"),
+    [
+        ("true", True),
+        ("sed -i '1i 10.9.9.8 above' /etc/hosts && echo more >>/etc/hostname", False),
+        ("rm /etc/hosts /etc/hostname && ln -s gone /etc/hosts && mkfifo /etc/hostname", False),
+    ],
+    ids=["untouched", "edited", "odd"],
+)
+def test_a_new_name_of_any_length_reaches_both_files(guest, edit, is_in_place):
+    inodes = "stat -c %i /etc/hosts /etc/hostname"
+    for name in ("n" * 64, "s"):
+        guest.run(edit)
+        before, others = guest.run(inodes), guest.run("grep -v thimble /etc/hosts || true")
+        guest.connect().request(Type.REFRESH, hostname=name)
+        assert (guest.run(inodes) == before) == is_in_place
+        assert guest.run("cat /etc/hostname") == name
+        assert guest.run("awk '/thimble/ {print $2}' /etc/hosts").split()[2:] == [name]
+        assert guest.run("grep -v thimble /etc/hosts || true") == others
+    guest.run("sed -i /above/d /etc/hosts")
+
+
 def test_a_refresh_replaces_the_identity(guest):
     guest.run("echo '10.9.9.9 mine' >>/etc/hosts")
     guest.connect().request(
