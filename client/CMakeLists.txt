@@ -65,6 +65,7 @@ add_library(keeper STATIC
     keeper/splice.c
     keeper/storage.c
     keeper/tail.c
+    keeper/written.c
 )
 target_link_libraries(keeper PUBLIC client image)
 

@@ -476,6 +476,7 @@ components:
             timeout_ms: {type: integer, format: int64}
             api_socket: *path
             events_path: *path
+            prefault_path: *path
             annotation: {type: object, writeOnly: true, description: For the start event}
             start_time_us: {type: integer, format: int64, description: From Firecracker's jailer}
             start_time_cpu_us: {type: integer, format: int64}

@@ -12,6 +12,7 @@ add_library(vmm_machine STATIC
     snapshot/body.c
     snapshot/load.c
     snapshot/memory.c
+    snapshot/prefault.c
     snapshot/publish.c
     snapshot/save.c
     thread_plan.c

@@ -11,6 +11,12 @@
 
 #define KVM_PATH "/dev/kvm"
 
+/* KVM_PRE_FAULT_MEMORY, which the headers of Debian 12 lack. */
+struct pre_fault {
+    uint64_t address, size_bytes, flags, padding[5];
+};
+#define PRE_FAULT_MEMORY _IOWR(KVMIO, 0xd5, struct pre_fault)
+
 int kvm_call_named(int fd, unsigned long request, const char *name, uintptr_t argument,
                    struct error *err)
 {
@@ -115,6 +121,18 @@ void kvm_destroy_vm(struct machine *machine)
     arch_destroy(machine);
     close_fd(&machine->vm_fd);
     close_fd(&machine->kvm_fd);
+}
+
+void kvm_map_ahead(const struct machine *machine, uint64_t offset, uint64_t length)
+{
+    for (unsigned i = 0; i < machine->memory.region_count; i++) {
+        const struct guest_region *region = &machine->memory.regions[i];
+        uint64_t within = offset - region->host_offset;
+
+        if (range_fits(within, length, region->size_bytes))
+            ioctl(machine->vcpus[0].fd, PRE_FAULT_MEMORY,
+                  &(struct pre_fault){region->base.value + within, length});
+    }
 }
 
 int kvm_collect_dirty_pages(struct machine *machine, uint64_t *scratch, struct error *err)

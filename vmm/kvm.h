@@ -15,6 +15,9 @@ int kvm_create_vm(struct machine *machine, struct error *err);
 int kvm_connect_devices(struct machine *machine, struct error *err);
 void kvm_destroy_vm(struct machine *machine);
 
+/* Has KVM map these bytes of the memory now, where it can: on x86-64, since Linux 6.11. */
+void kvm_map_ahead(const struct machine *machine, uint64_t offset, uint64_t length);
+
 /* Adds the pages that the guest wrote to machine->memory.dirty. `scratch` is as large as that. */
 int kvm_collect_dirty_pages(struct machine *machine, uint64_t *scratch, struct error *err);
 

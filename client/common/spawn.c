@@ -34,6 +34,7 @@ pid_t spawn_program(const struct spawn *spawn, struct error *err)
 {
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
+    char *nothing[] = {NULL};
     int moved[SPAWN_FDS_MAX];
     sigset_t all, none;
     pid_t pid = -1;
@@ -53,7 +54,7 @@ pid_t spawn_program(const struct spawn *spawn, struct error *err)
     int failure = plan_descriptors(spawn, &actions, moved);
     if (!failure)
         failure = posix_spawnp(&pid, spawn->argv[0], &actions, &attributes,
-                               (char *const *)spawn->argv, environ);
+                               (char *const *)spawn->argv, spawn->faces_guest ? nothing : environ);
 
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);

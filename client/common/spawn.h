@@ -13,10 +13,11 @@ struct spawn {
     size_t fd_count;
     const char *directory; /* NULL for this process's. */
     bool new_session;      /* Out of reach of the terminal's signals. */
+    bool faces_guest;      /* It gets no environment, since that may hold the caller's secrets. */
 };
 
 /*
- * Returns the child's ID, or -1 with errno set. It inherits the environment, but no other
- * descriptor and no blocked or ignored signal.
+ * Returns the child's ID, or -1 with errno set. It inherits no other descriptor, and no blocked or
+ * ignored signal.
  */
 pid_t spawn_program(const struct spawn *spawn, struct error *err);

@@ -46,8 +46,10 @@ static void remove_client(struct keeper *keeper, struct client *client)
     while (*link != client)
         link = &(*link)->next;
     *link = client->next;
-    if (client->attachment)
+    if (client->attachment) {
         keeper->idle_since_ns = monotonic_ns();
+        written_note_command(keeper);
+    }
     if (client->watch.fd == keeper->owner_fd) {
         keeper_end(keeper, THIMBLE_END_STOPPED, "the guest was stopped");
         keeper->owner_fd = -1;

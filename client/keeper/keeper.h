@@ -19,6 +19,7 @@
 #include "client/keeper/disks.h"
 #include "client/keeper/monitor.h"
 #include "client/keeper/network.h"
+#include "client/keeper/written.h"
 
 enum guest_state {
     GUEST_RUNNING,
@@ -51,6 +52,7 @@ struct keeper {
     struct disks disks;
     struct network network;
     struct monitor monitor;
+    struct written written;
     int defaults_fd; /* CONTROL_DEFAULTS. */
     int spare_fd;    /* A connection to init that has served its purpose, for the next command. */
 

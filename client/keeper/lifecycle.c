@@ -50,6 +50,7 @@ static int launch_monitor(struct keeper *keeper, const char *restore, struct err
 static void remove_monitor(struct keeper *keeper)
 {
     close_fd(&keeper->spare_fd);
+    close_fd(&keeper->written.memory_fd);
     monitor_remove(keeper);
     network_close(&keeper->network);
 }
@@ -85,11 +86,16 @@ static int start_clone(struct keeper *keeper, struct wire_buffer *inherited, str
     AUTO_CLOSE int directory_fd = clone_prepare(keeper, inherited, err);
 
     begin_lifetime(keeper);
-    if (directory_fd < 0 || prepare_monitor(keeper, err) < 0 ||
-        launch_monitor(keeper, keeper->settings.from, err) < 0 ||
-        clone_check_unchanged(keeper, directory_fd, err) < 0)
+    if (directory_fd < 0)
         return -1;
-    return agent_refresh(keeper, true, err);
+    written_open(keeper, directory_fd);
+    if (prepare_monitor(keeper, err) < 0 ||
+        launch_monitor(keeper, keeper->settings.from, err) < 0 ||
+        clone_check_unchanged(keeper, directory_fd, err) < 0 ||
+        agent_refresh(keeper, true, err) < 0)
+        return -1;
+    written_note_start(keeper);
+    return 0;
 }
 
 int guest_start(struct keeper *keeper, struct error *err)

@@ -193,6 +193,7 @@ int main(void)
     struct error err;
 
     keeper.directory_fd = keeper.spare_fd = keeper.listener.fd = -1;
+    keeper.written.list_fd = keeper.written.memory_fd = -1;
     keeper.owner_fd = KEEPER_FD_HANDLE;
     keeper.deadline_ns = NEVER_NS;
     monitor_init(&keeper.monitor);

@@ -105,6 +105,9 @@ static int build_arguments(const struct keeper *keeper, const char *restore,
     arguments_add(arguments, "%" PRIu64, keeper->cpus);
     arguments_add(arguments, "--memory");
     arguments_add(arguments, "%" PRIu64 "K", keeper->memory_bytes / KIB);
+    if (keeper->written.list_fd >= 0)
+        arguments_add_flag(arguments, "--prefault",
+                           fd_path(MONITOR_FD_DISKS + (int)keeper->disks.count).text);
     disks_add_arguments(&keeper->disks, arguments);
     network_add_arguments(keeper, arguments);
     arguments_add_flag(arguments, "--vsock", MONITOR_VSOCK_SOCKET);
@@ -132,7 +135,8 @@ static int spawn_process(struct keeper *keeper, const struct arguments *argument
                          struct error *err)
 {
     struct monitor *monitor = &keeper->monitor;
-    int fds[MONITOR_FD_DISKS + DISKS_MAX], owner_pipe[2];
+    int fds[MONITOR_FD_DISKS + DISKS_MAX + 1], owner_pipe[2];
+    size_t fd_count = MONITOR_FD_DISKS;
 
     AUTO_CLOSE int console_fd = tail_open(&monitor->console, err);
     AUTO_CLOSE int messages_fd = tail_open(&monitor->messages, err);
@@ -148,12 +152,15 @@ static int spawn_process(struct keeper *keeper, const struct arguments *argument
     fds[MONITOR_FD_EVENTS] = events_fd;
     fds[MONITOR_FD_OWNER] = owner_fd;
     for (size_t i = 0; i < keeper->disks.count; i++)
-        fds[MONITOR_FD_DISKS + i] = keeper->disks.items[i].fd;
+        fds[fd_count++] = keeper->disks.items[i].fd;
+    if (keeper->written.list_fd >= 0)
+        fds[fd_count++] = keeper->written.list_fd;
 
     pid_t pid = spawn_program(&(struct spawn){.argv = (const char *const *)arguments->items,
                                               .fds = fds,
-                                              .fd_count = MONITOR_FD_DISKS + keeper->disks.count,
-                                              .directory = MONITOR_DIRECTORY},
+                                              .fd_count = fd_count,
+                                              .directory = MONITOR_DIRECTORY,
+                                              .faces_guest = true},
                               err);
     monitor->pid = pid < 0 ? 0 : pid;
     return pid < 0 ? -1 : 0;

@@ -10,7 +10,7 @@
 #define MONITOR_API_SOCKET   "api"
 #define MONITOR_PASST_SOCKET "passt"
 
-/* The descriptor as which the monitor gets the first disk. */
+/* The descriptor as which the monitor gets the first disk. A prefault list follows the last. */
 #define MONITOR_FD_DISKS 5
 
 #define EVENT_LINE_BYTES 65536

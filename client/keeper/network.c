@@ -202,7 +202,8 @@ static int spawn_passt(struct network *network, int link_fd, struct error *err)
     pid_t pid = spawn_program(&(struct spawn){.argv = (const char *const *)arguments.items,
                                               .fds = (int[]){-1, -1, messages_fd, link_fd},
                                               .fd_count = PASST_FD + 1,
-                                              .directory = "/"},
+                                              .directory = "/",
+                                              .faces_guest = true},
                               err);
     if (pid < 0)
         return errno == ENOENT ? error_host(err, "--net user needs passt; install its package")

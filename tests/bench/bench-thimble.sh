@@ -32,6 +32,14 @@ time_clones() {
     time_command "thimble run --from DIR -- true, $1" thimble run --jail strict --from "$1" -- true
 }
 
+# With a file in the place of the lists of written pages, every clone is a snapshot's first.
+time_first_clones() {
+    local -x THIMBLE_STATE_DIR=/tmp/forgetful
+    mkdir "$THIMBLE_STATE_DIR"
+    touch "$THIMBLE_STATE_DIR/.written"
+    time_command "The same as the snapshot's first clone" thimble run --jail strict --from "$1" -- true
+}
+
 measure_idle_clone() {
     thimble start --jail strict --from "$1" clone
     thimble exec clone -- true
@@ -57,10 +65,12 @@ measure() {
 
     time_clones 128M
     clone_ms=$median_ms
-    report "  / cold run" "$(ratio "$clone_ms" "$cold_ms")" "(target: at most 0.25)"
+    report "  / cold run" "$(ratio "$clone_ms" "$cold_ms" 3)" "(target: at most 0.25)"
+    time_first_clones 128M
+    report "  / cold run" "$(ratio "$median_ms" "$cold_ms" 3)" ""
     cp -a 128M copied
     time_command "The same from a copy, which has small pages" thimble run --jail strict --from copied -- true
-    report "  / cold run" "$(ratio "$median_ms" "$cold_ms")" "(target: at most 0.25)"
+    report "  / cold run" "$(ratio "$median_ms" "$cold_ms" 3)" ""
     time_clones 2G
     report "  / 128M" "$(ratio "$median_ms" "$clone_ms")" "(target: at most 1.50)"
     measure_idle_clone 128M

@@ -74,9 +74,9 @@ report() {
     printf '%-58s %10s %s\n' "$@"
 }
 
-# ratio A B
+# ratio A B [DIGITS]
 ratio() {
-    awk -v a="$1" -v b="$2" 'BEGIN { printf "%.2f\n", a / b }'
+    awk -v a="$1" -v b="$2" "BEGIN { printf \"%.${3:-2}f\\n\", a / b }"
 }
 
 # For run_bench: the flags that name the kernel and the peers, and the files that they need.

@@ -17,6 +17,7 @@ import pytest
 
 from harness.api import boot_and_serve, serve
 from harness.process import run
+from harness.sandbox import memory_kib
 from harness.tiny_kernel import HALT, tiny_kernel
 from harness.tracee import Tracee
 
@@ -258,6 +259,44 @@ def test_a_wrong_memory_file_is_refused_by_name(lab, warm):
     assert "belongs to another snapshot" in lab.monitor("--restore", later).refusal()
     os.truncate(later / "memory", MIB)
     assert "truncated" in lab.monitor("--restore", later).refusal()
+
+
+def prefault_list(lab, *runs, extra=b""):
+    path = lab.path("list")
+    path.write_bytes(b"".join(struct.pack("<QQ", *numbers) for numbers in runs) + extra)
+    return path
+
+
+def test_listed_pages_are_copied_and_keep_their_content(lab, warm):
+    listed = prefault_list(lab, (0, 20 * MIB), (0, 0), (40 * MIB, 8 * MIB))
+    guest = lab.monitor("--restore", warm, "--prefault", listed)
+    assert guest.run("cat /tmp/name") == "earlier"
+    assert 28 <= memory_kib(guest.pid, "RssAnon") / 1024 < 38
+    assert "prefault" not in guest.stderr.text
+
+
+@pytest.mark.parametrize(
+    ("runs", "extra"),
+    [
+        ([(48 * MIB, PAGESIZE)], b""),
+        ([(PAGESIZE, 2**64 - PAGESIZE)], b""),
+        ([(0, 1)], b""),
+        ([], b"odd"),
+        ([(0, PAGESIZE)] * 1024, b""),
+    ],
+    ids=["outside", "wrapping", "part", "cut", "long"],
+)
+def test_a_bad_prefault_list_is_ignored_whole(lab, warm, runs, extra):
+    listed = prefault_list(lab, (0, 20 * MIB), *runs, extra=extra)
+    guest = lab.monitor("--restore", warm, "--prefault", listed)
+    assert guest.run("cat /tmp/name") == "earlier"
+    guest.stderr.wait_for("ignoring prefault list")
+    assert memory_kib(guest.pid, "RssAnon") / 1024 < 20
+
+
+def test_a_missing_prefault_list_is_refused(lab, warm):
+    monitor = lab.monitor("--restore", warm, "--prefault", lab.dir / "none")
+    assert "cannot open prefault list" in monitor.refusal()
 
 
 def test_a_disk_must_be_of_the_saved_size(lab):

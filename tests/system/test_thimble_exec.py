@@ -11,7 +11,7 @@ import pytest
 
 from harness.paths import PROBE
 from harness.process import AS_TESTER, Output
-from harness.sandbox import Sandbox, peak_memory_kib
+from harness.sandbox import Sandbox, memory_kib
 
 MIB = 1 << 20
 
@@ -171,12 +171,12 @@ def test_a_stream_passes_through_in_bounded_memory(thimble, mib):
         sink.stdin.close()
         # Its input is still open here, so it lives on to be measured.
         source.wait()
-        peak_kib = peak_memory_kib(process.pid)
+        peak_kib = memory_kib(process.pid, "VmHWM")
         os.close(writer)
         process.succeed()
     assert (source.returncode, sink.returncode) == (0, 0)
     assert peak_kib < 4096
-    assert peak_memory_kib(thimble.guests()["g"]["keeper_pid"]) < 4096
+    assert memory_kib(thimble.guests()["g"]["keeper_pid"], "VmHWM") < 4096
 
 
 def test_pause_and_resume(thimble):

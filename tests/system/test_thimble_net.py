@@ -13,7 +13,7 @@ from harness.lab import is_listening
 from harness.monitor import threads_of
 from harness.paths import PROBE
 from harness.process import AS_TESTER, run, wait_until
-from harness.sandbox import Sandbox
+from harness.sandbox import Sandbox, environment_of
 
 HOST, PUBLIC, PRIVATE, TAP_HOST = "198.51.100.2", "198.51.100.1", "10.9.0.1", "10.8.0.1"
 PUBLIC_V6 = "2001:db8::1"
@@ -117,6 +117,8 @@ def test_public_is_the_world_but_not_the_host(lab):
     for address in (HOST, PRIVATE, "100.64.0.1"):
         assert_refused(thimble, events, address, 80)
 
+    # The keeper alone has the caller's environment; the monitor and passt face the guest.
+    assert sorted(bool(environment_of(pid)) for pid in thimble.processes()) == [False, False, True]
     thimble("sleep", "g")
     assert len(thimble.processes()) == 1
     assert fetch(thimble, "somewhere.test") == "world"

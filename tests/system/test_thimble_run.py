@@ -13,7 +13,7 @@ import pytest
 
 from harness.paths import BUILD, ROOT
 from harness.process import AS_TESTER, LIMITS_S, run, wait_until
-from harness.sandbox import FREEZE_INIT, Sandbox, peak_memory_kib
+from harness.sandbox import FREEZE_INIT, Sandbox, memory_kib
 
 
 def run_script(thimble, script, *flags):
@@ -109,7 +109,7 @@ def test_a_memory_hog_is_killed_inside_the_guest(thimble):
     result = thimble.attempt("exec", "g", "sh", "-c", hog)
     assert result.returncode == 137, result.stderr
     assert thimble.sh("g", "echo alive") == "alive"
-    assert peak_memory_kib(thimble.guests()["g"]["monitor_pid"]) < (64 + 8) * 1024
+    assert memory_kib(thimble.guests()["g"]["monitor_pid"], "VmHWM") < (64 + 8) * 1024
 
 
 @pytest.mark.parametrize("flags", [["--memory", "64M"], ["--scratch", "16M"]])

@@ -6,8 +6,10 @@ import os
 import shutil
 import signal
 import socket
+import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
+from mmap import PAGESIZE
 from pathlib import Path
 
 import pytest
@@ -16,7 +18,7 @@ from harness.lab import ensure_uplink
 from harness.monitor import threads_of
 from harness.paths import PROBE
 from harness.process import AS_TESTER, LIMITS_S, run, wait_until
-from harness.sandbox import Sandbox
+from harness.sandbox import Sandbox, memory_kib
 
 COUNTER = "n=0; while read -r _ </tmp/ask; do n=$((n + 1)); echo $n >/tmp/answer; done"
 
@@ -61,6 +63,11 @@ def digests(directory):
             return hashlib.file_digest(file, "sha1").hexdigest()
 
     return {path.name: digest(path) for path in directory.iterdir()}
+
+
+def listed_pages(path):
+    runs = struct.iter_unpack("<QQ", path.read_bytes())
+    return {page for start, length in runs for page in range(start, start + length, PAGESIZE)}
 
 
 def wait_for_state(thimble, name, state):
@@ -203,15 +210,52 @@ class TestOneSnapshot:
         target = lab.mount("-t", "tmpfs", "memory") / "snapshot"
         thimble("snapshot", "g", target)
         size_bytes = (target / "memory").stat().st_blocks * 512
-        page_bytes = os.sysconf("SC_PAGESIZE")
         with (target / "memory").open("rb") as file:
-            pages = iter(lambda: file.read(page_bytes), b"")
-            assert size_bytes == sum(len(page) for page in pages if page != bytes(page_bytes))
+            pages = iter(lambda: file.read(PAGESIZE), b"")
+            assert size_bytes == sum(len(page) for page in pages if page != bytes(PAGESIZE))
 
         thimble.start("clone", "--from", target)
         usage = Path(f"/proc/{thimble.guests()['clone']['monitor_pid']}/smaps_rollup").read_text()
         thimble("stop", "clone")
         assert int(usage.split("ShmemPmdMapped:")[1].split()[0]) >= 2048
+
+    def test_the_first_clone_lists_its_writes_for_the_next(self, thimble, lab):
+        lists = thimble.state / ".written"
+        shutil.rmtree(lists, ignore_errors=True)
+        lists.mkdir()
+        for number in range(256):
+            (lists / f"stale{number}").touch()
+        thimble("snapshot", "g", target := lab.path("snapshot"))
+
+        thimble.start("first", "--from", target)
+        [listed] = lists.iterdir()
+        at_start = listed_pages(listed)
+        assert len(at_start) > 20
+        thimble("exec", "first", "true")
+        wait_until(lambda: listed_pages(listed) > at_start, "the list to gain the command's pages")
+        learned, count = listed.read_bytes(), ask(thimble, "first")
+
+        # This is far more than a clone writes, so only the list can have made it private.
+        listed.write_bytes(learned + struct.pack("<QQ", 0, 32 << 20))
+        thimble.start("second", "--from", target)
+        assert ask(thimble, "second") == count
+        assert memory_kib(thimble.guests()["second"]["monitor_pid"], "RssAnon") >= 32 * 1024
+        assert listed.read_bytes().startswith(learned)
+        thimble("stop", "first", "second")
+
+        listed.write_bytes(b"damaged")
+        assert int(thimble("run", "--from", target, *ASK)) == count
+
+    def test_a_command_that_writes_much_is_not_listed(self, thimble, lab):
+        shutil.rmtree(thimble.state / ".written", ignore_errors=True)
+        thimble("snapshot", "g", target := lab.path("snapshot"))
+        thimble.start("first", "--from", target)
+        [listed] = (thimble.state / ".written").iterdir()
+        at_start = listed.read_bytes()
+        thimble.sh("first", "yes | head -c 8000000 >/tmp/much")
+        thimble.sh("first", "true")
+        thimble("stop", "first")
+        assert listed.read_bytes() == at_start
 
     def test_a_diff_follows_a_snapshot(self, thimble, lab):
         base, diff = lab.path("base"), lab.path("diff")

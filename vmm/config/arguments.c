@@ -177,6 +177,8 @@ static const struct flag flags[] = {
     {"early-console", NULL, "show what a kernel prints before its console works",
      "boot-source.early_console", FLAG_TRUE},
     {"restore", "DIR", "resume the snapshot in DIR instead of booting", .handle = handle_restore},
+    {"prefault", "FILE", "in a restore, first copy the pages that FILE lists",
+     "monitor.prefault_path", FLAG_TEXT},
 
     {"cpus", "N", "1 to 32 vCPUs (default: 1)", "machine-config.vcpu_count", FLAG_NUMBER},
     {"memory", "SIZE", "the guest's memory (default: 128M)", "machine-config.mem_size_bytes",

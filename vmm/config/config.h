@@ -121,7 +121,7 @@ struct config {
     struct jail_config jail;
     uint64_t timeout_ms; /* 0 for none. */
     int owner_fd;        /* The guest is stopped when this reaches its end; -1 for none. */
-    const char *api_socket, *events_path;
+    const char *api_socket, *events_path, *prefault_path;
     bool start_now; /* False if the API is to say when. */
 
     struct jailer_times jailer;

@@ -297,6 +297,7 @@ static const struct field monitor[] = {
     {"timeout_ms", &field_number, CONFIG(timeout_ms), FIELD_SPARSE, 0, TIMEOUT_MS_MAX},
     {"api_socket", &kept_path, CONFIG(api_socket)},
     {"events_path", &kept_path, CONFIG(events_path)},
+    {"prefault_path", &kept_path, CONFIG(prefault_path)},
     {"annotation", &field_json, CONFIG(annotation), FIELD_INPUT},
     {"start_time_us", &field_number, CONFIG(jailer.start_us), FIELD_SPARSE, 0, INT64_MAX},
     {"start_time_cpu_us", &field_number, CONFIG(jailer.start_cpu_us), FIELD_SPARSE, 0, INT64_MAX},

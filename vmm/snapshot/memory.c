@@ -1,13 +1,9 @@
 #include "vmm/snapshot/memory.h"
 
 #include "base/io.h"
+#include "base/pagemap.h"
 
 #include <string.h>
-
-/* Linux's Documentation/admin-guide/mm/pagemap.rst. */
-#define PAGEMAP_PRESENT BIT(63)
-#define PAGEMAP_SWAPPED BIT(62)
-#define PAGEMAP_BATCH   512
 
 #define WITNESS_SEARCH_BYTES (64 * MIB)
 
@@ -67,16 +63,6 @@ static bool file_has_data(struct extents *extents, uint64_t offset, uint64_t len
     return offset + length > extents->start;
 }
 
-static void read_pagemap(const struct guest_memory *memory, int fd, uint64_t offset,
-                         uint64_t entries[PAGEMAP_BATCH])
-{
-    uint64_t first = ((uintptr_t)memory->host + offset) >> memory->page_shift;
-    size_t length = PAGEMAP_BATCH * sizeof(*entries);
-
-    if (fd < 0 || pread_full(fd, entries, length, first * sizeof(*entries)) != (ssize_t)length)
-        memset(entries, 0xff, length);
-}
-
 int memory_write_full(const struct guest_memory *memory, struct memory_hints hints, int fd)
 {
     struct writer writer = {memory, fd};
@@ -85,8 +71,9 @@ int memory_write_full(const struct guest_memory *memory, struct memory_hints hin
     uint64_t entries[PAGEMAP_BATCH];
 
     for (uint64_t page = 0, offset = 0; offset < memory->size_bytes; page++, offset += page_bytes) {
-        if (page % PAGEMAP_BATCH == 0)
-            read_pagemap(memory, hints.pagemap_fd, offset, entries);
+        if (page % PAGEMAP_BATCH == 0 &&
+            !pagemap_read(hints.pagemap_fd, (uintptr_t)memory->host + offset, entries))
+            memset(entries, 0xff, sizeof(entries));
 
         bool touched = entries[page % PAGEMAP_BATCH] & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED) ||
                        file_has_data(&extents, offset, page_bytes);

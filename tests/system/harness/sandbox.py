@@ -15,8 +15,23 @@ FREEZE_INIT = """sleep 0.3 && mount -t cgroup2 none /mnt && mkdir /mnt/cold &&
     echo 1 | tee /mnt/cold/cgroup.procs /mnt/cold/cgroup.freeze"""
 
 
-def peak_memory_kib(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+def memory_kib(pid, kind):
+    """VmHWM is the peak, and RssAnon what is private."""
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{kind}:")[1].split()[0])
+
+
+def environment_of(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/environ").read_bytes()
+    return b""
+
+
+def keepers_environment(entry, for_orphans):
+    """A monitor or passt has none of its own, but is in its keeper's session."""
+    program = (entry / "cmdline").read_bytes().split(b"\0")[0].rpartition(b"/")[2]
+    if not program.startswith((b"thimble-vmm", b"passt")):
+        return b""
+    return environment_of(os.getsid(int(entry.name))) or for_orphans
 
 
 class Sandbox:
@@ -71,13 +86,13 @@ class Sandbox:
         found = []
         for entry in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
-                if mark in (entry / "environ").read_bytes():
+                if mark in (environment_of(entry.name) or keepers_environment(entry, mark)):
                     found.append(int(entry.name))
         return found
 
     def files(self):
-        """What the state directory holds beside the image cache."""
-        return sorted(path.name for path in self.state.glob("*") if path.name != ".images")
+        """What the state directory holds beside its caches."""
+        return sorted({path.name for path in self.state.glob("*")} - {".images", ".written"})
 
     def wait_until_clean(self):
         wait_until(lambda: not self.processes(), "the guests' processes to end")
