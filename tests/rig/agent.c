@@ -5,6 +5,7 @@
 #include <err.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <linux/kvm.h>
 #include <poll.h>
 #include <pty.h>
 #include <signal.h>
@@ -196,8 +197,34 @@ static int pass_output(int port, const struct streams *streams, int signals, pid
     return status;
 }
 
+/*
+ * Linux patches its scheduler as the first VM comes and the last goes, and KVM likewise for the first
+ * and last disabled APIC. QEMU can leave another CPU running the half-patched code, which ends in
+ * "Oops: int3". A VM that stays, with such an APIC, keeps that code as it is.
+ */
+static void hold_a_vm(void)
+{
+#ifdef __x86_64__
+    const uint64_t apic_enable = 1U << 11;
+    struct kvm_enable_cap local_apics = {.cap = KVM_CAP_SPLIT_IRQCHIP};
+    struct kvm_sregs registers;
+
+    if (sysconf(_SC_NPROCESSORS_ONLN) == 1)
+        return;
+    int vm = ioctl(open("/dev/kvm", O_RDWR), KVM_CREATE_VM, 0);
+    int vcpu = ioctl(vm, KVM_ENABLE_CAP, &local_apics) < 0 ? -1 : ioctl(vm, KVM_CREATE_VCPU, 0);
+    if (ioctl(vcpu, KVM_GET_SREGS, &registers) < 0)
+        err(1, "make a VM");
+    registers.apic_base &= ~apic_enable;
+    if (ioctl(vcpu, KVM_SET_SREGS, &registers) < 0)
+        err(1, "disable an APIC");
+#endif
+}
+
 int main(void)
 {
+    hold_a_vm();
+
     sigset_t blocked;
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGCHLD);
