@@ -11,6 +11,7 @@ import pytest
 
 from harness.lab import MIB
 from harness.paths import ARCH, VMM
+from harness.process import PATIENCE_S
 from harness.tiny_kernel import SPIN, start_tiny
 
 
@@ -104,7 +105,8 @@ def test_a_packed_kernel_a_gzip_initrd_and_odd_paths(lab, packed_kernel, initram
 
 @pytest.mark.parametrize("cpus", [3, 32])
 def test_each_cpu_is_a_core_of_one_package(lab, cpus):
-    guest = lab.boot("--cpus", cpus)
+    # On arm64 all of them spin until each has had its turn on the rig's two CPUs, again and again.
+    guest = lab.start("--cpus", cpus).wait_ready(5 * PATIENCE_S)
     topology = "/sys/devices/system/cpu/cpu*/topology"
     assert sorted(map(int, guest.run(f"cat {topology}/core_id").split())) == list(range(cpus))
     assert guest.run(f"cat {topology}/package_cpus_list").split() == [f"0-{cpus - 1}"] * cpus

@@ -23,8 +23,8 @@ class Shell:
         self.console = console
         self._input_fd = input_fd
 
-    def wait_ready(self):
-        self.console.wait_for("probe: ready\r?\n")
+    def wait_ready(self, timeout=PATIENCE_S):
+        self.console.wait_for("probe: ready\r?\n", timeout)
         return self
 
     def begin(self, command):
