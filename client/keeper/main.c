@@ -16,6 +16,8 @@
 
 /* How long a leaving owner may have the CPU before the teardown starts. */
 #define OWNER_EXIT_MS 100
+/* It hangs up just before it exits, and then its parent has yet to hear of that. */
+#define OWNER_REAP_MS 1
 
 static int read_settings(struct keeper *keeper, char **storage, struct error *err)
 {
@@ -183,6 +185,7 @@ static bool tell_end_early(struct keeper *keeper)
     close_fd(&keeper->monitor.directory_fd);
     clients_tell_end(keeper);
     poll_until(&(struct pollfd){.fd = keeper->owner_fd}, 1, deadline_after(OWNER_EXIT_MS));
+    poll_until(NULL, 0, deadline_after(OWNER_REAP_MS));
     return true;
 }
 

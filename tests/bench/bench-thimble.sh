@@ -3,10 +3,10 @@
 # shellcheck source=tests/bench/lib.sh
 source "$(dirname "$0")/lib.sh"
 
-# time_command LABEL COMMAND...: reports five runs (see stopwatch.c), and sets median_ms.
+# time_command LABEL COMMAND...: reports nine runs (see stopwatch.c), and sets median_ms.
 time_command() {
     local times least greatest
-    times=$(stopwatch 5 "${@:2}")
+    times=$(stopwatch 9 "${@:2}")
     read -r median_ms least greatest <<<"$times"
     report "$1" "$median_ms" "virtual ms ($least to $greatest)"
 }
