@@ -198,9 +198,9 @@ static int pass_output(int port, const struct streams *streams, int signals, pid
 }
 
 /*
- * Linux patches its scheduler as the first VM comes and the last goes, and KVM likewise for the first
- * and last disabled APIC. QEMU can leave another CPU running the half-patched code, which ends in
- * "Oops: int3". A VM that stays, with such an APIC, keeps that code as it is.
+ * Linux patches its scheduler as the first VM comes and the last goes, and KVM likewise for the
+ * first and last disabled APIC. QEMU can leave another CPU running the half-patched code, which
+ * ends in "Oops: int3". A VM that stays, with such an APIC, keeps that code as it is.
  */
 static void hold_a_vm(void)
 {
