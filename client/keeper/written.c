@@ -44,8 +44,7 @@ void written_open(struct keeper *keeper, int snapshot_fd)
         written->memory_fd = open_regular(snapshot_fd, SNAPSHOT_MEMORY_NAME, &ignored);
 }
 
-/* The address of the monitor's one mapping of a file that is as large as the guest's memory, or 0.
- */
+/* The address of the monitor's one mapping of a file as large as the guest's memory, or 0. */
 static uint64_t find_guest_memory(const struct keeper *keeper)
 {
     char path[PROC_PATH_BYTES], *rest;
@@ -93,9 +92,12 @@ static bool list_private_pages(const struct keeper *keeper, struct list *list)
     AUTO_CLOSE int fd = address ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     if (fd < 0)
         return false;
-    for (off_t data = 0; (data = lseek(keeper->written.memory_fd, data, SEEK_DATA)) >= 0;) {
-        uint64_t offset = align_down((uint64_t)data, PAGEMAP_BATCH * page_bytes);
+    for (uint64_t offset = 0; offset < keeper->memory_bytes;) {
+        off_t data = lseek(keeper->written.memory_fd, (off_t)offset, SEEK_DATA);
 
+        if (data < 0)
+            break;
+        offset = align_down((uint64_t)data, PAGEMAP_BATCH * page_bytes);
         if (!pagemap_read(fd, address + offset, entries))
             return false;
         for (size_t i = 0; i < PAGEMAP_BATCH && offset < keeper->memory_bytes; i++) {
@@ -104,7 +106,6 @@ static bool list_private_pages(const struct keeper *keeper, struct list *list)
                 return false;
             offset += page_bytes;
         }
-        data = (off_t)offset;
     }
     return true;
 }

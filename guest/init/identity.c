@@ -81,8 +81,7 @@ static void copy_foreign_hosts(FILE *draft)
     (void)fclose(old);
 }
 
-/* What begins the two files. The name is padded in /etc/hosts, so that another can take its place.
- */
+/* What begins the two files. In /etc/hosts the name is padded, so that any other fits there. */
 struct name_texts {
     char hostname[NAME_MAX_BYTES + sizeof("\n")];
     char hosts[OUR_HOSTS_BYTES];
