@@ -16,12 +16,15 @@
 #define DRAFT_NAME      "written"
 #define PROC_PATH_BYTES 32
 
-/* The most memory that a list can cost a clone which goes on to do something else. */
-#define LISTED_MAX_BYTES (2 * MIB)
-_Static_assert(LISTED_MAX_BYTES / (4 * KIB) <= PREFAULT_RUNS_MAX, "each page may be a run");
+/*
+ * The most that a list can cost a clone which goes on to do something else. It counts pages, not
+ * bytes, since a guest's writes are scattered: larger pages hardly make them fewer.
+ */
+#define LISTED_PAGES_MAX 512
+_Static_assert(LISTED_PAGES_MAX <= PREFAULT_RUNS_MAX, "each page may be a run");
 
 struct list {
-    uint64_t listed_bytes;
+    size_t pages;
     size_t count;
     struct prefault_run runs[PREFAULT_RUNS_MAX];
 };
@@ -70,8 +73,7 @@ static bool add_page(struct list *list, uint64_t offset, uint64_t page_bytes)
 {
     struct prefault_run *run = &list->runs[list->count ? list->count - 1 : 0];
 
-    list->listed_bytes += page_bytes;
-    if (list->listed_bytes > LISTED_MAX_BYTES)
+    if (++list->pages > LISTED_PAGES_MAX)
         return false;
     if (list->count == 0 || run->offset + run->length != offset) {
         run = &list->runs[list->count++];
