@@ -81,12 +81,22 @@ def board(options: argparse.Namespace) -> tuple[str, str]:
     return flags, "console=ttyS0 no_timer_check tsc=reliable"
 
 
+def processors(options: argparse.Namespace) -> tuple[str, str]:
+    """QEMU's flags for how many CPUs it runs and how, and the kernel arguments for those."""
+    if options.icount:
+        return "-accel tcg -smp 1 -icount shift=0,sleep=off", ""
+    threads = "-accel tcg,thread=multi -smp"
+    if options.arch == "arm64" or options.cpus == 1:
+        return f"{threads} {options.cpus}", ""
+    # Whenever a CPU loads x87 state, QEMU's cpu_clear_ignne rewrites a word of CPU 0's flags, not
+    # atomically. That word also says whether nested paging is on, so a guest entered there at that
+    # moment writes to the rig's own memory. CPU 0 is therefore an extra one that gets no work.
+    return f"{threads} {options.cpus + 1}", f"isolcpus=0 irqaffinity=1-{options.cpus}"
+
+
 def qemu_command(options: argparse.Namespace, port: int, scratch: int) -> list[str]:
     machine, kernel_arguments = board(options)
-    if options.icount:
-        accelerator = "-accel tcg -smp 1 -icount shift=0,sleep=off"
-    else:
-        accelerator = f"-accel tcg,thread=multi -smp {options.cpus}"
+    accelerator, cpu_arguments = processors(options)
     command = ["setpriv", "--pdeathsig", "KILL", str(options.qemu)]
     command += f"""
         {machine} {accelerator} -m {options.memory}
@@ -101,7 +111,7 @@ def qemu_command(options: argparse.Namespace, port: int, scratch: int) -> list[s
         command += ["-virtfs", f"local,path={escaped},mount_tag=share{number},security_model=none"]
     kernel_arguments += (
         " quiet panic=-1 mitigations=off nowatchdog cryptomgr.notests init_on_alloc=0 audit=0"
-        " lsm=landlock,yama rcupdate.rcu_cpu_stall_suppress=1"
+        f" lsm=landlock,yama rcupdate.rcu_cpu_stall_suppress=1 {cpu_arguments}"
     )
     if options.userland:
         kernel_arguments += f" userland_hex={bytes(options.userland.resolve()).hex()}"
