@@ -8,9 +8,11 @@
 #include <linux/kvm.h>
 #include <poll.h>
 #include <pty.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/signalfd.h>
@@ -197,6 +199,7 @@ static int pass_output(int port, const struct streams *streams, int signals, pid
     return status;
 }
 
+#ifdef __x86_64__
 /*
  * Linux patches its scheduler as the first VM comes and the last goes, and KVM likewise for the
  * first and last disabled APIC. QEMU can leave another CPU running the half-patched code, which
@@ -204,13 +207,10 @@ static int pass_output(int port, const struct streams *streams, int signals, pid
  */
 static void hold_a_vm(void)
 {
-#ifdef __x86_64__
     const uint64_t apic_enable = 1U << 11;
     struct kvm_enable_cap local_apics = {.cap = KVM_CAP_SPLIT_IRQCHIP};
     struct kvm_sregs registers;
 
-    if (sysconf(_SC_NPROCESSORS_ONLN) == 1)
-        return;
     int vm = ioctl(open("/dev/kvm", O_RDWR), KVM_CREATE_VM, 0);
     int vcpu = ioctl(vm, KVM_ENABLE_CAP, &local_apics) < 0 ? -1 : ioctl(vm, KVM_CREATE_VCPU, 0);
     if (ioctl(vcpu, KVM_GET_SREGS, &registers) < 0)
@@ -218,12 +218,43 @@ static void hold_a_vm(void)
     registers.apic_base &= ~apic_enable;
     if (ioctl(vcpu, KVM_SET_SREGS, &registers) < 0)
         err(1, "disable an APIC");
-#endif
 }
+
+/*
+ * The other CPUs start only now, when the patching is over, and then get all the work. Whenever a
+ * CPU loads x87 state, QEMU's cpu_clear_ignne rewrites a word of CPU 0's flags, not atomically.
+ * That word also says whether nested paging is on, so a guest that entered CPU 0 at that moment
+ * would write to the rig's own memory.
+ */
+static void start_cpus(void)
+{
+    cpu_set_t workers;
+
+    CPU_ZERO(&workers);
+    for (unsigned cpu = 1;; cpu++) {
+        char path[64];
+
+        (void)snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%u/online", cpu);
+        int online = open(path, O_WRONLY);
+        if (online < 0)
+            break;
+        if (cpu == 1)
+            hold_a_vm();
+        if (write(online, "1", 1) != 1)
+            err(1, "start CPU %u", cpu);
+        close(online);
+        CPU_SET(cpu, &workers);
+    }
+    if (CPU_COUNT(&workers) > 0 && sched_setaffinity(0, sizeof workers, &workers) < 0)
+        err(1, "leave CPU 0");
+}
+#endif
 
 int main(void)
 {
-    hold_a_vm();
+#ifdef __x86_64__
+    start_cpus();
+#endif
 
     sigset_t blocked;
     sigemptyset(&blocked);

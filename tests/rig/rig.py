@@ -88,10 +88,9 @@ def processors(options: argparse.Namespace) -> tuple[str, str]:
     threads = "-accel tcg,thread=multi -smp"
     if options.arch == "arm64" or options.cpus == 1:
         return f"{threads} {options.cpus}", ""
-    # Whenever a CPU loads x87 state, QEMU's cpu_clear_ignne rewrites a word of CPU 0's flags, not
-    # atomically. That word also says whether nested paging is on, so a guest entered there at that
-    # moment writes to the rig's own memory. CPU 0 is therefore an extra one that gets no work.
-    return f"{threads} {options.cpus + 1}", f"isolcpus=0 irqaffinity=1-{options.cpus}"
+    # It boots on an extra CPU, alone; start_cpus in agent.c says why, and starts the others.
+    # With lpj, none has to calibrate its delays, which need not be exact here.
+    return f"{threads} {options.cpus + 1}", "maxcpus=1 noreplace-smp lpj=10000000"
 
 
 def qemu_command(options: argparse.Namespace, port: int, scratch: int) -> list[str]:
