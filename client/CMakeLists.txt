@@ -81,6 +81,7 @@ target_link_libraries(cli PUBLIC client)
 
 add_executable(thimble
     cli/attach.c
+    cli/cp.c
     cli/doctor.c
     cli/image.c
     cli/ls.c
