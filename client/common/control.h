@@ -37,15 +37,18 @@ enum control_type {
     CONTROL_WAKE = 136,
     CONTROL_SNAPSHOT = 137, /* path, [diff]. */
     CONTROL_STOP = 138,     /* [lazy]: the caller is leaving. CONTROL_END is the only answer. */
+    /* On an attachment's socket pair, and not answered: command (its first argument). */
+    CONTROL_OUT_OF_MEMORY = 139,
 };
 
 /* The descriptors with which a keeper starts. */
 enum keeper_fd {
     KEEPER_FD_HANDLE = 3,
     KEEPER_FD_SETTINGS,
-    KEEPER_FD_PROGRESS, /* These three are /dev/null if they are not wanted. */
+    KEEPER_FD_PROGRESS, /* These four are /dev/null if they are not wanted. */
     KEEPER_FD_EVENTS,
     KEEPER_FD_CONSOLE,
+    KEEPER_FD_ROOTFS, /* A root that only the caller can reach, such as a pipe. */
     KEEPER_FD_COUNT,
 };
 

@@ -171,6 +171,9 @@ static int carry_out(struct keeper *keeper, const struct frame *request, int *an
         return guest_wake(keeper, err);
     case CONTROL_SNAPSHOT:
         return snapshot(keeper, request, err);
+    case CONTROL_OUT_OF_MEMORY:
+        keeper_log_event(keeper, "out_of_memory", NULL, frame_text(request, "command"));
+        return 0;
     case CONTROL_STOP:
         keeper->lazy_stop = frame_text(request, "lazy") != NULL;
         keeper_end(keeper, THIMBLE_END_STOPPED, "the guest was stopped");

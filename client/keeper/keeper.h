@@ -46,6 +46,7 @@ struct keeper {
     int signal_fd;
     int epoll_fd;
     int reserve_fd; /* Given up for a moment when descriptors run out. */
+    int rootfs_fd;  /* The caller's pipe or file that --rootfs names; -1 if it is a plain path. */
     int owner_fd;   /* The guest ends when this is closed; -1 if it is detached. */
 
     uint64_t cpus, memory_bytes;

@@ -31,6 +31,7 @@ static int read_settings(struct keeper *keeper, char **storage, struct error *er
     keeper->detached = flags & THIMBLE_START_DETACHED;
     keeper->one_shot = flags & THIMBLE_START_ONE_SHOT;
     keeper->shows_progress = frame_text(&frame, "progress") != NULL;
+    keeper->rootfs_fd = frame_text(&frame, "rootfs_fd") ? KEEPER_FD_ROOTFS : -1;
     return settings_read(&frame, &keeper->settings, err);
 }
 
@@ -107,6 +108,7 @@ static void report_start(struct keeper *keeper)
     struct wire_buffer answer = {0};
 
     close(KEEPER_FD_PROGRESS);
+    close(KEEPER_FD_ROOTFS);
     if (keeper->detached) {
         keeper->owner_fd = -1;
         close_fd(&keeper->spare_fd);

@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -21,6 +22,22 @@ static int open_log(const char *path, int *fd, struct error *err)
     return *fd < 0 ? error_config(err, "cannot write to %s: %m", path) : 0;
 }
 
+/* Likewise for a root that is a descriptor of the caller's, as `<(docker export …)` gives. */
+static int open_callers_root(const char *path, int *fd, struct error *err)
+{
+    static const char *const prefixes[] = {"/dev/fd/", "/dev/stdin", "/proc/self/fd/"};
+    struct stat info;
+
+    if (!path || stat(path, &info) < 0)
+        return 0;
+    bool is_callers = S_ISFIFO(info.st_mode);
+    for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
+        is_callers |= skip_prefix(path, prefixes[i]) != NULL;
+    if (is_callers && (*fd = open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC)) < 0)
+        return error_config(err, "cannot read %s: %m", path);
+    return 0;
+}
+
 /* Fills the descriptors from KEEPER_FD_SETTINGS on, all but the caller's own one for progress. */
 static int open_keeper_files(const thimble_config *config, unsigned flags, int *fds,
                              struct error *err)
@@ -33,7 +50,8 @@ static int open_keeper_files(const thimble_config *config, unsigned flags, int *
         return error_memory(err);
     bool failed = settings_read(&options, &settings, err) < 0 ||
                   open_log(settings.events, &fds[KEEPER_FD_EVENTS], err) < 0 ||
-                  open_log(settings.console, &fds[KEEPER_FD_CONSOLE], err) < 0;
+                  open_log(settings.console, &fds[KEEPER_FD_CONSOLE], err) < 0 ||
+                  open_callers_root(settings.rootfs, &fds[KEEPER_FD_ROOTFS], err) < 0;
     settings_free(&settings);
     if (failed)
         return -1;
@@ -42,6 +60,7 @@ static int open_keeper_files(const thimble_config *config, unsigned flags, int *
     add_fields(&buffer, &options);
     wire_add_number(&buffer, "start_flags", flags);
     wire_add_text(&buffer, "progress", config && config->progress_fd >= 0 ? "1" : NULL);
+    wire_add_text(&buffer, "rootfs_fd", fds[KEEPER_FD_ROOTFS] >= 0 ? "1" : NULL);
     fds[KEEPER_FD_SETTINGS] = frame_to_file(&buffer, err);
     wire_buffer_free(&buffer);
     return fds[KEEPER_FD_SETTINGS] < 0 ? -1 : 0;
@@ -68,6 +87,7 @@ static pid_t spawn_keeper(const thimble_config *config, unsigned flags, int hand
     close_fd(&fds[KEEPER_FD_SETTINGS]);
     close_fd(&fds[KEEPER_FD_EVENTS]);
     close_fd(&fds[KEEPER_FD_CONSOLE]);
+    close_fd(&fds[KEEPER_FD_ROOTFS]);
     return pid;
 }
 
