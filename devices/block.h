@@ -38,4 +38,12 @@ struct virtio_device *block_create(const struct block_config *config, bool swapp
 int block_swap(struct virtio_device *device, const struct block_config *config, struct error *err);
 int block_swap_error(const struct virtio_device *device);
 
+/*
+ * The errno with which the host first failed to change or sync the disk, once; else 0. A disk that
+ * is swapped in starts afresh. The failure signals control_fd.
+ */
+int block_take_write_error(struct virtio_device *device);
+/* Counts `error`, unless it is 0, as such a failure. For the device's thread too. */
+void block_note_write_error(struct virtio_device *device, int error);
+
 void block_set_limit(struct virtio_device *device, const struct rate_limit_config *limit);

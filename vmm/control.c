@@ -251,6 +251,8 @@ static bool wait_for(struct monitor *monitor, bool (*settled)(struct machine *),
             return false;
         wait_once(monitor, until_ns);
     }
+    /* What happened before must be told before the caller answers its client. */
+    report_device_news(monitor);
     return true;
 }
 
@@ -295,6 +297,12 @@ static void stop_guest(struct monitor *monitor)
     struct error err;
 
     pause_all(monitor, VIRTIO_FLUSHED, monotonic_ns() + FLUSH_WAIT_NS);
+    for (unsigned i = 0; i < monitor->config->drive_count; i++) {
+        struct virtio_device *disk = monitor->machine->devices[i].virtio;
+
+        if (!monitor->config->drives[i].block.read_only && !virtio_device_settled(disk))
+            block_note_write_error(disk, ETIMEDOUT);
+    }
     report_device_news(monitor);
     if (machine_check_flush(monitor->machine, &err) == 0)
         return;

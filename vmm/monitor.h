@@ -63,7 +63,7 @@ void operations_init(struct monitor *monitor);
 
 /* report.c */
 
-/* Logs the faults and refusals that devices have noted, and the first probe. */
+/* Logs the faults, refusals and disk errors that devices have noted, and the first probe. */
 void report_device_news(struct monitor *monitor);
 void report_nothing_probed(enum log_level level);
 void report_metrics(const struct monitor *monitor);

@@ -70,8 +70,24 @@ static void report_refusals(struct monitor *monitor, const struct machine_device
     }
 }
 
+/* Takes no lock, so it is safe after a thread has died. */
+static void report_disk_errors(const struct monitor *monitor)
+{
+    for (unsigned i = 0; i < monitor->config->drive_count; i++) {
+        int error = block_take_write_error(monitor->machine->devices[i].virtio);
+
+        if (error == 0)
+            continue;
+        log_error("cannot write disk %s: %s; the guest may have lost data that it had not synced; "
+                  "check the storage under the disk",
+                  monitor->config->drives[i].block.path, strerror(error));
+        telemetry_disk_error(monitor->telemetry, i, error);
+    }
+}
+
 void report_device_news(struct monitor *monitor)
 {
+    report_disk_errors(monitor);
     for_each_device (device, monitor->machine) {
         const char *fault = virtio_device_take_fault(device->virtio);
 
@@ -141,6 +157,8 @@ int report_ending(const struct monitor *monitor)
     const char *detail = ending == ENDING_CRASH ? log_crash(monitor->machine) : NULL;
     struct gathered gathered;
 
+    if (started)
+        report_disk_errors(monitor);
     if (!detail) {
         detail = monitor->failure.message[0] ? monitor->failure.message : endings[ending].message;
         if (detail)

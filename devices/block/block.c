@@ -1,4 +1,5 @@
 /* The block device's set-up, and what the control thread asks of it. */
+#include "base/sync.h"
 #include "devices/block/internal.h"
 
 #include <linux/virtio_blk.h>
@@ -69,13 +70,33 @@ static int receive_disk(int socket_fd, struct disk *disk)
     return message.header.msg_flags & MSG_CTRUNC ? EMFILE : 0;
 }
 
+void block_note_write_error(struct virtio_device *device, int error)
+{
+    if (error == 0 || atomic_exchange(&block_of(device)->has_failed, true))
+        return;
+    block_of(device)->untaken_error = error;
+    event_signal(device->host->control_fd);
+}
+
+int block_take_write_error(struct virtio_device *device)
+{
+    return atomic_exchange(&block_of(device)->untaken_error, 0);
+}
+
+static int sync_disk(struct block *block)
+{
+    struct engine_job job = {.action = ENGINE_SYNC};
+
+    if (block->written && engine_run(&block->engine, &job) != 0)
+        block->sync_error = job.error;
+    block_note_write_error(&block->device, job.error);
+    return job.error;
+}
+
 static int flush(struct virtio_device *device)
 {
-    struct block *block = block_of(device);
-
-    if (!block->written)
-        return 0;
-    return engine_run(&block->engine, &(struct engine_job){.action = ENGINE_SYNC});
+    sync_disk(block_of(device));
+    return block_of(device)->sync_error;
 }
 
 static int take_new_disk(struct block *block)
@@ -85,13 +106,15 @@ static int take_new_disk(struct block *block)
 
     block_drain(&block->device);
     if (error == 0)
-        error = flush(&block->device);
+        error = sync_disk(block);
     if (error == 0)
         error = engine_swap(&block->engine, &disk);
     disk_close(&disk);
     if (error == 0) {
         uint64_t capacity = disk_sectors(&block->engine.disk);
 
+        block->sync_error = 0;
+        block->has_failed = false;
         virtio_change_config(&block->device, &capacity, sizeof(capacity));
     }
     return error;

@@ -29,6 +29,13 @@ struct block {
     char serial[BLOCK_SERIAL_BYTES];
     bool read_only;
     bool written;
+    /*
+     * Linux reports a failed write-back to one sync and drops the data, so the next would succeed.
+     * This keeps the errno, and fails every later flush.
+     */
+    int sync_error;
+    _Atomic bool has_failed;
+    _Atomic int untaken_error;
     struct engine engine;
     struct virtio_watch completions;
     struct limiter limiter;

@@ -207,6 +207,10 @@ static bool needs_sync(const struct block *block, const struct block_request *re
 
 static void finish(struct block *block, struct block_request *request, int error)
 {
+    if (request->job.action == ENGINE_SYNC)
+        error = block->sync_error = error ? error : block->sync_error;
+    if (request->job.action != ENGINE_READ)
+        block_note_write_error(&block->device, error);
     if (error == 0 && needs_sync(block, request)) {
         request->job = (struct engine_job){.action = ENGINE_SYNC};
         engine_start(&block->engine, &request->job);

@@ -124,6 +124,7 @@ static json_t *begin_event(const struct telemetry *telemetry, const char *name, 
     json_t *event = json_object();
     put_text(event, "event", name);
     put_times(event, time_ns);
+    put_text(event, "id", telemetry->config->id);
     if (telemetry->events.lost_lines > 0)
         put_count(event, "lost_events", telemetry->events.lost_lines);
     return event;
@@ -139,7 +140,6 @@ void telemetry_start(struct telemetry *telemetry, const struct config *config,
         return;
     put_count(event, "format", EVENTS_FORMAT);
     put_text(event, "version", THIMBLE_VERSION);
-    put_text(event, "id", config->id);
     if (config->restore.state_path[0])
         put_text(event, "restored_from", config->restore.state_path);
     put(event, "config", fields_write(schema_sections, config));
@@ -193,6 +193,20 @@ void telemetry_fault(struct telemetry *telemetry, const char *device, const char
 
     if (event)
         sink_write(&telemetry->events, event);
+}
+
+void telemetry_disk_error(struct telemetry *telemetry, unsigned index, int error)
+{
+    ARENA_SCOPE;
+    const struct drive_config *drive = &telemetry->config->drives[index];
+    json_t *event = begin_device_event(telemetry, "disk_error", drive->id, strerror(error));
+
+    if (!event)
+        return;
+    put_count(event, "index", index);
+    put_text(event, "path", drive->block.path);
+    put_count(event, "errno", (uint64_t)error);
+    sink_write(&telemetry->events, event);
 }
 
 void telemetry_refusal(struct telemetry *telemetry, const char *device,

@@ -47,6 +47,8 @@ void telemetry_phase(struct telemetry *telemetry, const char *name, uint64_t tim
 /* An event with no fields: "paused", "resumed", "snapshot". */
 void telemetry_note(struct telemetry *telemetry, const char *event);
 void telemetry_fault(struct telemetry *telemetry, const char *device, const char *reason);
+/* The host failed to write the configuration's drive `index`, with the errno `error`. */
+void telemetry_disk_error(struct telemetry *telemetry, unsigned index, int error);
 void telemetry_refusal(struct telemetry *telemetry, const char *device,
                        const struct egress_refusal *refusal);
 void telemetry_metrics(struct telemetry *telemetry, const struct metrics *metrics);

@@ -5,7 +5,9 @@
 #include "tests/unit/devices/disk_driver.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 
 static struct {
     int allocate_error, setup_error, restrict_error;
@@ -120,23 +122,98 @@ START_TEST(a_flush_waits_for_the_ring)
 }
 
 /* /dev/full has no room, and cannot be synced. */
-START_TEST(a_failed_write_or_sync_fails_its_request_alone)
+static int break_disk(void)
+{
+    int good = engine()->disk.fds[DISK_DATA];
+
+    replace_file(open("/dev/full", O_RDWR));
+    return good;
+}
+
+static int flush_request(void)
+{
+    return disk_request(VIRTIO_BLK_T_FLUSH, 0, NULL, 0);
+}
+
+static int monitors_flush(void)
+{
+    device_enter(VIRTIO_FLUSHED);
+    int error = virtio_device_flush_error(guest.device);
+    device_enter(VIRTIO_RUNNING);
+    return error;
+}
+
+START_TEST(a_failed_write_fails_its_request_alone_and_is_told_once)
 {
     disk_start((struct block_config){.engine = _i});
-    int good = engine()->disk.fds[DISK_DATA];
-    replace_file(open("/dev/full", O_RDWR));
-    ck_assert_int_eq(write_sector(), VIRTIO_BLK_S_IOERR);
-    ck_assert_int_eq(disk_request(VIRTIO_BLK_T_FLUSH, 0, NULL, 0), VIRTIO_BLK_S_IOERR);
-    device_enter(VIRTIO_FLUSHED);
-    ck_assert_int_eq(virtio_device_flush_error(guest.device), EINVAL);
+    int good = break_disk();
+    for (unsigned i = 0; i < 2; i++) {
+        ck_assert_int_eq(write_sector(), VIRTIO_BLK_S_IOERR);
+        ck_assert_int_eq(block_take_write_error(guest.device), i == 0 ? ENOSPC : 0);
+    }
 
     replace_file(good);
-    device_enter(VIRTIO_RUNNING);
     ck_assert_int_eq(write_sector(), VIRTIO_BLK_S_OK);
-    ck_assert_int_eq(disk_request(VIRTIO_BLK_T_FLUSH, 0, NULL, 0), VIRTIO_BLK_S_OK);
-    device_enter(VIRTIO_FLUSHED);
-    ck_assert_int_eq(virtio_device_flush_error(guest.device), 0);
-    ck_assert(host.syncs == 4 && COUNTER(errors) == 2);
+    ck_assert_int_eq(flush_request(), VIRTIO_BLK_S_OK);
+    ck_assert_int_eq(monitors_flush(), 0);
+    ck_assert(host.syncs == 2 && COUNTER(errors) == 2);
+}
+
+static void assert_flushes_fail_until_a_swap(void)
+{
+    struct error err;
+
+    ck_assert_int_eq(block_take_write_error(guest.device), EINVAL);
+    ck_assert_int_eq(flush_request(), VIRTIO_BLK_S_IOERR);
+    ck_assert_int_eq(monitors_flush(), EINVAL);
+
+    ck_assert_int_eq(block_swap(guest.device, &(struct block_config){"disk"}, &err), 0);
+    device_settle();
+    ck_assert_int_eq(flush_request(), VIRTIO_BLK_S_OK);
+    ck_assert_int_eq(block_take_write_error(guest.device), 0);
+    break_disk();
+    ck_assert_int_eq(write_sector(), VIRTIO_BLK_S_IOERR);
+    ck_assert_int_eq(block_take_write_error(guest.device), ENOSPC);
+}
+
+START_TEST(no_flush_succeeds_after_the_guests_has_failed)
+{
+    disk_start((struct block_config){.engine = _i});
+    int good = break_disk();
+    ck_assert_int_eq(flush_request(), VIRTIO_BLK_S_IOERR);
+    replace_file(good);
+    assert_flushes_fail_until_a_swap();
+}
+
+START_TEST(no_flush_succeeds_after_the_monitors_has_failed)
+{
+    disk_start((struct block_config){.engine = _i});
+    ck_assert_int_eq(write_sector(), VIRTIO_BLK_S_OK);
+    int good = break_disk();
+    ck_assert_int_eq(monitors_flush(), EINVAL);
+    replace_file(good);
+    assert_flushes_fail_until_a_swap();
+}
+
+/* The host takes the first half of the write, and then no more. */
+START_TEST(a_write_that_ends_short_fails)
+{
+    disk_start((struct block_config){.engine = _i});
+    signal(SIGXFSZ, SIG_IGN);
+    ck_assert_int_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){MIB, MIB}), 0);
+    ck_assert_int_eq(disk_request(VIRTIO_BLK_T_OUT, MIB / SECTOR - 8, guest_alloc(8192, 1), 8192),
+                     VIRTIO_BLK_S_IOERR);
+    ck_assert_int_eq(block_take_write_error(guest.device), EFBIG);
+}
+
+START_TEST(a_guests_mistake_is_no_write_error)
+{
+    disk_start((struct block_config){.engine = _i});
+    ck_assert_int_eq(
+        disk_request(VIRTIO_BLK_T_OUT, DISK_BYTES / SECTOR, guest_alloc(SECTOR, 1), SECTOR),
+        VIRTIO_BLK_S_IOERR);
+    ck_assert_int_eq(disk_range(VIRTIO_BLK_T_DISCARD, DISK_BYTES, 1, 0), VIRTIO_BLK_S_IOERR);
+    ck_assert_int_eq(block_take_write_error(guest.device), 0);
 }
 
 START_TEST(a_driver_without_flush_has_each_write_synced)
@@ -205,8 +282,16 @@ START_TEST(zeros_are_written_where_the_host_has_no_other_way)
     const uint8_t *image = image_bytes("disk", DISK_BYTES);
     ck_assert(is_pattern(image, 0, SECTOR) && is_filled(image + SECTOR, 0, MIB));
     ck_assert(is_pattern(image + SECTOR + MIB, SECTOR + MIB, MIB));
-    host.allocate_error = ENOSPC;
-    ck_assert_int_eq(disk_range(VIRTIO_BLK_T_WRITE_ZEROES, 0, 1, 0), VIRTIO_BLK_S_IOERR);
+    ck_assert_int_eq(block_take_write_error(guest.device), 0);
+}
+
+START_TEST(a_failed_discard_or_write_of_zeros_is_told)
+{
+    disk_start((struct block_config){.engine = BLOCK_ENGINE_SYNC});
+    host.allocate_error = EDQUOT;
+    ck_assert_int_eq(disk_range(_i ? VIRTIO_BLK_T_DISCARD : VIRTIO_BLK_T_WRITE_ZEROES, 0, 1, 0),
+                     VIRTIO_BLK_S_IOERR);
+    ck_assert_int_eq(block_take_write_error(guest.device), EDQUOT);
 }
 
 START_TEST(a_full_ring_holds_requests_back)
@@ -301,7 +386,12 @@ void add_disk_host_tests(TCase *tests)
 {
     tcase_add_test(tests, a_flush_waits_for_the_sync_call);
     tcase_add_test(tests, a_flush_waits_for_the_ring);
-    add_for_both_engines(tests, a_failed_write_or_sync_fails_its_request_alone);
+    add_for_both_engines(tests, a_failed_write_fails_its_request_alone_and_is_told_once);
+    add_for_both_engines(tests, no_flush_succeeds_after_the_guests_has_failed);
+    add_for_both_engines(tests, no_flush_succeeds_after_the_monitors_has_failed);
+    add_for_both_engines(tests, a_write_that_ends_short_fails);
+    add_for_both_engines(tests, a_guests_mistake_is_no_write_error);
+    tcase_add_loop_test(tests, a_failed_discard_or_write_of_zeros_is_told, 0, 2);
     add_for_both_engines(tests, a_driver_without_flush_has_each_write_synced);
     add_for_both_engines(tests, a_swap_syncs_the_old_disk);
     tcase_add_test(tests, short_writes_are_resumed);

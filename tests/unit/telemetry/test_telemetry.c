@@ -65,6 +65,27 @@ static json_int_t number_at(const json_t *object, const char *key)
     return json_integer_value(json_object_get(object, key));
 }
 
+START_TEST(a_disk_error_names_the_guest_the_file_and_the_cause)
+{
+    ARENA_SCOPE;
+    struct telemetry *telemetry = open_telemetry("events");
+
+    stpcpy(config.id, "box");
+    stpcpy(config.drives[1].id, "data");
+    stpcpy(config.drives[1].block.path, "a/\"b\"");
+    telemetry_disk_error(telemetry, 1, ENOSPC);
+    receive(open("events", O_RDONLY));
+
+    json_t *event = next_line(PIPE_BUF);
+    json_t *wanted = json_pack("{ss ss ss si ss si ss}", "event", "disk_error", "id", "box",
+                               "device", "data", "index", 1, "path", "a/\"b\"", "errno", ENOSPC,
+                               "reason", "No space left on device");
+    ck_assert_int_eq(json_object_del(event, "utc_timestamp_ms"), 0);
+    ck_assert_int_eq(json_object_del(event, "monotonic_ns"), 0);
+    ck_assert(json_equal(event, wanted));
+    telemetry_close(telemetry);
+}
+
 START_TEST(events_say_what_happened)
 {
     ARENA_SCOPE;
@@ -208,6 +229,7 @@ END_TEST
 void unit_add_tests(TCase *tests)
 {
     tcase_add_test(tests, events_say_what_happened);
+    tcase_add_test(tests, a_disk_error_names_the_guest_the_file_and_the_cause);
     tcase_add_test(tests, a_full_pipe_loses_whole_lines_and_counts_them);
     tcase_add_test(tests, a_long_line_is_finished_before_the_next);
     tcase_add_test(tests, metrics_and_the_exit_fit_a_pipe);
