@@ -43,6 +43,8 @@
 
 #define PROTOCOL_ENTROPY_BYTES 32
 #define TREE_DEPTH_MAX         256
+/* What guest/tree.h can express. Without the key `tree`, a peer has level 1. */
+#define TREE_LEVEL 2
 
 struct frame_header {
     uint8_t version;
@@ -52,7 +54,7 @@ struct frame_header {
 };
 
 enum frame_type {
-    /* From init. HELLO: version (its latest), release. */
+    /* From init. HELLO: version (its latest), release, [tree] (its TREE_LEVEL). */
     FRAME_HELLO = 1,
     FRAME_OK = 2,
     /* message (for people), [status] (126 or 127, when EXEC cannot run or find its command). */
@@ -102,7 +104,10 @@ enum frame_type {
      *   [user]         the owner of what is made, as for EXEC
      */
     FRAME_PUT = 20,
-    /* Copies out: path. The answer is a tree, which ERROR may end at any point. */
+    /*
+     * Copies out: path, [tree] (the host's TREE_LEVEL). The answer is a tree, which ERROR may end
+     * at any point.
+     */
     FRAME_GET = 21,
     /*
      * Connects to a socket in the guest: port (TCP, on loopback) or path (Unix). After OK the
@@ -155,4 +160,8 @@ enum frame_type {
     FRAME_DIRECTORY = 67, /* name, mode, mtime_ns. */
     FRAME_LEAVE = 68,
     FRAME_TREE_END = 69, /* skipped: how many devices, sockets and pipes were left out. */
+    /* Of tree level 2, whose frames and further keys guest/tree.h describes. */
+    FRAME_HOLE = 70,
+    FRAME_HARD_LINK = 71,
+    FRAME_FIFO = 72,
 };

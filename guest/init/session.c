@@ -34,6 +34,7 @@ static void send_versions(struct channel *channel, enum frame_type type)
     wire_begin(&frames, type);
     wire_add_number(&frames, "version", PROTOCOL_VERSION);
     wire_add_text(&frames, "release", THIMBLE_VERSION);
+    wire_add_number(&frames, "tree", TREE_LEVEL);
     channel_send(channel, &frames);
 }
 
