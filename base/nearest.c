@@ -38,3 +38,13 @@ void nearest_offer(struct nearest *nearest, const char *name)
         nearest->distance = distance;
     }
 }
+
+bool nearest_is_near(const struct nearest *nearest)
+{
+    if (nearest->distance < COMPARED_BYTES)
+        return nearest->name != NULL;
+
+    /* One slip in three letters; two letters that have changed places are two slips. */
+    size_t length = max_u64(strlen(nearest->typed), strlen(nearest->name));
+    return 3 * (size_t)(nearest->distance - COMPARED_BYTES) <= min_u64(length + 1, 9);
+}

@@ -10,3 +10,6 @@ struct nearest {
 };
 
 void nearest_offer(struct nearest *nearest, const char *name);
+
+/* Whether the best offer is like enough to be worth suggesting. */
+bool nearest_is_near(const struct nearest *nearest);

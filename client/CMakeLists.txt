@@ -7,6 +7,7 @@ find_package(Threads REQUIRED)
 # What the library and the keeper share.
 add_library(client_common OBJECT
     common/control.c
+    common/endings.c
     common/error.c
     common/files.c
     common/paths.c
@@ -61,6 +62,8 @@ add_library(keeper STATIC
     keeper/manifest.c
     keeper/monitor.c
     keeper/network.c
+    keeper/record.c
+    keeper/resolvers.c
     keeper/snapshot.c
     keeper/splice.c
     keeper/storage.c
@@ -76,7 +79,7 @@ set_target_properties(thimble-keeper PROPERTIES
 thimble_link_static(thimble-keeper)
 
 # Command lines and complaints, for `thimble` and the programs in tools/.
-add_library(cli STATIC cli/complain.c cli/flags.c)
+add_library(cli STATIC cli/complain.c cli/docker.c cli/flags.c)
 target_link_libraries(cli PUBLIC client)
 
 add_executable(thimble

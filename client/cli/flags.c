@@ -1,6 +1,7 @@
 #include "client/cli/flags.h"
 
 #include "base/nearest.h"
+#include "client/cli/docker.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -89,6 +90,23 @@ static int take_flag(struct parser *parser, const struct flag *flag, const char 
     return 0;
 }
 
+/* `dashes` is "--" before a long name, and "-" before a letter. */
+static int refuse_flag(const struct parser *parser, const char *dashes, const char *name)
+{
+    const char *subcommand = parser->subcommand, *advice = docker_flag_advice(subcommand, name);
+    struct nearest nearest = {.typed = name};
+
+    if (advice)
+        return complain("%s has no option %s%s; %s", subcommand, dashes, name, advice);
+    for (size_t i = 0; i < parser->count; i++)
+        nearest_offer(&nearest, parser->known[i].name);
+    if (nearest_is_near(&nearest))
+        return complain("%s has no option %s%s; the nearest is --%s", subcommand, dashes, name,
+                        nearest.name);
+    return complain("%s has no option %s%s; see `thimble %s --help`", subcommand, dashes, name,
+                    subcommand);
+}
+
 static int take_long(struct parser *parser, const char *text)
 {
     size_t length = strcspn(text, "=");
@@ -96,14 +114,9 @@ static int take_long(struct parser *parser, const char *text)
 
     *(char *)mempcpy(name, text, min_u64(length, sizeof(name) - 1)) = '\0';
     const struct flag *flag = find_flag(parser, name);
-    if (flag)
-        return take_flag(parser, flag, text[length] ? text + length + 1 : NULL);
-
-    struct nearest nearest = {.typed = name};
-    for (size_t i = 0; i < parser->count; i++)
-        nearest_offer(&nearest, parser->known[i].name);
-    return complain("%s has no option --%s; the nearest is --%s", parser->subcommand, name,
-                    nearest.name);
+    if (!flag)
+        return refuse_flag(parser, "--", name);
+    return take_flag(parser, flag, text[length] ? text + length + 1 : NULL);
 }
 
 static int take_letters(struct parser *parser, const char *text)
@@ -114,8 +127,7 @@ static int take_letters(struct parser *parser, const char *text)
         for (size_t i = 0; i < ARRAY_SIZE(letters) && !flag; i++)
             flag = letters[i].letter == *text ? find_flag(parser, letters[i].name) : NULL;
         if (!flag)
-            return complain("%s has no option -%c; see `thimble %s --help`", parser->subcommand,
-                            *text, parser->subcommand);
+            return refuse_flag(parser, "-", (char[]){*text, '\0'});
         if (flag->value)
             return take_flag(parser, flag, text[1] ? text + 1 : NULL);
         if (take_flag(parser, flag, NULL) != 0)

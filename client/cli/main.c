@@ -1,6 +1,7 @@
 /* The `thimble` command. All that it does to guests, it does through libthimble. */
 #include "base/nearest.h"
 #include "client/cli/commands.h"
+#include "client/cli/docker.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -52,10 +53,15 @@ static int dispatch(int argc, char **argv)
         if (strcmp(argv[0], subcommands[i].name) == 0)
             return subcommands[i].run(argc, argv);
     }
+
+    const char *advice = docker_command_advice(argv[0]);
+    if (advice)
+        return complain("there is no command \"%s\"; %s", argv[0], advice);
     for (size_t i = 0; i < ARRAY_SIZE(subcommands); i++)
         nearest_offer(&nearest, subcommands[i].name);
-    return complain("there is no command \"%s\"; the nearest is \"%s\", and --help lists all",
-                    argv[0], nearest.name);
+    if (nearest_is_near(&nearest))
+        return complain("there is no command \"%s\"; the nearest is \"%s\"", argv[0], nearest.name);
+    return complain("there is no command \"%s\"; `thimble --help` lists them all", argv[0]);
 }
 
 static int run(int argc, char **argv)

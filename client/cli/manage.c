@@ -67,7 +67,7 @@ int command_wait(int argc, char **argv)
     thimble_guest *guest = thimble_open(invocation.operands[0], &error);
     int ended = guest ? thimble_wait(guest, -1, &end, &error) : -1;
     thimble_close(guest);
-    if (ended < 0)
+    if (ended < 0 && thimble_last_end(invocation.operands[0], &end, NULL) < 0)
         return report(&error);
     if (end.reason == THIMBLE_END_STOPPED || end.reason == THIMBLE_END_POWEROFF)
         return 0;

@@ -1,21 +1,21 @@
 /* The subcommands that make guests and run commands. */
 #include "client/cli/attach.h"
+#include "client/lib/config.h"
 
-/* Returns NULL after a complaint, and sets *status. */
-static thimble_guest *start_guest(const struct invocation *invocation, const char *name,
-                                  unsigned flags, int *status)
+/* Takes over `config`, which is NULL after a complaint. Likewise returns NULL. Sets *status. */
+static thimble_guest *start_guest(thimble_config *config, unsigned flags, int *status)
 {
-    thimble_config *config = invocation_config(invocation);
-    thimble_guest *guest = NULL;
     struct thimble_error error;
 
     *status = EXIT_FAILED;
     if (!config)
         return NULL;
-    if (!name || thimble_config_set(config, "name", name, &error) == 0)
-        guest = thimble_start(config, flags, &error);
+
+    thimble_guest *guest = thimble_start(config, flags, &error);
     thimble_config_free(config);
     *status = guest ? 0 : report(&error);
+    for (size_t i = 0; guest && thimble_warning(guest, i); i++)
+        complain("warning: %s", thimble_warning(guest, i));
     return guest;
 }
 
@@ -41,7 +41,8 @@ int command_run(int argc, char **argv)
         attach_prepare(&invocation, !invocation_flag(&invocation, "no-entrypoint"));
     if (!command)
         return EXIT_FAILED;
-    thimble_guest *guest = start_guest(&invocation, NULL, THIMBLE_START_ONE_SHOT, &status);
+    thimble_guest *guest =
+        start_guest(invocation_config(&invocation), THIMBLE_START_ONE_SHOT, &status);
     if (guest)
         status = attach_and_wait(guest, command, &invocation);
     if (thimble_abandon(guest, &error) < 0) {
@@ -52,16 +53,34 @@ int command_run(int argc, char **argv)
     return status;
 }
 
+/* The name is the operand's, or else that of --name or the policy. */
+static thimble_config *named_config(const struct invocation *invocation)
+{
+    thimble_config *config = invocation_config(invocation);
+    struct thimble_error error;
+
+    if (!config)
+        return NULL;
+    if (invocation->operand_count > 0 &&
+        thimble_config_set(config, "name", invocation->operands[0], &error) < 0)
+        report(&error);
+    else if (!config_has(config, "name"))
+        complain("the guest needs a name; write `thimble start [OPTIONS] NAME`");
+    else
+        return config;
+    thimble_config_free(config);
+    return NULL;
+}
+
 int command_start(int argc, char **argv)
 {
     static const struct syntax syntax = {"NAME", "Start a guest that stays until it is stopped.",
-                                         .guest_options = true, .least = 1, .most = 1};
+                                         .guest_options = true, .most = 1};
     AUTO_INVOCATION struct invocation invocation;
 
     int status = invocation_parse(&invocation, &syntax, argc, argv);
     if (status < 0)
-        thimble_close(
-            start_guest(&invocation, invocation.operands[0], THIMBLE_START_DETACHED, &status));
+        thimble_close(start_guest(named_config(&invocation), THIMBLE_START_DETACHED, &status));
     return status;
 }
 

@@ -17,6 +17,21 @@ void control_begin(struct wire_buffer *buffer, enum control_type type)
     wire_begin(buffer, (enum frame_type)type);
 }
 
+void control_begin_end(struct wire_buffer *buffer, const struct thimble_end *end)
+{
+    control_begin(buffer, CONTROL_END);
+    wire_add_number(buffer, "reason", (uint64_t)end->reason);
+    wire_add_text(buffer, "message", end->message);
+}
+
+void control_read_end(const struct frame *frame, struct thimble_end *end)
+{
+    const char *text = frame_text(frame, "message");
+
+    end->reason = (int)frame_number(frame, "reason", THIMBLE_END_ERROR);
+    text_sanitize(end->message, sizeof(end->message), text, text ? strlen(text) : 0);
+}
+
 int control_send(int fd, struct wire_buffer *buffer, const int *fds, size_t fd_count, int flags)
 {
     struct iovec content = {buffer->data, buffer->length};

@@ -4,7 +4,8 @@
  * A handle is one sequenced-packet connection to the keeper, and a message is one frame of
  * guest/wire.h. Each request carries one end of a new socket pair, on which it is answered with
  * FRAME_OK or FRAME_ERROR (code, message); so threads share a handle without a lock. On the handle
- * itself the keeper sends only the answer to the start and, last of all, CONTROL_END.
+ * itself the keeper sends only the answer to the start (name, [keeps_writes], [warning...]) and,
+ * last of all, CONTROL_END.
  *
  * A keeper may be older than the library that calls it: types and keys are only ever added.
  */
@@ -23,7 +24,8 @@ enum control_type {
     CONTROL_DEFAULTS =
         129, /* For commands: [env...], [workdir], [user], [entrypoint...], [cmd...]. */
 
-    CONTROL_END = 130,      /* reason (a thimble_end_reason), message, [unwritten] (disks). */
+    /* reason (a thimble_end_reason), message; if writes were lost, unwritten, [code] and [loss]. */
+    CONTROL_END = 130,
     CONTROL_DESCRIBE = 131, /* OK: json. */
     /*
      * OK comes with a connection to init and the file of CONTROL_DEFAULTS, and has [greeting] (the
@@ -59,6 +61,9 @@ struct control_message {
 };
 
 void control_begin(struct wire_buffer *buffer, enum control_type type);
+
+void control_begin_end(struct wire_buffer *buffer, const struct thimble_end *end);
+void control_read_end(const struct frame *frame, struct thimble_end *end);
 
 /* Sends the frame in `buffer` and frees that. `flags` are for sendmsg(); errno is its. */
 int control_send(int fd, struct wire_buffer *buffer, const int *fds, size_t fd_count, int flags);

@@ -119,3 +119,16 @@ int state_directory(char path[PATH_MAX], struct error *err)
     return error_config(err,
                         "there is no place for Thimble's state; set THIMBLE_STATE_DIR or HOME");
 }
+
+int blame_state_directory(struct error *err)
+{
+    struct error cause = *err;
+    char path[PATH_MAX];
+
+    if (state_directory(path, err) < 0)
+        return -1;
+    return error_host(err,
+                      "in the state directory %.300s: %.500s; make room there, or set "
+                      "THIMBLE_STATE_DIR to a larger place",
+                      path, cause.message);
+}

@@ -13,6 +13,9 @@ int installed_path(const char *relative, char path[PATH_MAX], struct error *err)
 /* $THIMBLE_STATE_DIR, else the XDG state directory's "thimble". It may not exist yet. */
 int state_directory(char path[PATH_MAX], struct error *err);
 
+/* Says that the failure in `err` was the state directory's, and where that is. Returns -1. */
+int blame_state_directory(struct error *err);
+
 int path_format(char path[PATH_MAX], struct error *err, const char *format, ...) PRINTF_LIKE(3);
 
 /* Puts `base`, or if that is NULL the working directory, before a relative `given`. */

@@ -2,6 +2,7 @@
 
 #include "base/directory.h"
 #include "client/common/control.h"
+#include "client/common/endings.h"
 #include "client/common/files.h"
 
 #include <fcntl.h>
@@ -84,6 +85,7 @@ static bool alive_or_swept(int registry_fd, const char *name)
         return false;
     if (flock(fd, LOCK_EX | LOCK_NB) < 0)
         return true;
+    endings_add(registry_fd, name, &(struct thimble_end){THIMBLE_END_ERROR, ENDING_KEEPER_KILLED});
     registry_release(registry_fd, name);
     return false;
 }
@@ -108,6 +110,7 @@ static int claim_locked(int registry_fd, const char *name, struct error *err)
                           "cannot make %s in the state directory: %m; set THIMBLE_STATE_DIR to a "
                           "local directory of yours",
                           entry_name(name).text);
+    endings_forget(registry_fd, name);
     return take_fd(&fd);
 }
 
@@ -130,9 +133,21 @@ int registry_connect(int registry_fd, const char *name, struct error *err)
     }
     if (errno != ENOENT && errno != ECONNREFUSED)
         return error_host(err, "cannot reach guest %s: %m", name);
+
+    struct thimble_end end;
     registry_sweep(registry_fd, NULL, NULL);
+    if (endings_find(registry_fd, name, &end))
+        return error_coded(err, THIMBLE_ERROR_NOT_FOUND, "no guest is named %s any more: %s", name,
+                           end.message);
     return error_coded(err, THIMBLE_ERROR_NOT_FOUND,
                        "no guest is named %s; `thimble ls` lists those there are", name);
+}
+
+bool registry_keeps_writes(int registry_fd, const char *name)
+{
+    AUTO_CLOSE int directory_fd = open_own_entry(registry_fd, name);
+
+    return faccessat(directory_fd, REGISTRY_KEEPS_WRITES, F_OK, 0) == 0;
 }
 
 static bool guest_name_of(const char *entry, char name[GUEST_NAME_MAX_BYTES + 1])

@@ -9,6 +9,8 @@
 
 /* In a guest's directory: a link to a half-made snapshot elsewhere, to be swept up with it. */
 #define REGISTRY_STAGING_LINK "staging"
+/* Likewise: an empty file, there if the guest has a disk whose writes outlast it. */
+#define REGISTRY_KEEPS_WRITES "keeps-writes"
 
 /* Opens the state directory. Unless `create` is set, a missing one is THIMBLE_ERROR_NOT_FOUND. */
 int registry_open(bool create, struct error *err);
@@ -20,6 +22,7 @@ int registry_release(int registry_fd, const char *name);
 
 /* Returns a blocking connection to the guest's keeper. */
 int registry_connect(int registry_fd, const char *name, struct error *err);
+bool registry_keeps_writes(int registry_fd, const char *name);
 
 /* Removes what dead guests left. `found`, unless it is NULL, is called for each living one. */
 void registry_sweep(int registry_fd, void (*found)(const char *name, void *context), void *context);

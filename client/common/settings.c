@@ -31,6 +31,7 @@ struct option {
     size_t offset;
     int (*check)(struct value *value, struct error *err);
     enum need need;
+    size_t most; /* Of a list. */
 };
 
 #define AT(field) offsetof(struct settings, field)
@@ -52,7 +53,7 @@ static const struct option options[] = {
     {{"workspace", "FILE", "keep that disk in FILE, which is made if it is missing"},
      TEXT, AT(workspace), value_path, BOOT},
     {{"disk", "FILE[,ro][,direct][,raw]", "add a disk; the first is /dev/vdb"},
-     LIST, AT(disks), value_disk},
+     LIST, AT(disks), value_disk, NOTHING, SETTINGS_DISKS_MAX},
     {{"timeout", "TIME", "end the guest after this long, awake or asleep"},
      TIME, AT(timeout_ms)},
     {{"idle-sleep", "TIME", "sleep after this long with no command, copy or connection"},
@@ -60,7 +61,7 @@ static const struct option options[] = {
     {{"copy-limit", "SIZE", "the most that one copy may take out of the guest (default: 16G)"},
      SIZE, AT(copy_limit_bytes)},
     {{"env", "NAME[=VALUE]", "set a variable, or pass the host's"},
-     LIST, AT(env), value_variable},
+     LIST, AT(env), value_variable, NOTHING, SETTINGS_ENV_MAX},
     {{"workdir", "DIR", "the working directory of commands"},
      TEXT, AT(workdir), value_guest_path},
     {{"user", "USER[:GROUP]", "who runs commands and owns what is copied in"},
@@ -70,19 +71,19 @@ static const struct option options[] = {
     {{"net", "none|user|tap=NAME", "a link, which passes only what is allowed (default: none)"},
      TEXT, AT(net), value_net},
     {{"allow", "RULE", "let the guest reach public[:PORTS] or ADDRESS[/BITS][:PORTS]"},
-     LIST, AT(allow), value_rule, LINK},
+     LIST, AT(allow), value_rule, LINK, SETTINGS_RULES_MAX},
     {{"dns", "ADDRESS", "a name server, which the guest may reach on port 53"},
-     LIST, AT(dns), value_address, LINK},
+     LIST, AT(dns), value_address, LINK, SETTINGS_RULES_MAX},
     {{"address", "ADDRESS/BITS", "the guest's address on a tap"},
-     LIST, AT(addresses), value_address_with_prefix, TAP},
+     LIST, AT(addresses), value_address_with_prefix, TAP, SETTINGS_ADDRESSES_MAX},
     {{"gateway", "ADDRESS", "the guest's default route on a tap"},
-     LIST, AT(gateways), value_address, TAP},
+     LIST, AT(gateways), value_address, TAP, SETTINGS_ADDRESSES_MAX},
     {{"forward", "LISTEN=TARGET", "join sockets: host:8080=guest:80, guest:3128=host:./proxy.sock"},
-     LIST, AT(forwards), value_forward},
+     LIST, AT(forwards), value_forward, NOTHING, SETTINGS_FORWARDS_MAX},
     {{"kernel", "FILE", "another guest kernel"},
      TEXT, AT(kernel), value_path, BOOT},
     {{"cmdline", "TEXT", "further arguments for the kernel"},
-     TEXT, AT(cmdline), NULL, BOOT},
+     TEXT, AT(cmdline), value_any_text, BOOT},
     {{"init", "PROGRAM", "hand PID 1 to this program of the image"},
      TEXT, AT(init), value_guest_path, BOOT},
     {{"track-dirty-pages", NULL, "allow diff snapshots"},
@@ -118,8 +119,12 @@ const struct thimble_option *settings_find(const char *name, struct error *err)
     }
     for (size_t i = 0; i < ARRAY_SIZE(options); i++)
         nearest_offer(&nearest, options[i].public.name);
-    error_set(err, ERROR_CONFIG, "there is no option \"%.100s\"; the nearest is \"%s\"", name,
-              nearest.name);
+    if (nearest_is_near(&nearest))
+        error_set(err, ERROR_CONFIG, "there is no option \"%.100s\"; the nearest is \"%s\"", name,
+                  nearest.name);
+    else
+        error_set(err, ERROR_CONFIG,
+                  "there is no option \"%.100s\"; `thimble run --help` lists them", name);
     return NULL;
 }
 
@@ -128,10 +133,17 @@ bool settings_is_list(const struct thimble_option *option)
     return private_part(option)->kind == LIST;
 }
 
-static int append(struct text_list *list, const char *text, struct error *err)
+bool settings_is_text(const struct thimble_option *option)
 {
-    const char **items = reallocarray(list->items, list->count + 1, sizeof(*items));
+    return private_part(option)->kind == TEXT || settings_is_list(option);
+}
 
+static int append(struct text_list *list, size_t most, const char *text, struct error *err)
+{
+    if (list->count == most)
+        return error_config(err, "there are more entries than the limit of %zu; give fewer", most);
+
+    const char **items = reallocarray(list->items, list->count + 1, sizeof(*items));
     if (!items)
         return error_memory(err);
     items[list->count++] = text;
@@ -149,7 +161,7 @@ static int store(const struct option *option, const char *text, struct settings 
         *(const char **)field = text;
         return 0;
     case LIST:
-        return append(field, text, err);
+        return append(field, option->most, text, err);
     case CPUS:
         return parse_number(text, 1, CPUS_MAX, field, err);
     case SIZE:
@@ -217,9 +229,6 @@ int settings_read(const struct frame *frame, struct settings *settings, struct e
         if (given[i] && check_need(&options[i], settings, err) < 0)
             return -1;
     }
-    if (settings->disks.count > SETTINGS_DISKS_MAX)
-        return error_config(err, "there are %zu disks, and the limit is %d", settings->disks.count,
-                            SETTINGS_DISKS_MAX);
     return 0;
 }
 

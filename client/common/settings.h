@@ -7,7 +7,12 @@
 #include "client/common/error.h"
 #include "guest/wire.h"
 
-#define SETTINGS_DISKS_MAX 16
+/* How often an option may be repeated. The monitor's filter has room for the middle two. */
+#define SETTINGS_DISKS_MAX     16
+#define SETTINGS_FORWARDS_MAX  64
+#define SETTINGS_RULES_MAX     64
+#define SETTINGS_ADDRESSES_MAX 4
+#define SETTINGS_ENV_MAX       10000
 
 /* The values of a repeated option, in order. */
 struct text_list {
@@ -30,9 +35,11 @@ struct settings {
     bool track_dirty_pages;
 };
 
-/* Fails, with the nearest name, if there is no such option. */
+/* Fails, with a near name if there is one, if there is no such option. */
 const struct thimble_option *settings_find(const char *name, struct error *err);
 bool settings_is_list(const struct thimble_option *option);
+/* Whether it takes a text, as opposed to a quantity or a truth value. */
+bool settings_is_text(const struct thimble_option *option);
 
 /*
  * Checks a value and adds it to the frame being built. A relative path starts at `base`, or if that

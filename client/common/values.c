@@ -33,6 +33,19 @@ int check_guest_name(const char *name, struct error *err)
     return 0;
 }
 
+static int check_length(const char *text, size_t most_bytes, struct error *err)
+{
+    if (strnlen(text, most_bytes + 1) <= most_bytes)
+        return 0;
+    return error_config(err, "\"%.30s...\" is longer than the limit of %zu bytes; shorten it", text,
+                        most_bytes);
+}
+
+int value_any_text(struct value *value, struct error *err)
+{
+    return check_length(value->text, VALUE_MAX_BYTES, err);
+}
+
 int value_name(struct value *value, struct error *err)
 {
     return check_guest_name(value->text, err);
@@ -51,12 +64,14 @@ int value_guest_path(struct value *value, struct error *err)
     if (value->text[0] != '/')
         return error_config(err, "\"%.200s\" is not an absolute path in the guest; start it with /",
                             value->text);
-    return 0;
+    return value_any_text(value, err);
 }
 
 int value_not_empty(struct value *value, struct error *err)
 {
-    return value->text[0] ? 0 : error_config(err, "the value is empty; give one or leave it out");
+    if (!value->text[0])
+        return error_config(err, "the value is empty; give one or leave it out");
+    return value_any_text(value, err);
 }
 
 int parse_switch(const char *text, bool *on, struct error *err)
@@ -124,7 +139,7 @@ int value_rule(struct value *value, struct error *err)
     const char *numeric = ports ? ports : value->text;
 
     if (made_of(numeric, "0123456789abcdefABCDEF.:/[]-") || (ports && !ports[0]))
-        return 0;
+        return check_length(value->text, RULE_MAX_BYTES, err);
     return error_config(err,
                         "\"%.100s\" is not a rule; use public[:PORTS] or ADDRESS[/BITS][:PORTS], "
                         "one at a time, and a proxy for host names",
@@ -161,7 +176,7 @@ int value_address_with_prefix(struct value *value, struct error *err)
     if (!bits || parse_number(slash + 1, 1, bits, &prefix, err) < 0)
         return error_config(err, "\"%.100s\" is not ADDRESS/BITS, such as 192.168.7.2/24",
                             value->text);
-    return 0;
+    return check_length(value->text, RULE_MAX_BYTES, err);
 }
 
 int value_jail(struct value *value, struct error *err)
@@ -178,7 +193,7 @@ int value_variable(struct value *value, struct error *err)
     if (name[0] == '\0' || name[0] == '=')
         return error_config(err, "the variable has no name; write NAME=VALUE");
     if (strchr(name, '='))
-        return 0;
+        return check_length(name, VARIABLE_MAX_BYTES, err);
 
     const char *inherited = getenv(name);
     if (!inherited)

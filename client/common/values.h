@@ -7,6 +7,11 @@
 #include <sys/socket.h>
 
 #define GUEST_NAME_MAX_BYTES 63
+/* Of a path, of the kernel's arguments, and of any other text but the next two. */
+#define VALUE_MAX_BYTES (PATH_MAX - 1)
+#define RULE_MAX_BYTES  100
+/* Of NAME=VALUE. Linux starts no program with a longer one. */
+#define VARIABLE_MAX_BYTES (128 * KIB - 1)
 
 /* A value on its way into a configuration. */
 struct value {
@@ -17,6 +22,7 @@ struct value {
 
 int check_guest_name(const char *name, struct error *err);
 
+int value_any_text(struct value *value, struct error *err);
 int value_name(struct value *value, struct error *err);
 int value_path(struct value *value, struct error *err);
 int value_guest_path(struct value *value, struct error *err);

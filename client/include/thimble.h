@@ -100,6 +100,12 @@ void thimble_config_set_progress_fd(thimble_config *config, int fd);
 thimble_guest *thimble_start(const thimble_config *config, unsigned flags,
                              struct thimble_error *error);
 
+/*
+ * What the user should know about a guest that thimble_start() gave, such as that its jail is
+ * weakened: one line each, counted from 0; NULL after the last. Valid until the handle is closed.
+ */
+const char *thimble_warning(const thimble_guest *guest, size_t index);
+
 /* A handle on a guest of this user's. Closing it leaves the guest as it is. */
 thimble_guest *thimble_open(const char *name, struct thimble_error *error);
 
@@ -140,9 +146,16 @@ int thimble_wait(thimble_guest *guest, int timeout_ms, struct thimble_end *end,
                  struct thimble_error *error);
 
 /*
+ * How the last guest of that name ended, for an hour after it did. Fails with
+ * THIMBLE_ERROR_NOT_FOUND otherwise, and for a one-shot guest that was given no name.
+ */
+int thimble_last_end(const char *name, struct thimble_end *end, struct thimble_error *error);
+
+/*
  * Ends the guest and removes its files. One with a workspace or another writable disk is first
  * given 30 seconds to write it out; if it does not, it still ends, and the error is
- * THIMBLE_ERROR_GUEST. It is no error if the guest has already ended.
+ * THIMBLE_ERROR_GUEST. If the host failed one of its writes, as on a full disk, the error is
+ * THIMBLE_ERROR_HOST. It is no error if the guest has already ended.
  */
 int thimble_stop(thimble_guest *guest, struct thimble_error *error);
 

@@ -8,6 +8,7 @@
 #include <sys/random.h>
 
 #define BOOT_TIMEOUT_MS  120000
+#define CLOCK_TIMEOUT_MS 5000
 #define ANSWER_MAX_BYTES 4096
 
 struct conversation {
@@ -174,16 +175,31 @@ int agent_refresh(struct keeper *keeper, bool is_clone, struct error *err)
     return result;
 }
 
-int agent_write_out(struct keeper *keeper, bool shut_down, struct error *err)
+/* Sends and frees one request, on a connection of its own. */
+static int ask(struct keeper *keeper, struct wire_buffer *request, uint64_t timeout_ms,
+               struct error *err)
 {
-    struct conversation talk = {agent_connect(keeper, err), true,
-                                deadline_for(keeper, WRITE_OUT_TIMEOUT_MS)};
-    struct wire_buffer request = {0};
+    struct conversation talk = {agent_connect(keeper, err), true, deadline_for(keeper, timeout_ms)};
+    int result = talk.fd < 0 ? -1 : converse(keeper, &talk, request, 1, err);
 
-    if (talk.fd < 0)
-        return -1;
-    wire_begin(&request, shut_down ? FRAME_SHUTDOWN : FRAME_SYNC);
-    int result = converse(keeper, &talk, &request, 1, err);
+    wire_buffer_free(request);
     close_fd(&talk.fd);
     return result;
+}
+
+int agent_write_out(struct keeper *keeper, bool shut_down, struct error *err)
+{
+    struct wire_buffer request = {0};
+
+    wire_begin(&request, shut_down ? FRAME_SHUTDOWN : FRAME_SYNC);
+    return ask(keeper, &request, WRITE_OUT_TIMEOUT_MS, err);
+}
+
+int agent_set_clock(struct keeper *keeper, struct error *err)
+{
+    struct wire_buffer request = {0};
+
+    wire_begin(&request, FRAME_REFRESH);
+    wire_add_number(&request, "time_ns", clock_ns(CLOCK_REALTIME));
+    return ask(keeper, &request, CLOCK_TIMEOUT_MS, err);
 }

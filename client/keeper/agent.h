@@ -16,3 +16,6 @@ int agent_refresh(struct keeper *keeper, bool is_clone, struct error *err);
 
 /* Has the guest write out its disks, for a bounded time. */
 int agent_write_out(struct keeper *keeper, bool shut_down, struct error *err);
+
+/* Sets the guest's wall clock to the host's. */
+int agent_set_clock(struct keeper *keeper, struct error *err);

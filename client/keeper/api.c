@@ -1,6 +1,7 @@
 #include "client/keeper/api.h"
 
 #include "client/common/files.h"
+#include "client/common/paths.h"
 
 #include <jansson.h>
 #include <stdio.h>
@@ -75,8 +76,13 @@ int api_create_snapshot(struct keeper *keeper, bool diff, struct error *err)
     snprintf(body, sizeof(body),
              "{\"snapshot_dir\":\"" SNAPSHOT_DIRECTORY "\",\"snapshot_type\":\"%s\"}",
              diff ? "Diff" : "Full");
-    if (call(keeper, "PUT /snapshot/create", body, SNAPSHOT_TIMEOUT_MS, err) < 0)
-        return -1;
+    if (call(keeper, "PUT /snapshot/create", body, SNAPSHOT_TIMEOUT_MS, err) < 0) {
+        /* The monitor saves there first, wherever the snapshot is to go. */
+        bool is_full =
+            strstr(err->message, strerror(ENOSPC)) || strstr(err->message, strerror(EDQUOT));
+
+        return is_full ? blame_state_directory(err) : -1;
+    }
 
     int fd = open_directory(keeper->monitor.directory_fd, SNAPSHOT_DIRECTORY);
     return fd < 0 ? error_host(err, "cannot open what the monitor saved: %m") : fd;

@@ -172,7 +172,8 @@ static int carry_out(struct keeper *keeper, const struct frame *request, int *an
     case CONTROL_SNAPSHOT:
         return snapshot(keeper, request, err);
     case CONTROL_OUT_OF_MEMORY:
-        keeper_log_event(keeper, "out_of_memory", NULL, frame_text(request, "command"));
+        record_event(&keeper->record, "out_of_memory",
+                     json_pack("{so*}", "command", json_text(frame_text(request, "command"))));
         return 0;
     case CONTROL_STOP:
         keeper->lazy_stop = frame_text(request, "lazy") != NULL;
@@ -239,10 +240,12 @@ void clients_tell_end(struct keeper *keeper)
 
         if (client->attachment)
             continue;
-        control_begin(&end, CONTROL_END);
-        wire_add_number(&end, "reason", (uint64_t)keeper->end.reason);
-        wire_add_text(&end, "message", keeper->end.message);
-        wire_add_text(&end, "unwritten", keeper->unwritten ? "1" : NULL);
+        control_begin_end(&end, &keeper->end);
+        if (keeper->loss.message[0]) {
+            wire_add_text(&end, "unwritten", "1");
+            wire_add_number(&end, "code", error_code(&keeper->loss));
+            wire_add_text(&end, "loss", keeper->loss.message);
+        }
         control_send(client->watch.fd, &end, NULL, 0, MSG_DONTWAIT);
     }
 }

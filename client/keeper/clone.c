@@ -47,25 +47,32 @@ static int check_monitors_files(int directory_fd, uint64_t memory_bytes, struct 
 }
 
 /* A clone's size cannot change, so what a policy sets is a limit. */
-static int check_limit(const char *name, uint64_t limit, uint64_t saved, uint64_t unit,
-                       const char *suffix, struct error *err)
+static int check_limit(struct keeper *keeper, const char *name, uint64_t limit, uint64_t saved,
+                       uint64_t unit, struct error *err)
 {
-    uint64_t units = (saved + unit - 1) / unit;
+    uint64_t units = (saved + unit - 1) / unit, allowed = (limit + unit - 1) / unit;
+    const char *suffix = unit == MIB ? "M" : "";
 
-    if (limit && (limit + unit - 1) / unit < units)
+    if (limit && allowed < units)
         return error_config(err, "it needs --%s %" PRIu64 "%s; allow that or leave the option out",
                             name, units, suffix);
+    if (allowed > units)
+        keeper_warn(keeper,
+                    "a clone has the size of its snapshot, so --%s is %" PRIu64
+                    "%s and not %" PRIu64 "%s; for more, take the snapshot of a larger guest",
+                    name, units, suffix, allowed, suffix);
     return 0;
 }
 
-static int check_limits(const struct settings *settings, const struct manifest *manifest,
-                        struct error *err)
+static int check_limits(struct keeper *keeper, const struct manifest *manifest, struct error *err)
 {
-    if (check_limit("cpus", settings->cpus, manifest->cpus, 1, "", err) < 0 ||
-        check_limit("memory", settings->memory_bytes, manifest->memory_bytes, MIB, "M", err) < 0)
+    const struct settings *settings = &keeper->settings;
+
+    if (check_limit(keeper, "cpus", settings->cpus, manifest->cpus, 1, err) < 0 ||
+        check_limit(keeper, "memory", settings->memory_bytes, manifest->memory_bytes, MIB, err) < 0)
         return -1;
-    return check_limit("scratch", settings->scratch_bytes, disks_scratch_bytes(&manifest->disks),
-                       MIB, "M", err);
+    return check_limit(keeper, "scratch", settings->scratch_bytes,
+                       disks_scratch_bytes(&manifest->disks), MIB, err);
 }
 
 /* What a clone may reach is never the snapshot's to say: without --net, its link passes nothing. */
@@ -88,8 +95,10 @@ static int private_copy(int from_fd, const char *name, struct error *err)
 {
     AUTO_CLOSE int fd = open(name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
-    if (fd < 0 || unlink(name) < 0 || clone_file(from_fd, fd) < 0)
-        return error_host(err, "cannot copy %s to the state directory: %m", name);
+    if (fd < 0 || unlink(name) < 0 || clone_file(from_fd, fd) < 0) {
+        error_set(err, ERROR_HOST, "cannot copy %s: %m", name);
+        return blame_state_directory(err);
+    }
     return take_fd(&fd);
 }
 
@@ -155,8 +164,7 @@ int clone_prepare(struct keeper *keeper, struct wire_buffer *defaults, struct er
         return error_config(err, "cannot open snapshot %s: %m", keeper->settings.from);
     if (read_manifest(fd, &manifest, err) < 0 ||
         check_monitors_files(fd, manifest.memory_bytes, err) < 0 ||
-        check_limits(&keeper->settings, &manifest, err) < 0 ||
-        plan_link(keeper, manifest.link, err) < 0 ||
+        check_limits(keeper, &manifest, err) < 0 || plan_link(keeper, manifest.link, err) < 0 ||
         add_disks(keeper, fd, &manifest.disks, err) < 0 || add_defaults(fd, defaults, err) < 0)
         return error_prefix(err, "snapshot %s", keeper->settings.from);
     keeper->cpus = manifest.cpus;

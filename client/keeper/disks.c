@@ -64,6 +64,23 @@ uint64_t disks_scratch_bytes(const struct disks *disks)
     return last->role == DISK_SCRATCH ? last->size_bytes : 0;
 }
 
+void disk_explain_loss(const struct disk *disk, int number, struct error *err)
+{
+    bool is_full = number == ENOSPC || number == EDQUOT;
+
+    errno = number;
+    if (!disk->persistent) {
+        error_set(err, ERROR_HOST, "writes of the guest's to %.300s were lost: %m", disk->name);
+        if (is_full)
+            blame_state_directory(err);
+        return;
+    }
+    error_set(
+        err, ERROR_HOST,
+        "writes of the guest's to %.700s were lost: %m; what it had synced before is kept; %s",
+        disk->name, is_full ? "make room on that file system" : "check the host's disk");
+}
+
 int disks_set_locked(const struct disks *disks, bool locked, struct error *err)
 {
     for (size_t i = 0; i < disks->count; i++) {

@@ -42,6 +42,9 @@ int disks_add_option(struct disks *disks, const char *text, struct error *err);
 bool disks_any_persistent(const struct disks *disks);
 uint64_t disks_scratch_bytes(const struct disks *disks);
 
+/* Tells the user that the host failed a write to the disk with errno `number`. */
+void disk_explain_loss(const struct disk *disk, int number, struct error *err);
+
 /* Holds or gives up the locks that the monitor takes, for the time that there is none. */
 int disks_set_locked(const struct disks *disks, bool locked, struct error *err);
 

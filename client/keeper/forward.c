@@ -11,7 +11,6 @@
 #include <string.h>
 #include <sys/epoll.h>
 
-#define FORWARDS_MAX 64
 /* A clone keeps its parent's listeners, so a vsock port follows from the guest's own port. */
 #define VSOCK_PORT_OF_TCP  0x10000U
 #define VSOCK_PORT_OF_PATH 0x20000000U
@@ -168,9 +167,6 @@ int forwards_open(struct keeper *keeper, struct error *err)
 
     if (given->count == 0)
         return 0;
-    if (given->count > FORWARDS_MAX)
-        return error_config(err, "there are %zu forwards, and the limit is %d", given->count,
-                            FORWARDS_MAX);
     keeper->forwards = calloc(given->count, sizeof(*keeper->forwards));
     if (!keeper->forwards)
         return error_memory(err);

@@ -30,7 +30,7 @@ json_t *json_texts(const struct text_list *list, const char *stop)
 
 char *json_take_text(json_t *value)
 {
-    char *text = json_dumps(value, JSON_COMPACT);
+    char *text = json_dumps(value, JSON_COMPACT | JSON_ENSURE_ASCII);
 
     json_decref(value);
     return text;

@@ -1,7 +1,5 @@
 #include "client/keeper/keeper.h"
 
-#include "client/keeper/json.h"
-
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -53,6 +51,7 @@ enum source {
     SOURCE_CONSOLE,
     SOURCE_MESSAGES,
     SOURCE_EVENTS,
+    SOURCE_RECORD,
     SOURCE_COUNT
 };
 
@@ -66,6 +65,8 @@ static void attend(struct keeper *keeper, const struct pollfd *fds)
         tail_read(&keeper->monitor.messages);
     if (fds[SOURCE_EVENTS].revents)
         monitor_read_events(keeper);
+    if (fds[SOURCE_RECORD].revents)
+        record_take_room(&keeper->record);
     if (fds[SOURCE_PASST].revents)
         network_read_messages(keeper);
 }
@@ -86,6 +87,7 @@ int keeper_await(struct keeper *keeper, int fd, short events, uint64_t deadline_
             [SOURCE_CONSOLE] = {monitor->console.fd, POLLIN},
             [SOURCE_MESSAGES] = {monitor->messages.fd, POLLIN},
             [SOURCE_EVENTS] = {monitor->events_fd, POLLIN},
+            [SOURCE_RECORD] = {keeper->record.awaits_room ? keeper->record.fd : -1, POLLOUT},
         };
 
         if (check_alive(keeper, err) < 0)
@@ -144,15 +146,15 @@ int keeper_watch(struct keeper *keeper, int operation, struct watch *watch, uint
                      &(struct epoll_event){.events = events, .data.ptr = watch});
 }
 
-void keeper_log_event(const struct keeper *keeper, const char *event, const char *reason,
-                      const char *message)
+void keeper_warn(struct keeper *keeper, const char *format, ...)
 {
-    if (!keeper->settings.events)
-        return;
+    char text[THIMBLE_MESSAGE_BYTES];
+    va_list arguments;
 
-    AUTO_FREE char *line =
-        json_take_text(json_pack("{ss ss ss* so*}", "event", event, "name", keeper->name, "reason",
-                                 reason, "message", json_text(message)));
-    if (line)
-        dprintf(KEEPER_FD_EVENTS, "%s\n", line);
+    if (!keeper->start_answer.data)
+        return;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    wire_add_text(&keeper->start_answer, "warning", text);
 }

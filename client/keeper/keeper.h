@@ -19,6 +19,7 @@
 #include "client/keeper/disks.h"
 #include "client/keeper/monitor.h"
 #include "client/keeper/network.h"
+#include "client/keeper/record.h"
 #include "client/keeper/written.h"
 
 enum guest_state {
@@ -54,8 +55,10 @@ struct keeper {
     struct network network;
     struct monitor monitor;
     struct written written;
-    int defaults_fd; /* CONTROL_DEFAULTS. */
-    int spare_fd;    /* A connection to init that has served its purpose, for the next command. */
+    struct record record;
+    struct wire_buffer start_answer; /* It gathers warnings. */
+    int defaults_fd;                 /* CONTROL_DEFAULTS. */
+    int spare_fd; /* A connection to init that has served its purpose, for the next command. */
 
     enum guest_state state;
     bool set_up;        /* The guest has mounted its disks. */
@@ -66,12 +69,14 @@ struct keeper {
     uint64_t console_bytes;
 
     struct watch listener;
+    struct watch clock; /* Readable when the host's clock has been set. */
+    bool clock_is_stale;
     struct client *clients;
     struct forward *forwards;
     unsigned splice_count;
 
-    bool lazy_stop; /* The owner is leaving, and should not wait for the teardown. */
-    bool unwritten; /* The guest failed to write out the disks that outlast it. */
+    bool lazy_stop;    /* The owner is leaving, and should not wait for the teardown. */
+    struct error loss; /* Why some of its writes were lost; the message is empty if none was. */
     uint64_t finish_deadline_ns;
     bool finishing;         /* `end` no longer cuts waits short. */
     struct thimble_end end; /* Its reason is 0 until the guest has to end. */
@@ -98,6 +103,5 @@ int keeper_accept(struct keeper *keeper, int listener_fd);
 /* epoll_ctl() for the main loop. */
 int keeper_watch(struct keeper *keeper, int operation, struct watch *watch, uint32_t events);
 
-/* Adds an event of the keeper's own to the events file. The last two may be NULL. */
-void keeper_log_event(const struct keeper *keeper, const char *event, const char *reason,
-                      const char *message);
+/* For the caller that starts the guest. */
+void keeper_warn(struct keeper *keeper, const char *format, ...) PRINTF_LIKE(2);

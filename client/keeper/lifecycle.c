@@ -1,6 +1,7 @@
 #include "client/keeper/lifecycle.h"
 
 #include "client/common/files.h"
+#include "client/common/registry.h"
 #include "client/keeper/agent.h"
 #include "client/keeper/api.h"
 #include "client/keeper/clone.h"
@@ -110,6 +111,9 @@ int guest_start(struct keeper *keeper, struct error *err)
 
     control_begin(&inherited, CONTROL_DEFAULTS);
     int result = (keeper->settings.from ? start_clone : boot)(keeper, &inherited, err);
+    if (result == 0 && disks_any_persistent(&keeper->disks) &&
+        mknod(REGISTRY_KEEPS_WRITES, S_IFREG | 0600, 0) < 0)
+        result = (error_host(err, "%m"), blame_state_directory(err));
     if (result == 0)
         result = settle_defaults(keeper, &inherited, err);
     wire_buffer_free(&inherited);
@@ -187,7 +191,7 @@ int guest_sleep(struct keeper *keeper, struct error *err)
     }
     remove_monitor(keeper);
     keeper->state = GUEST_ASLEEP;
-    keeper_log_event(keeper, "sleep", NULL, NULL);
+    record_event(&keeper->record, "sleep", NULL);
     return guard_disks(keeper, err);
 }
 
@@ -213,7 +217,7 @@ int guest_wake(struct keeper *keeper, struct error *err)
         return -1;
     }
     keeper->idle_since_ns = monotonic_ns();
-    keeper_log_event(keeper, "wake", NULL, NULL);
+    record_event(&keeper->record, "wake", NULL);
     return 0;
 }
 
@@ -227,11 +231,21 @@ void guest_finish(struct keeper *keeper)
     /* A pause that the end cut short may have taken hold. Resuming twice is harmless. */
     if (keeper->state == GUEST_RUNNING && !keeper->one_shot)
         keeper->state = GUEST_PAUSED;
-    if (keeps_writes && keeper->set_up && !keeper->monitor.end.reason)
-        keeper->unwritten =
-            guest_resume(keeper, &ignored) < 0 || agent_write_out(keeper, true, &ignored) < 0;
+    bool unwritten =
+        keeps_writes && keeper->set_up && !keeper->monitor.end.reason &&
+        (guest_resume(keeper, &ignored) < 0 || agent_write_out(keeper, true, &ignored) < 0);
     if (keeps_writes || keeper->settings.events)
         monitor_stop(keeper);
+    if (unwritten && !keeper->loss.message[0])
+        error_guest(&keeper->loss,
+                    "guest %s ended without writing out its disks, so its last writes may be "
+                    "lost: %.800s",
+                    keeper->name, ignored.message);
+    if (keeper->loss.message[0] &&
+        (keeper->end.reason == THIMBLE_END_STOPPED || keeper->end.reason == THIMBLE_END_POWEROFF)) {
+        keeper->end.reason = 0;
+        keeper_end(keeper, THIMBLE_END_ERROR, "%s", keeper->loss.message);
+    }
     remove_monitor(keeper);
     disks_set_locked(&keeper->disks, false, &ignored);
 }

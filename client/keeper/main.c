@@ -1,7 +1,10 @@
 /* The keeper from its start to its end. libthimble runs it; see keeper.h. */
+#include "client/common/endings.h"
 #include "client/common/registry.h"
+#include "client/keeper/agent.h"
 #include "client/keeper/clients.h"
 #include "client/keeper/forward.h"
+#include "client/keeper/json.h"
 #include "client/keeper/lifecycle.h"
 
 #include <fcntl.h>
@@ -13,6 +16,7 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
+#include <sys/timerfd.h>
 
 /* How long a leaving owner may have the CPU before the teardown starts. */
 #define OWNER_EXIT_MS 100
@@ -86,6 +90,7 @@ static int register_guest(struct keeper *keeper, struct error *err)
 
     if (choose_name(keeper, err) < 0 || state_directory(path, err) < 0)
         return -1;
+    keeper->record = (struct record){keeper->settings.events ? KEEPER_FD_EVENTS : -1, keeper->name};
     /* thimble-image reads this too, and will be started elsewhere. */
     const char *chosen = getenv("THIMBLE_STATE_DIR");
     if (chosen && chosen[0])
@@ -105,7 +110,7 @@ static int register_guest(struct keeper *keeper, struct error *err)
 
 static void report_start(struct keeper *keeper)
 {
-    struct wire_buffer answer = {0};
+    struct wire_buffer *answer = &keeper->start_answer;
 
     close(KEEPER_FD_PROGRESS);
     close(KEEPER_FD_ROOTFS);
@@ -113,11 +118,32 @@ static void report_start(struct keeper *keeper)
         keeper->owner_fd = -1;
         close_fd(&keeper->spare_fd);
     }
-    wire_begin(&answer, FRAME_OK);
-    wire_add_text(&answer, "name", keeper->name);
-    if (control_send(KEEPER_FD_HANDLE, &answer, NULL, 0, 0) < 0 ||
+    wire_add_text(answer, "name", keeper->name);
+    wire_add_text(answer, "keeps_writes", disks_any_persistent(&keeper->disks) ? "1" : NULL);
+    if (control_send(KEEPER_FD_HANDLE, answer, NULL, 0, 0) < 0 ||
         clients_add(keeper, KEEPER_FD_HANDLE) < 0)
         keeper_end(keeper, THIMBLE_END_STOPPED, "the guest's starter went away");
+}
+
+static void note_clock_step(struct keeper *keeper, struct watch *watch)
+{
+    uint64_t ticks;
+
+    keeper->clock_is_stale |= read(watch->fd, &ticks, sizeof(ticks)) < 0 && errno == ECANCELED;
+}
+
+/* A timer that never expires, but is cancelled when the clock is set or the host resumes. */
+static int watch_clock(struct keeper *keeper, struct error *err)
+{
+    int fd = timerfd_create(CLOCK_REALTIME, TFD_NONBLOCK | TFD_CLOEXEC);
+
+    keeper->clock = (struct watch){fd, note_clock_step};
+    if (fd < 0 ||
+        timerfd_settime(fd, TFD_TIMER_ABSTIME | TFD_TIMER_CANCEL_ON_SET, &(struct itimerspec){0},
+                        NULL) < 0 ||
+        keeper_watch(keeper, EPOLL_CTL_ADD, &keeper->clock, EPOLLIN) < 0)
+        return error_host(err, "cannot watch the host's clock: %m");
+    return 0;
 }
 
 static uint64_t idle_deadline(const struct keeper *keeper)
@@ -144,6 +170,11 @@ static void serve(struct keeper *keeper)
         struct epoll_event event;
         struct error err;
 
+        if (keeper->clock_is_stale && keeper->state == GUEST_RUNNING) {
+            keeper->clock_is_stale = false;
+            agent_set_clock(keeper, &err);
+        }
+
         int ready = keeper_await(keeper, keeper->epoll_fd, POLLIN, sleep_at_ns, &err);
         if (ready < 0) {
             end_by_failure(keeper, &err);
@@ -152,7 +183,8 @@ static void serve(struct keeper *keeper)
             if (epoll_wait(keeper->epoll_fd, &event, 1, 0) == 1)
                 ((struct watch *)event.data.ptr)->ready(keeper, event.data.ptr);
         } else if (deadline_passed(sleep_at_ns) && guest_sleep(keeper, &err) < 0) {
-            keeper_log_event(keeper, "sleep_failed", NULL, err.message);
+            record_event(&keeper->record, "sleep_failed",
+                         json_pack("{so*}", "message", json_text(err.message)));
             keeper->idle_since_ns = monotonic_ns();
         }
     }
@@ -161,11 +193,13 @@ static void serve(struct keeper *keeper)
 static void release_files(struct keeper *keeper)
 {
     forwards_close(keeper);
+    if (keeper->directory_fd >= 0 && (keeper->settings.name || !keeper->one_shot))
+        endings_add(keeper->registry_fd, keeper->name, &keeper->end);
     if (keeper->directory_fd >= 0 && registry_release(keeper->registry_fd, keeper->name) == 0)
         close_fd(&keeper->directory_fd);
 }
 
-static void log_end(const struct keeper *keeper)
+static void log_end(struct keeper *keeper)
 {
     static const char *const reasons[] = {
         [THIMBLE_END_STOPPED] = "stopped", [THIMBLE_END_POWEROFF] = "poweroff",
@@ -173,13 +207,17 @@ static void log_end(const struct keeper *keeper)
         [THIMBLE_END_ERROR] = "error",
     };
 
-    keeper_log_event(keeper, "end", reasons[keeper->end.reason], keeper->end.message);
+    record_make_room(&keeper->record);
+    record_event(&keeper->record, "end",
+                 json_pack("{ss so*}", "reason", reasons[keeper->end.reason], "message",
+                           json_text(keeper->end.message)));
 }
 
 /* With nothing to write out, a leaving owner hears of the end first and the monitor dies after. */
 static bool tell_end_early(struct keeper *keeper)
 {
-    if (!keeper->lazy_stop || keeper->settings.events || disks_any_persistent(&keeper->disks))
+    if (!keeper->lazy_stop || keeper->settings.events || disks_any_persistent(&keeper->disks) ||
+        keeper->loss.message[0])
         return false;
     release_files(keeper);
     if (keeper->directory_fd >= 0)
@@ -201,12 +239,14 @@ int main(void)
     keeper.written.list_fd = keeper.written.memory_fd = -1;
     keeper.owner_fd = KEEPER_FD_HANDLE;
     keeper.deadline_ns = NEVER_NS;
+    keeper.record.fd = -1;
+    wire_begin(&keeper.start_answer, FRAME_OK);
     monitor_init(&keeper.monitor);
     network_init(&keeper.network);
 
     bool started = read_settings(&keeper, &settings_storage, &err) == 0 &&
                    set_up_process(&keeper, &err) == 0 && register_guest(&keeper, &err) == 0 &&
-                   guest_start(&keeper, &err) == 0;
+                   watch_clock(&keeper, &err) == 0 && guest_start(&keeper, &err) == 0;
     if (started) {
         report_start(&keeper);
         serve(&keeper);

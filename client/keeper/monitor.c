@@ -56,11 +56,11 @@ int monitor_listen(uint32_t port, struct error *err)
 }
 
 /* What the guest may do, for the start event. The values of variables may be secrets. */
-static char *describe_policy(const struct keeper *keeper)
+static json_t *describe_policy(const struct keeper *keeper)
 {
     const struct settings *settings = &keeper->settings;
 
-    return json_take_text(json_pack(
+    return json_pack(
         "{ss s{so* so* sI sI sI so* so sI sI ss so so so so so*}}", "name", keeper->name, "policy",
         "rootfs", json_text(settings->rootfs), "from", json_text(settings->from), "cpus",
         (json_int_t)keeper->cpus, "memory_bytes", (json_int_t)keeper->memory_bytes, "scratch_bytes",
@@ -69,7 +69,7 @@ static char *describe_policy(const struct keeper *keeper)
         (json_int_t)settings->timeout_ms, "idle_sleep_ms", (json_int_t)settings->idle_sleep_ms,
         "net", settings->net ? settings->net : "none", "allow", json_texts(&settings->allow, ""),
         "dns", json_texts(&keeper->network.dns, ""), "forward", json_texts(&settings->forwards, ""),
-        "env", json_texts(&settings->env, "="), "user", json_text(settings->user)));
+        "env", json_texts(&settings->env, "="), "user", json_text(settings->user));
 }
 
 static int add_boot_arguments(const struct keeper *keeper, const char *monitor,
@@ -97,6 +97,7 @@ static int build_arguments(const struct keeper *keeper, const char *restore,
     if (installed_path(MONITOR_PATH, path, err) < 0)
         return -1;
     arguments_add(arguments, "%s", path);
+    arguments_add_flag(arguments, "--id", keeper->name);
     arguments_add_flag(arguments, "--restore", restore);
     if (!restore && add_boot_arguments(keeper, path, arguments, err) < 0)
         return -1;
@@ -122,12 +123,6 @@ static int build_arguments(const struct keeper *keeper, const char *restore,
     }
     if (settings->track_dirty_pages)
         arguments_add(arguments, "--track-dirty-pages");
-    if (settings->events) {
-        AUTO_FREE char *policy = describe_policy(keeper);
-
-        arguments->failed |= !policy;
-        arguments_add_flag(arguments, "--annotation", policy);
-    }
     return arguments->failed ? error_memory(err) : 0;
 }
 
@@ -261,14 +256,66 @@ static bool is_event(const char *line, size_t length, const char *member)
     return memmem(line, length, member, strlen(member)) != NULL;
 }
 
+/* The first reason is given, since the other layers mostly rest on that one. */
+static void warn_of_weak_jail(struct keeper *keeper, json_t *missing)
+{
+    char layers[256] = "";
+    const char *layer, *cause = NULL;
+    json_t *reason;
+
+    json_object_foreach(missing, layer, reason)
+    {
+        size_t length = strlen(layers);
+
+        snprintf(layers + length, sizeof(layers) - length, "%s%s", length ? ", " : "", layer);
+        cause = cause ? cause : json_string_value(reason);
+    }
+    if (cause)
+        keeper_warn(keeper,
+                    "this host weakens the monitor's jail, which runs without %s (%s); "
+                    "`thimble doctor` gives the cure",
+                    layers, cause);
+}
+
+static void take_start_event(struct keeper *keeper, const char *line, size_t length)
+{
+    keeper->monitor.started = true;
+    if (!keeper->settings.events && is_event(line, length, "\"missing\":{}"))
+        return;
+
+    json_t *event = json_loadb(line, length, 0, NULL);
+    warn_of_weak_jail(keeper, json_object_get(json_object_get(event, "jail"), "missing"));
+    json_object_set_new(event, "annotation", describe_policy(keeper));
+    record_object(&keeper->record, event);
+}
+
+static void take_disk_error(struct keeper *keeper, const char *line, size_t length)
+{
+    json_t *event = json_loadb(line, length, 0, NULL);
+    uint64_t index = (uint64_t)json_integer_value(json_object_get(event, "index"));
+
+    if (index < keeper->disks.count) {
+        const struct disk *disk = &keeper->disks.items[index];
+        int number = (int)json_integer_value(json_object_get(event, "errno"));
+
+        if (!keeper->loss.message[0])
+            disk_explain_loss(disk, number, &keeper->loss);
+        json_object_set_new(event, "path", json_text(disk->name));
+    }
+    record_object(&keeper->record, event);
+}
+
 static void take_event(struct keeper *keeper, const char *line, size_t length)
 {
-    if (keeper->settings.events)
-        write_full(KEEPER_FD_EVENTS, line, length);
-    if (is_event(line, length, "\"event\":\"start\""))
-        keeper->monitor.started = true;
-    else if (is_event(line, length, "\"event\":\"exit\"") && !keeper->monitor.end.reason)
-        take_exit_event(keeper, line, length);
+    if (is_event(line, length, "\"event\":\"start\"")) {
+        take_start_event(keeper, line, length);
+    } else if (is_event(line, length, "\"event\":\"disk_error\"")) {
+        take_disk_error(keeper, line, length);
+    } else {
+        record_line(&keeper->record, line, length);
+        if (is_event(line, length, "\"event\":\"exit\"") && !keeper->monitor.end.reason)
+            take_exit_event(keeper, line, length);
+    }
 }
 
 /* Returns its wait status. */

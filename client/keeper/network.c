@@ -67,28 +67,23 @@ static void plan_user_addresses(struct network *network)
     network->gateways = (struct text_list){user_gateways, ARRAY_SIZE(user_gateways)};
 }
 
-/* Those of the host's name servers that a guest on a tap could reach. */
-static int plan_host_dns(struct network *network, struct error *err)
+static int plan_dns(struct network *network, const struct settings *settings, struct error *err)
 {
-    FILE *file = fopen("/etc/resolv.conf", "re");
-    struct error ignored;
-    char line[256];
-    size_t count = 0;
-
-    while (file && count < NETWORK_DNS_MAX && fgets(line, sizeof(line), file)) {
-        char *server = network->dns_texts[count];
-
-        if (sscanf(line, "nameserver %45s", server) == 1 &&
-            value_address(&(struct value){.text = server}, &ignored) == 0 &&
-            !skip_prefix(server, "127.") && strcmp(server, "::1") != 0)
-            network->own_dns[count++] = server;
+    network->dns = settings->dns;
+    if (network->dns.count > 0 || !allows_public(settings))
+        return 0;
+    if (network->kind == LINK_USER) {
+        network->dns = (struct text_list){user_gateways, 1};
+        return 0;
     }
-    if (file)
-        fclose(file);
-    network->dns = (struct text_list){network->own_dns, count};
-    return count ? 0
-                 : error_config(err, "the host has no name server that a guest on a tap can reach; "
-                                     "name one with --dns");
+    resolvers_read(&network->resolvers);
+    for (size_t i = 0; i < network->resolvers.count; i++)
+        network->own_dns[i] = network->resolvers.addresses[i];
+    network->dns = (struct text_list){network->own_dns, network->resolvers.count};
+    if (network->dns.count == 0)
+        return error_config(err, "the host has no name server that a guest on a tap can reach; "
+                                 "name one with --dns");
+    return 0;
 }
 
 int network_plan(struct keeper *keeper, enum link_kind kind, struct error *err)
@@ -107,16 +102,17 @@ int network_plan(struct keeper *keeper, enum link_kind kind, struct error *err)
 
     network->addresses = settings->addresses;
     network->gateways = settings->gateways;
-    network->dns = settings->dns;
     if (kind == LINK_USER)
         plan_user_addresses(network);
     if (network->addresses.count == 0)
         return error_config(err, "a guest on a tap needs an address; add --address ADDRESS/BITS");
-    if (network->dns.count > 0 || !allows_public(settings))
-        return 0;
-    if (kind == LINK_TAP)
-        return plan_host_dns(network, err);
-    network->dns = (struct text_list){user_gateways, 1};
+    if (plan_dns(network, settings, err) < 0)
+        return -1;
+    if (settings->allow.count + network->dns.count > SETTINGS_RULES_MAX)
+        return error_config(err,
+                            "allow: %zu rules, and %zu for name servers, are more than the limit "
+                            "of %d; give fewer",
+                            settings->allow.count, network->dns.count, SETTINGS_RULES_MAX);
     return 0;
 }
 

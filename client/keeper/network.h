@@ -3,11 +3,10 @@
 
 #include "client/common/settings.h"
 #include "client/keeper/arguments.h"
+#include "client/keeper/resolvers.h"
 #include "client/keeper/tail.h"
 
 #include <netinet/in.h>
-
-#define NETWORK_DNS_MAX 3
 
 struct keeper;
 
@@ -22,9 +21,9 @@ struct network {
     char mac[sizeof("02:00:00:00:00:00")];
     struct text_list addresses, gateways, dns; /* Of the settings, or of the storage below. */
 
-    const char *own_addresses[2], *own_dns[NETWORK_DNS_MAX];
+    const char *own_addresses[2], *own_dns[RESOLVERS_MAX];
     char address_texts[2][INET6_ADDRSTRLEN + sizeof("/128")];
-    char dns_texts[NETWORK_DNS_MAX][INET6_ADDRSTRLEN];
+    struct resolvers resolvers;
 
     int listener_fd; /* Where the monitor connects for passt. */
     int idle_fd;     /* That connection, in a clone that was given no link. */

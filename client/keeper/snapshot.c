@@ -109,7 +109,12 @@ static int save_guest(struct keeper *keeper, bool diff, int directory_fd, struct
     if (running && api_set_paused(keeper, true, err) < 0)
         return -1;
     keeper->has_diff_base = false;
-    AUTO_CLOSE int saved_fd = api_create_snapshot(keeper, diff, err);
+    /* The disks would lack what the saved guest believes that it has written. */
+    AUTO_CLOSE int saved_fd = -1;
+    if (keeper->loss.message[0])
+        *err = keeper->loss;
+    else
+        saved_fd = api_create_snapshot(keeper, diff, err);
     int result = saved_fd < 0 ? -1 : save_disks(&keeper->disks, false, directory_fd, err);
     if (running && api_set_paused(keeper, false, &failure) < 0)
         keeper_end(keeper, THIMBLE_END_ERROR, "cannot resume the guest: %s", failure.message);

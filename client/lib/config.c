@@ -69,6 +69,13 @@ int thimble_config_set(thimble_config *config, const char *name, const char *val
     return 0;
 }
 
+bool config_has(const thimble_config *config, const char *name)
+{
+    struct frame frame = buffered_frame(&config->settings);
+
+    return frame_text(&frame, name) != NULL;
+}
+
 static int read_policy(const char *path, struct wire_buffer *buffer, struct error *err)
 {
     AUTO_FREE char *text = malloc(POLICY_MAX_BYTES + 1);

@@ -17,3 +17,5 @@ void add_fields(struct wire_buffer *buffer, const struct frame *frame);
 /* Adds the options in a policy's text to the frame being built. Paths start at `base`. */
 int policy_parse(const char *text, size_t length, const char *base, struct wire_buffer *buffer,
                  struct error *err);
+
+bool config_has(const thimble_config *config, const char *name);

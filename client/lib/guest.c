@@ -1,6 +1,7 @@
 #include "client/lib/guest.h"
 
 #include "client/common/deadline.h"
+#include "client/common/endings.h"
 #include "client/common/registry.h"
 
 #include <stdio.h>
@@ -28,8 +29,16 @@ static thimble_guest *open_guest(const char *name, struct error *err)
         return NULL;
 
     AUTO_CLOSE int registry_fd = registry_open(true, err);
-    int fd = registry_fd < 0 ? -1 : registry_connect(registry_fd, name, err);
-    return fd < 0 ? NULL : guest_new(fd, name, err);
+    if (registry_fd < 0)
+        return NULL;
+
+    /* First, since the directory may be swept up as soon as the keeper is gone. */
+    bool keeps_writes = registry_keeps_writes(registry_fd, name);
+    int fd = registry_connect(registry_fd, name, err);
+    thimble_guest *guest = fd < 0 ? NULL : guest_new(fd, name, err);
+    if (guest)
+        guest->keeps_writes = keeps_writes;
+    return guest;
 }
 
 thimble_guest *thimble_open(const char *name, struct thimble_error *error)
@@ -47,6 +56,11 @@ const char *thimble_name(const thimble_guest *guest)
     return guest->name;
 }
 
+const char *thimble_warning(const thimble_guest *guest, size_t index)
+{
+    return index < GUEST_WARNINGS_MAX && guest->warnings[index][0] ? guest->warnings[index] : NULL;
+}
+
 int thimble_fd(const thimble_guest *guest)
 {
     return guest->fd;
@@ -56,17 +70,13 @@ int thimble_fd(const thimble_guest *guest)
 static bool await_end(const thimble_guest *guest, uint64_t deadline_ns, struct thimble_end *end)
 {
     struct control_message message;
-    const char *text = NULL;
 
     if (!readable_by(guest->fd, deadline_ns))
         return false;
-    end->reason = THIMBLE_END_ERROR;
-    if (control_receive(guest->fd, &message, MSG_PEEK | MSG_DONTWAIT) > 0) {
-        end->reason = (int)frame_number(&message.frame, "reason", THIMBLE_END_ERROR);
-        text = frame_text(&message.frame, "message");
-    }
-    text = text ? text : "the guest's keeper was killed";
-    text_sanitize(end->message, sizeof(end->message), text, strlen(text));
+    if (control_receive(guest->fd, &message, MSG_PEEK | MSG_DONTWAIT) > 0)
+        control_read_end(&message.frame, end);
+    else
+        *end = (struct thimble_end){THIMBLE_END_ERROR, ENDING_KEEPER_KILLED};
     return true;
 }
 
@@ -77,6 +87,26 @@ int thimble_wait(thimble_guest *guest, int timeout_ms, struct thimble_end *end,
 
     (void)error;
     return await_end(guest, deadline_of_timeout(timeout_ms), end ? end : &ignored);
+}
+
+static int find_last_end(const char *name, struct thimble_end *end, struct error *err)
+{
+    AUTO_CLOSE int registry_fd = check_guest_name(name, err) < 0 ? -1 : registry_open(false, err);
+
+    if (registry_fd < 0)
+        return -1;
+    if (!endings_find(registry_fd, name, end))
+        return error_coded(err, THIMBLE_ERROR_NOT_FOUND, "no guest named %s has ended lately",
+                           name);
+    return 0;
+}
+
+int thimble_last_end(const char *name, struct thimble_end *end, struct thimble_error *error)
+{
+    struct thimble_end ignored;
+    struct error err;
+
+    return find_last_end(name, end ? end : &ignored, &err) < 0 ? error_export(&err, error) : 0;
 }
 
 int guest_explain(const thimble_guest *guest, uint64_t deadline_ns, struct error *err)
@@ -181,12 +211,22 @@ static int stop_guest(const thimble_guest *guest, bool lazy, struct error *err)
     wire_add_text(&request, "lazy", lazy ? "1" : NULL);
     if (control_send(guest->fd, &request, NULL, 0, 0) < 0 && errno != EPIPE && errno != ECONNRESET)
         return error_host(err, "cannot reach guest %s: %m", guest->name);
-    if (control_receive(guest->fd, &end, MSG_PEEK) > 0 && frame_text(&end.frame, "unwritten"))
-        return error_guest(err,
-                           "guest %s ended without writing out its disks, so its last writes "
-                           "may be lost",
-                           guest->name);
-    return 0;
+
+    bool answered = control_receive(guest->fd, &end, MSG_PEEK) > 0;
+    if (!answered && guest->keeps_writes)
+        return error_host(err,
+                          "the disks of guest %s were not written out, because its keeper was "
+                          "killed; what the guest had not synced is lost",
+                          guest->name);
+    if (!answered || !frame_text(&end.frame, "unwritten"))
+        return 0;
+
+    const char *loss = frame_text(&end.frame, "loss");
+    if (loss)
+        return error_coded(err, frame_number(&end.frame, "code", THIMBLE_ERROR_HOST), "%s", loss);
+    return error_guest(
+        err, "guest %s ended without writing out its disks, so its last writes may be lost",
+        guest->name);
 }
 
 int thimble_stop(thimble_guest *guest, struct thimble_error *error)

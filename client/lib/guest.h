@@ -4,11 +4,15 @@
 #include "client/common/control.h"
 #include "client/common/values.h"
 
+#define GUEST_WARNINGS_MAX 4
+
 struct thimble_guest {
-    int fd;        /* The connection to the keeper. */
-    bool owner;    /* The guest ends with this handle. */
-    int keeper_fd; /* A process descriptor of the child that is to be reaped, or -1. */
-    pid_t creator; /* A child that fork() gave a copy of the handle must not stop the guest. */
+    int fd;            /* The connection to the keeper. */
+    bool owner;        /* The guest ends with this handle. */
+    int keeper_fd;     /* A process descriptor of the child that is to be reaped, or -1. */
+    pid_t creator;     /* A child that fork() gave a copy of the handle must not stop the guest. */
+    bool keeps_writes; /* It has a disk whose writes outlast it. */
+    char warnings[GUEST_WARNINGS_MAX][THIMBLE_MESSAGE_BYTES];
     char name[GUEST_NAME_MAX_BYTES + 1];
 };
 

@@ -36,6 +36,15 @@ static const char *scalar_text(const json_t *value, char *number, size_t size)
     return json_string_value(value);
 }
 
+/* JSON keeps only the value of such a number: 3.10 would become 3.1, and 1e3 would become 1000. */
+static int refuse_fraction(const char *name, struct error *err)
+{
+    return error_config(err,
+                        "%.100s: a number with a point or an exponent loses its spelling; put it "
+                        "in quotes",
+                        name);
+}
+
 static int add_scalar(const struct policy *policy, const struct thimble_option *option,
                       const json_t *value, struct error *err)
 {
@@ -45,6 +54,8 @@ static int add_scalar(const struct policy *policy, const struct thimble_option *
     if (!text || (json_is_boolean(value) && option->value))
         return error_config(err, "%s: give %s", option->name,
                             option->value ? option->value : "true or false");
+    if (json_is_real(value) && settings_is_text(option))
+        return refuse_fraction(option->name, err);
     return settings_add(policy->buffer, option, text, policy->base, err);
 }
 
@@ -62,6 +73,10 @@ static int add_variables(const struct policy *policy, const struct thimble_optio
 
         if (!text || strchr(name, '='))
             return error_config(err, "env: \"%.100s\" must be a name with one value", name);
+        if (json_is_real(value)) {
+            refuse_fraction(name, err);
+            return error_prefix(err, "env");
+        }
         if (asprintf(&entry, "%s=%s", name, text) < 0) {
             entry = NULL;
             return error_memory(err);

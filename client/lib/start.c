@@ -103,6 +103,12 @@ static int await_start(thimble_guest *guest, struct error *err)
     const char *name = frame_text(&answer.frame, "name");
     if (name)
         text_sanitize(guest->name, sizeof(guest->name), name, strlen(name));
+    guest->keeps_writes = frame_text(&answer.frame, "keeps_writes") != NULL;
+
+    const char *warning = NULL;
+    for (size_t i = 0;
+         i < GUEST_WARNINGS_MAX && (warning = frame_next(&answer.frame, "warning", warning)); i++)
+        text_sanitize(guest->warnings[i], sizeof(guest->warnings[i]), warning, strlen(warning));
     return 0;
 }
 

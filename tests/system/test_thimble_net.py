@@ -151,6 +151,19 @@ def test_a_tap_is_filtered_too(lab):
     assert_refused(thimble, events, TAP_HOST, 81)
 
 
+def test_a_tap_gets_the_name_servers_behind_systemd_resolved(lab):
+    """The host's resolv.conf names only 127.0.0.53, which a tap cannot reach."""
+    thimble, listed = Sandbox(lab, wrapper=inside("host")), Path("/run/systemd/resolve")
+    link = ["--net", "tap=tap0", "--address", "10.8.0.2/24", "--allow", "public"]
+    assert "name one with --dns" in thimble.refusal("run", *link, "true")
+    listed.mkdir(parents=True)
+    lab.defer(shutil.rmtree, listed)
+    (listed / "resolv.conf").write_text(f"# Managed.\nnameserver {TAP_HOST}\nsearch .\n")
+    upstream = RESOLVER.replace("127.0.0.53", TAP_HOST)
+    lab.spawn(*inside("host"), sys.executable, "-c", upstream).stdout.wait_for("listening")
+    assert PUBLIC in thimble("run", *link, "nslookup", "-type=a", "somewhere.test")
+
+
 def test_a_failing_passt_is_reported(lab):
     programs = lab.path("bin")
     programs.mkdir()

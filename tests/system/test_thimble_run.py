@@ -69,6 +69,10 @@ def test_a_policy_is_applied_and_recorded(thimble, lab):
     ("flags", "message"),
     [
         (["--memry", "1G"], "the nearest is --memory"),
+        (["--network", "host"], "no option --network; use --net"),
+        (["-p", "80:80"], "no option -p; use --forward"),
+        (["--frobnicate"], "no option --frobnicate; see `thimble run --help`"),
+        (["--net=user", "--allow=public", *["--allow=10.0.0.1"] * 63], "and 1 for name servers"),
         (["--memory", "lots"], "memory: "),
         (["--memory", "4M"], "memory"),
         (["--allow", "public"], "add --net user"),
@@ -84,6 +88,41 @@ def test_a_policy_is_applied_and_recorded(thimble, lab):
 def test_refusals_name_the_cause(thimble, flags, message):
     assert message in thimble.refusal("run", *flags, "--", "true")
     assert (thimble.files(), thimble.processes()) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("top", "use `thimble exec NAME -- ps`"),
+        ("strat", 'the nearest is "start"'),
+        ("compose", "`thimble --help` lists them all"),
+        ("start", "the guest needs a name"),
+    ],
+)
+def test_only_a_near_command_is_suggested(thimble, command, message):
+    assert message in thimble.refusal(command)
+
+
+def test_as_many_variables_as_the_limit_allows(thimble, lab):
+    policy, events = lab.path("policy"), lab.path("events")
+    variables = {f"A_RATHER_LONG_NAME_{number}": str(number) for number in range(10000)}
+    policy.write_text(json.dumps({"env": variables, "events": str(events)}))
+    assert len(thimble("run", "--policy", policy, "env").split("A_RATHER_LONG_NAME_")) == 10001
+    start = json.loads(events.read_text().splitlines()[0])
+    assert start["annotation"]["policy"]["env"] == list(variables)
+    message = thimble.refusal("run", "--policy", policy, "-e", "A=1", "true")
+    assert "env: there are more entries than the limit of 10000" in message
+
+
+def test_wait_tells_how_a_guest_has_just_ended(thimble):
+    assert "no guest is named g" in thimble.refusal("wait", "g")
+    assert thimble.attempt("run", "--name", "g", "--timeout", "1ms", "true").returncode == 124
+    assert thimble.attempt("wait", "g").returncode == 124
+    thimble("start", "--name", "g")
+    thimble("stop", "g")
+    thimble("wait", "g")
+    os.utime(thimble.state / ".ended/g", (0, 0))
+    assert "no guest is named g" in thimble.refusal("wait", "g")
 
 
 def test_a_workspace_is_kept_and_never_shared(thimble, lab):

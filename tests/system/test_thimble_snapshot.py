@@ -170,6 +170,12 @@ class TestOneSnapshot:
     def test_a_clone_cannot_differ(self, thimble, snapshot, flags, message):
         assert message in thimble.refusal("run", "--from", snapshot, *flags, "true")
 
+    def test_a_clone_that_cannot_grow_warns_and_runs(self, thimble, snapshot):
+        result = thimble.attempt("run", "--from", snapshot, "--memory=1G", "--cpus=1", "nproc")
+        assert (result.returncode, result.stdout) == (0, "1\n")
+        [warning] = result.stderr.splitlines()
+        assert "warning: " in warning and "--memory is 64M and not 1024M" in warning
+
     @pytest.mark.parametrize("name", ["disk-0.img", "memory", "state", "defaults", "manifest.json"])
     def test_links_and_truncations_are_refused(self, thimble, snapshot, lab, name):
         copy = shutil.copytree(snapshot, lab.path("copy"), copy_function=os.link)
@@ -396,7 +402,7 @@ def test_the_lifetime_runs_on_during_sleep(thimble, lab):
         if thimble.attempt("sleep", "g").returncode == 0 and waiter.running:
             break
         waiter.wait()
-    assert waiter.wait() in (124, 125)
+    assert waiter.wait() == 124
     *_, sleep, end = map(json.loads, events.read_text().splitlines())
     assert (sleep["event"], end["event"], end["reason"]) == ("sleep", "end", "timeout")
     assert "no guest is named g" in thimble.refusal("wake", "g")

@@ -92,7 +92,9 @@ class Sandbox:
 
     def files(self):
         """What the state directory holds beside its caches."""
-        return sorted({path.name for path in self.state.glob("*")} - {".images", ".written"})
+        return sorted(
+            {path.name for path in self.state.glob("*")} - {".ended", ".images", ".written"}
+        )
 
     def wait_until_clean(self):
         wait_until(lambda: not self.processes(), "the guests' processes to end")

@@ -89,6 +89,7 @@ END_TEST
 
 static const char *const bad_values[][3] = {
     {"memry", "1G", "the nearest is \"memory\""},
+    {"colour", "red", "`thimble run --help` lists them"},
     {"cpus", "33", "cpus: "},
     {"memory", "0", "memory: "},
     {"timeout", "0", "timeout: "},
@@ -119,6 +120,56 @@ START_TEST(a_bad_value_is_refused_and_changes_nothing)
     ck_assert_int_eq(error.code, THIMBLE_ERROR_INVALID);
     assert_contains(error.message, bad_values[_i][2]);
     ck_assert_uint_eq(config->settings.length, length);
+}
+END_TEST
+
+static const struct {
+    const char *name, *start;
+    size_t most_bytes;
+} long_values[] = {
+    {"cmdline", "q", 4095}, {"workdir", "/", 4095}, {"init", "/", 4095},   {"user", "u", 4095},
+    {"rootfs", "/", 4095},  {"allow", "1", 100},    {"env", "A=", 131071},
+};
+
+START_TEST(a_value_has_a_limit_that_is_named)
+{
+    size_t most_bytes = long_values[_i].most_bytes;
+    AUTO_FREE char *value = calloc(1, most_bytes + 2);
+    char limit[32];
+
+    memset(value, '1', most_bytes + 1);
+    memcpy(value, long_values[_i].start, strlen(long_values[_i].start));
+    ck_assert_int_eq(thimble_config_set(config, long_values[_i].name, value, &error), -1);
+    snprintf(limit, sizeof(limit), "limit of %zu bytes", most_bytes);
+    assert_contains(error.message, limit);
+    ck_assert_ptr_nonnull(skip_prefix(error.message, long_values[_i].name));
+    value[most_bytes] = '\0';
+    set(long_values[_i].name, value);
+}
+END_TEST
+
+static const struct {
+    const char *name, *value;
+    size_t most;
+} long_lists[] = {
+    {"allow", "public", 64},           {"dns", "10.0.0.1", 64},    {"disk", "a", 16},
+    {"address", "10.0.0.2/8", 4},      {"gateway", "10.0.0.1", 4}, {"env", "A=1", 10000},
+    {"forward", "host:1=guest:1", 64},
+};
+
+START_TEST(a_list_has_a_limit_that_is_named)
+{
+    char message[100];
+
+    set("net", "tap=t");
+    for (size_t i = 0; i < long_lists[_i].most; i++)
+        set(long_lists[_i].name, long_lists[_i].value);
+    ck_assert_int_eq(read_back(), 0);
+    set(long_lists[_i].name, long_lists[_i].value);
+    ck_assert_int_eq(read_back(), -1);
+    snprintf(message, sizeof(message), "%s: there are more entries than the limit of %zu;",
+             long_lists[_i].name, long_lists[_i].most);
+    assert_contains(err.message, message);
 }
 END_TEST
 
@@ -182,6 +233,9 @@ static const char *const bad_policies[][2] = {
     {"{\"cpus\": 2, \"user\": false}", "user: give USER"},
     {"{\"cpus\": 2, \"env\": {\"A\": []}}", "\"A\""},
     {"{\"cpus\": 2, \"version\": 2}", "version"},
+    {"{\"cpus\": 2, \"env\": {\"V\": 3.10}}", "env: V: a number with a point"},
+    {"{\"cpus\": 2, \"env\": {\"V\": 1e3}}", "put it in quotes"},
+    {"{\"cpus\": 2, \"hostname\": 3.10}", "hostname: a number with a point"},
     {"[]", "one object"},
     {"", "is empty"},
     {"{\"cpus\": 2,}", "trailing commas"},
@@ -225,6 +279,8 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, paths_are_fixed_when_they_are_set);
     tcase_add_loop_test(tests, a_bad_value_is_refused_and_changes_nothing, 0,
                         ARRAY_SIZE(bad_values));
+    tcase_add_loop_test(tests, a_value_has_a_limit_that_is_named, 0, ARRAY_SIZE(long_values));
+    tcase_add_loop_test(tests, a_list_has_a_limit_that_is_named, 0, ARRAY_SIZE(long_lists));
     tcase_add_test(tests, options_must_fit_together);
     tcase_add_test(tests, forwards_name_each_kind_of_place);
     tcase_add_loop_test(tests, a_policy_may_be_spelled_in_several_ways, 0,
