@@ -1,22 +1,34 @@
 add_library(image STATIC image.c search.c)
 target_link_libraries(image PUBLIC wire)
 
-pkg_check_modules(IMAGE_TOOL REQUIRED IMPORTED_TARGET GLOBAL libarchive jansson nettle)
-add_executable(thimble-image
+# Libraries go by name, so that a static program gets their archives. libarchive's own list has XML
+# and more, which no reader of tar files needs.
+pkg_check_modules(ARCHIVE REQUIRED libarchive liblz4 liblzma libzstd zlib)
+add_library(archive_libraries INTERFACE)
+target_include_directories(archive_libraries SYSTEM INTERFACE ${ARCHIVE_INCLUDE_DIRS})
+target_link_libraries(archive_libraries INTERFACE ${ARCHIVE_LDFLAGS} bz2)
+
+pkg_check_modules(IMPORTER REQUIRED libacl ext2fs com_err jansson nettle)
+add_library(importer STATIC
     tool/cache.c
     tool/container.c
     tool/digest.c
     tool/draft.c
     tool/layer.c
-    tool/main.c
-    tool/program.c
     tool/progress.c
     tool/rootfs.c
     tool/scratch.c
     tool/source.c
     tool/spool.c
     tool/squash.c
+    tool/squash_data.c
+    tool/squash_table.c
 )
-target_link_libraries(thimble-image PRIVATE image client_common PkgConfig::IMAGE_TOOL)
+target_include_directories(importer SYSTEM PUBLIC ${IMPORTER_INCLUDE_DIRS})
+target_link_libraries(importer PUBLIC image client_common archive_libraries ${IMPORTER_LDFLAGS})
+
+add_executable(thimble-image tool/main.c)
+target_link_libraries(thimble-image PRIVATE importer)
 set_target_properties(thimble-image PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/thimble)
+thimble_link_static(thimble-image)

@@ -86,23 +86,38 @@ static int lock_source(const struct cache *cache, const struct source *source)
     return fd;
 }
 
+static int digest_image(int fd, struct progress *progress, char key[DIGEST_HEX_BYTES],
+                        struct error *err)
+{
+    struct spool whole = {.fd = fd, .progress = progress};
+    struct content content = {.size_bytes = (uint64_t)lseek(fd, 0, SEEK_END)};
+    AUTO_READER struct reader reader;
+    struct digest digest;
+    ssize_t got;
+
+    progress_begin(progress, content.size_bytes, "hashing");
+    digest_start(&digest);
+    if (reader_open(&reader, &whole, &content, err) < 0)
+        return -1;
+    while ((got = reader_next(&reader, err)) > 0)
+        digest_add(&digest, reader.chunk, (size_t)got);
+    digest_finish(&digest, key);
+    return (int)got;
+}
+
 static int find_or_make(const struct cache *cache, struct source *source, char path[PATH_MAX],
                         struct error *err)
 {
     char key[DIGEST_HEX_BYTES];
 
     cache_path(cache, "image", "", path);
-    if (source_load(source, path, err) < 0 || source_write(source, -1, key, err) < 0)
+    AUTO_CLOSE int draft = draft_create(path, err);
+    if (draft < 0 || source_load(source, path, err) < 0 || source_write(source, draft, err) < 0 ||
+        digest_image(draft, source->spool.progress, key, err) < 0)
         return -1;
     cache_path(cache, key, IMAGE_SUFFIX, path);
     if (mark_used(path))
         return 0;
-
-    AUTO_CLOSE int draft = draft_create(path, err);
-    if (draft < 0 || source_write(source, draft, key, err) < 0)
-        return -1;
-    /* A directory may have changed in between. */
-    cache_path(cache, key, IMAGE_SUFFIX, path);
     return draft_publish(draft, path, IMAGE_MODE, false, err) == 0 || errno == EEXIST ? 0 : -1;
 }
 

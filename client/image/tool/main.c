@@ -141,7 +141,7 @@ static int convert(struct request *request, const char *path, int draft, struct 
 
     if (source_open(&source, path, request->tag, &request->progress, err) < 0 ||
         source_load(&source, request->operands[1], err) < 0 ||
-        source_write(&source, draft, NULL, err) < 0)
+        source_write(&source, draft, err) < 0)
         return error_prefix(err, "cannot import %s", path);
     progress_end(&request->progress);
     return 0;
@@ -276,7 +276,7 @@ int main(int argc, char **argv)
     struct error err;
 
     signal(SIGPIPE, SIG_IGN);
-    signal(SIGCHLD, SIG_DFL);
+    signal(SIGXFSZ, SIG_IGN);
     if (run(argc, argv, &request, &err) == 0)
         return EXIT_SUCCESS;
     progress_end(&request.progress);

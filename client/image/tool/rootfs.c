@@ -25,7 +25,7 @@ struct cursor {
     struct error *err;
 };
 
-struct walk {
+struct listing {
     int (*visit)(const struct node *node, void *context);
     void *context;
     int result;
@@ -249,17 +249,28 @@ static bool starts_with(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-/* Squashfs has three namespaces. The host's labels and overlay marks mean nothing in a guest. */
-static bool is_wanted_xattr(const struct inode *inode, const char *name)
+/* The host's labels and overlay marks mean nothing in a guest. */
+static enum xattr_namespace namespace_of(const char *name)
+{
+    static const char *const prefixes[] = {
+        [XATTR_USER] = "user.", [XATTR_TRUSTED] = "trusted.", [XATTR_SECURITY] = "security."};
+
+    if (starts_with(name, "trusted.overlay.") || strcmp(name, "security.selinux") == 0)
+        return XATTR_UNWANTED;
+    for (enum xattr_namespace namespace = 0; namespace < XATTR_UNWANTED; namespace ++) {
+        if (starts_with(name, prefixes[namespace]) && name[strlen(prefixes[namespace])])
+            return namespace;
+    }
+    return XATTR_UNWANTED;
+}
+
+static bool has_xattr(const struct inode *inode, const char *name)
 {
     for (const struct xattr *xattr = inode->xattrs; xattr; xattr = xattr->next) {
         if (strcmp(xattr->name, name) == 0)
-            return false;
+            return true;
     }
-    if (starts_with(name, "trusted.overlay.") || strcmp(name, "security.selinux") == 0)
-        return false;
-    return starts_with(name, "user.") || starts_with(name, "trusted.") ||
-           starts_with(name, "security.");
+    return false;
 }
 
 static int store_xattrs(struct rootfs *rootfs, struct archive_entry *entry, struct inode *inode,
@@ -270,7 +281,8 @@ static int store_xattrs(struct rootfs *rootfs, struct archive_entry *entry, stru
 
     archive_entry_xattr_reset(entry);
     while (archive_entry_xattr_next(entry, &xattr.name, &xattr.value, &xattr.size_bytes) == 0) {
-        if (!is_wanted_xattr(inode, xattr.name))
+        xattr.namespace = namespace_of(xattr.name);
+        if (xattr.namespace == XATTR_UNWANTED || has_xattr(inode, xattr.name))
             continue;
         name_bytes += strlen(xattr.name) + 1;
         if (strlen(xattr.name) > NAME_MAX || name_bytes > XATTR_MAX_BYTES ||
@@ -302,6 +314,10 @@ static int describe_inode(struct rootfs *rootfs, struct archive_entry *entry, st
     inode->mtime_s = mtime_s < 0 ? 0 : (uint32_t)min_u64((uint64_t)mtime_s, UINT32_MAX);
     if (S_ISCHR(inode->mode) || S_ISBLK(inode->mode))
         inode->device = archive_entry_rdev(entry);
+    if (inode->device > UINT32_MAX)
+        return error_config(err, "its device number is larger than Linux allows");
+    if (!(inode->mode & S_IFMT))
+        return error_config(err, "it is no known kind of file");
     if (S_ISLNK(inode->mode)) {
         if (!target || !*target || strlen(target) >= PATH_MAX)
             return error_config(err, "its target is empty or too long");
@@ -396,32 +412,20 @@ const struct content *rootfs_find_file(struct rootfs *rootfs, const char *path)
     return node && S_ISREG(node->inode->mode) ? &node->inode->content : NULL;
 }
 
-static void walk_child(const void *slot, VISIT order, void *context)
+static void list_child(const void *slot, VISIT order, void *context)
 {
     const struct node *node = *(const struct node *const *)slot;
-    struct walk *walk = context;
+    struct listing *listing = context;
 
-    if ((order != postorder && order != leaf) || !node->inode || walk->result < 0)
-        return;
-    if (S_ISREG(node->inode->mode) && !node->inode->first_name)
-        node->inode->first_name = node;
-    walk->result = walk->visit(node, walk->context);
-    twalk_r(node->children, walk_child, walk);
+    if ((order == postorder || order == leaf) && node->inode && listing->result == 0)
+        listing->result = listing->visit(node, listing->context);
 }
 
-int rootfs_walk(struct rootfs *rootfs, int (*visit)(const struct node *node, void *context),
-                void *context)
+int node_list(const struct node *directory, int (*visit)(const struct node *node, void *context),
+              void *context)
 {
-    struct walk walk = {visit, context};
+    struct listing listing = {visit, context};
 
-    twalk_r(rootfs->top.children, walk_child, &walk);
-    return walk.result;
-}
-
-void node_path(const struct node *node, char *path)
-{
-    for (char separator = '\0'; node->parent != node; node = node->parent, separator = '/') {
-        memcpy(path + node->parent->path_bytes, node->name, strlen(node->name));
-        path[node->path_bytes - 1] = separator;
-    }
+    twalk_r(directory->children, list_child, &listing);
+    return listing.result;
 }

@@ -18,8 +18,17 @@ struct content {
     uint64_t size_bytes;
 };
 
+/* Those that squashfs has, by its numbers. */
+enum xattr_namespace {
+    XATTR_USER,
+    XATTR_TRUSTED,
+    XATTR_SECURITY,
+    XATTR_UNWANTED,
+};
+
 struct xattr {
     struct xattr *next;
+    enum xattr_namespace namespace;
     const char *name;
     const void *value;
     size_t size_bytes;
@@ -34,7 +43,13 @@ struct inode {
     const char *target;
     struct xattr *xattrs;
     struct content content;
-    const struct node *first_name; /* Set by rootfs_walk(), for hard links. */
+    /* The writer of the image fills these in, for hard links. */
+    uint32_t link_count;
+    struct {
+        uint32_t number;
+        uint32_t block;
+        uint16_t offset;
+    } written;
 };
 
 struct node {
@@ -68,9 +83,6 @@ int rootfs_add(struct rootfs *rootfs, struct archive_entry *entry, const struct 
 /* The regular file at `path`, through any symbolic links; or NULL. */
 const struct content *rootfs_find_file(struct rootfs *rootfs, const char *path);
 
-/* Visits all but the top in order of name, parents first, until a visit fails. */
-int rootfs_walk(struct rootfs *rootfs, int (*visit)(const struct node *node, void *context),
-                void *context);
-
-/* `path` has room for PATH_MAX bytes. */
-void node_path(const struct node *node, char *path);
+/* Visits what a directory holds, in order of name, until a visit returns other than 0. */
+int node_list(const struct node *directory, int (*visit)(const struct node *node, void *context),
+              void *context);

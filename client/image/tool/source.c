@@ -9,8 +9,8 @@
 #include <endian.h>
 #include <string.h>
 
-/* Part of every key. Change it when the same source would give a different image. */
-#define RECIPE            "thimble image 1"
+/* Part of every fingerprint. Change it when the same source would give a different image. */
+#define RECIPE            "thimble image 2"
 #define IMAGE_BLOCK_BYTES 4096
 /* The steps in which file systems record time: the kernel's tick, or whole seconds. */
 #define FINE_TIME_STEP_NS   (20 * NS_PER_MS)
@@ -94,20 +94,14 @@ static int append_settings(int image_fd, const void *fields, size_t length, stru
     return 0;
 }
 
-int source_write(struct source *source, int image_fd, char *key, struct error *err)
+int source_write(struct source *source, int image_fd, struct error *err)
 {
     const uint8_t *fields = source->settings.data + sizeof(struct frame_header);
     size_t length = source->settings.length - sizeof(struct frame_header);
-    struct digest digest;
 
-    digest_start(&digest);
-    digest_add(&digest, RECIPE, sizeof(RECIPE));
-    if (squash_root(source->root, &source->spool, key ? &digest : NULL, image_fd, err) < 0)
+    if (squash_root(source->root, &source->spool, image_fd, err) < 0)
         return -1;
-    digest_add(&digest, fields, length);
-    if (key)
-        digest_finish(&digest, key);
-    return image_fd < 0 ? 0 : append_settings(image_fd, fields, length, err);
+    return append_settings(image_fd, fields, length, err);
 }
 
 void source_close(struct source *source)

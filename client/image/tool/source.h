@@ -25,8 +25,8 @@ int source_open(struct source *source, const char *path, const char *tag, struct
 /* Reads and merges it, with a temporary file in the directory that holds `beside`. */
 int source_load(struct source *source, const char *beside, struct error *err);
 
-/* Writes the image unless `image_fd` is -1, and gives its content's digest unless `key` is NULL. */
-int source_write(struct source *source, int image_fd, char *key, struct error *err);
+/* `image_fd` is an empty file. */
+int source_write(struct source *source, int image_fd, struct error *err);
 
 void source_close(struct source *source);
 

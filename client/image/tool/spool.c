@@ -6,6 +6,11 @@
 #include <inttypes.h>
 #include <string.h>
 
+bool is_all_zeros(const char *bytes, size_t length)
+{
+    return length == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, length - 1) == 0);
+}
+
 int spool_reserve(struct spool *spool, uint64_t size_bytes, struct content *content,
                   struct error *err)
 {
@@ -20,12 +25,10 @@ int spool_reserve(struct spool *spool, uint64_t size_bytes, struct content *cont
 int spool_write(struct spool *spool, const struct content *content, uint64_t offset,
                 const void *bytes, size_t length, struct error *err)
 {
-    const char *first = bytes;
-
     if (!range_fits(offset, length, content->size_bytes))
         return error_config(err, "a file is longer than its header says");
     /* Zeros, which compress to nothing in a hostile archive, take no room here either. */
-    if (length == 0 || (first[0] == 0 && memcmp(first, first + 1, length - 1) == 0))
+    if (is_all_zeros(bytes, length))
         return 0;
     if (pwrite_full(spool->fd, bytes, length, content->offset + offset) < 0)
         return error_host(err, "cannot write a temporary file beside the image: %m");

@@ -16,6 +16,8 @@ struct spool {
     struct progress *progress; /* Every read counts towards it. */
 };
 
+bool is_all_zeros(const char *bytes, size_t length);
+
 /* Makes room, which reads as zeros. */
 int spool_reserve(struct spool *spool, uint64_t size_bytes, struct content *content,
                   struct error *err);

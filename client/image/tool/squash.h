@@ -1,12 +1,10 @@
-/* Turns a merged root into one tar stream, and that into a squashfs image. */
+/*
+ * Writes a merged root as a squashfs 4.0 image, in time proportional to its size. The layout is
+ * that of Linux's Documentation/filesystems/squashfs.rst and fs/squashfs/squashfs_fs.h.
+ */
 #pragma once
 
-#include "client/image/tool/digest.h"
 #include "client/image/tool/spool.h"
 
-/*
- * Unless `digest` is NULL it is given the stream, which depends on nothing but what is in the root.
- * Unless `image_fd` is -1, the image is written there.
- */
-int squash_root(struct rootfs *rootfs, const struct spool *spool, struct digest *digest,
-                int image_fd, struct error *err);
+/* `image_fd` is an empty file. Equal roots give equal bytes. A root can be written only once. */
+int squash_root(struct rootfs *rootfs, struct spool *spool, int image_fd, struct error *err);

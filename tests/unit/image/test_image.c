@@ -73,13 +73,12 @@ START_TEST(the_cache_goes_by_content)
 
 START_TEST(imports_at_the_same_time_share_one_conversion)
 {
-    succeed(MAKE_ROOT "mkdir bin; printf '#!/bin/sh\\necho >>%%s/count; exec %%s \"$@\"\\n' "
-                      "$PWD $(command -v sqfstar) >bin/sqfstar; chmod +x bin/sqfstar");
-
-    ck_assert_str_eq(succeed(LET_TIMES_SETTLE "PATH=$PWD/bin:$PATH; for i in 1 2 3 4; do "
-                                              "image resolve --path root & done | sort -u | wc -l"),
+    /* Only a conversion makes temporary files. */
+    ck_assert_str_eq(succeed(MAKE_ROOT LET_TIMES_SETTLE
+                             "for i in 1 2 3 4; do strace -o calls$i -e openat \"$IMAGE_TOOL\" "
+                             "resolve --path root & done | sort -u | wc -l"),
                      "1");
-    ck_assert_str_eq(succeed("wc -l <count"), "1");
+    ck_assert_str_eq(succeed("grep -l O_TMPFILE calls* | wc -l"), "1");
 }
 
 START_TEST(prune_goes_by_last_use)
@@ -99,15 +98,14 @@ START_TEST(prune_goes_by_last_use)
 
 START_TEST(a_failed_import_loses_nothing)
 {
-    succeed(MAKE_ROOT "tar -cf root.tar root; image import root a.img; cp a.img saved; mkdir bin; "
-                      "printf '#!/bin/sh\\necho No space left; exit 1\\n' >bin/sqfstar; "
-                      "chmod +x bin/sqfstar");
+    succeed(MAKE_ROOT "seq 100000 >root/large; tar -cf root.tar root; image import root a.img; "
+                      "cp a.img saved");
 
     assert_contains(fail_with_1("image import a.img root.tar"), "root.tar exists");
-    assert_contains(fail_with_1("PATH=$PWD/bin:$PATH; image import root.tar a.img"),
-                    "sqfstar failed: No space left");
+    assert_contains(fail_with_1("ulimit -f 64; image import root a.img"),
+                    "cannot write the image: File too large");
     succeed("cmp a.img saved; tar -tf root.tar");
-    ck_assert_str_eq(succeed("ls -A | paste -sd ' '"), "a.img bin root root.tar saved");
+    ck_assert_str_eq(succeed("ls -A | paste -sd ' '"), "a.img root root.tar saved");
 }
 
 START_TEST(a_scratch_disk_is_sparse_and_never_replaced)
