@@ -96,4 +96,4 @@ add_executable(thimble
 )
 target_link_libraries(thimble PRIVATE cli image)
 thimble_link_static(thimble)
-add_dependencies(thimble thimble-keeper thimble-image guest-files)
+add_dependencies(thimble thimble-keeper thimble-image thimble-tar guest-files)

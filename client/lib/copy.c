@@ -1,4 +1,4 @@
-#include "client/copy/copy.h"
+#include "client/lib/copy.h"
 
 #include "client/common/deadline.h"
 #include "client/common/greeting.h"
@@ -6,9 +6,6 @@
 
 /* How long a guest may send and take nothing before a copy is given up. */
 #define COPY_IDLE_MS 120000
-
-typedef int copy_function(struct wire_link *link, const struct copy_request *request,
-                          struct copy_totals *totals, struct error *err);
 
 /* A byte at a time, since all that follows the line belongs to the copy. */
 static int read_greeting(const struct attachment *attachment, struct wire_link *link,
@@ -41,38 +38,37 @@ static int classify(const thimble_guest *guest, const struct attachment *attachm
 }
 
 static int copy_attached(const thimble_guest *guest, const struct attachment *attachment,
-                         copy_function *copy, const char *host_path, const char *guest_path,
+                         copy_function *copy, bool is_inward, struct copy_request request,
                          struct error *err)
 {
     const char *workdir = frame_text(&attachment->defaults, "workdir");
+    const char **guest_side = is_inward ? &request.destination : &request.source;
+    const char *given = **guest_side ? *guest_side : ".";
     struct wire_link link = {attachment->fd, attachment->deadline_ns, COPY_IDLE_MS};
     struct copy_totals totals = {0};
     char path[PATH_MAX];
-    struct copy_request request = {
-        .source = copy == copy_to_guest ? host_path : path,
-        .destination = copy == copy_to_guest ? path : host_path,
-        .user = frame_text(&attachment->defaults, "user"),
-        .max_bytes = attachment->copy_limit_bytes,
-    };
 
+    *guest_side = path;
+    request.user = frame_text(&attachment->defaults, "user");
+    request.max_bytes = attachment->copy_limit_bytes;
     if (link.deadline_ns == NEVER_NS)
         link.deadline_ns = 0;
-    if (path_absolute(guest_path[0] ? guest_path : ".", workdir ? workdir : "/", path, err) < 0 ||
+    if (path_absolute(given, workdir ? workdir : "/", path, err) < 0 ||
         (attachment->greeting && read_greeting(attachment, &link, err) < 0) ||
         copy(&link, &request, &totals, err) < 0)
         return classify(guest, attachment, link.failure, err);
     return (int)min_u64(totals.skipped, INT_MAX);
 }
 
-static int copy_tree(thimble_guest *guest, copy_function *copy, const char *host_path,
-                     const char *guest_path, struct thimble_error *error)
+int copy_with_guest(thimble_guest *guest, copy_function *copy, bool is_inward,
+                    struct copy_request request, struct thimble_error *error)
 {
     struct attachment attachment;
     struct error err;
 
     int result = guest_attach(guest, &attachment, &err);
     if (result == 0)
-        result = copy_attached(guest, &attachment, copy, host_path, guest_path, &err);
+        result = copy_attached(guest, &attachment, copy, is_inward, request, &err);
     attachment_close(&attachment);
     return result < 0 ? error_export(&err, error) : result;
 }
@@ -80,11 +76,13 @@ static int copy_tree(thimble_guest *guest, copy_function *copy, const char *host
 int thimble_copy_in(thimble_guest *guest, const char *host_path, const char *guest_path,
                     struct thimble_error *error)
 {
-    return copy_tree(guest, copy_to_guest, host_path, guest_path, error);
+    return copy_with_guest(guest, copy_to_guest, true, (struct copy_request){host_path, guest_path},
+                           error);
 }
 
 int thimble_copy_out(thimble_guest *guest, const char *guest_path, const char *host_path,
                      struct thimble_error *error)
 {
-    return copy_tree(guest, copy_from_guest, host_path, guest_path, error);
+    return copy_with_guest(guest, copy_from_guest, false,
+                           (struct copy_request){guest_path, host_path}, error);
 }

@@ -46,7 +46,8 @@ static int run_worker(int fd, const struct frame *request)
     process_become_ordinary();
     int result = request->type == FRAME_PUT
                      ? receive_files(&link, request, &err)
-                     : tree_send(&link, frame_text(request, "path"), &totals, &err);
+                     : tree_send(&link, frame_text(request, "path"),
+                                 frame_number(request, "tree", 1) >= 2, &totals, &err);
     if (result < 0) {
         error_prefix(&err, "in the guest");
         wire_begin(&answer, FRAME_ERROR);

@@ -1,63 +1,15 @@
 /* Copies against the guest's own codec, and against scripted hostile guests. */
-#include "client/copy/copy.h"
-#include "tests/unit/unit.h"
+#include "tests/unit/copy/peers.h"
 
-#include <stdio.h>
-#include <sys/socket.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
+#include <sys/xattr.h>
 
 #define NODES_MAX 6
 
-static struct copy_totals totals;
-static struct error err;
-
-static void shell(const char *command)
-{
-    /* NOLINTNEXTLINE(cert-env33-c): the tests' own commands */
-    ck_assert_msg(system(command) == 0, "%s failed", command);
-}
-
-/* What thimble-init does with a PUT or a GET. */
-static void serve(int fd)
-{
-    static char storage[WIRE_FRAME_BYTES];
-    struct wire_link link = {.fd = fd};
-    struct wire_buffer answer = {0};
-    struct frame request;
-
-    if (wire_receive(&link, storage, &request, &err) < 0)
-        _exit(1);
-    struct tree_target target = {frame_text(&request, "path"),
-                                 frame_text(&request, "name"),
-                                 true,
-                                 OWNER_UNCHANGED,
-                                 UINT64_MAX,
-                                 UINT64_MAX};
-    int result = request.type == FRAME_PUT ? tree_receive(&link, &target, &totals, &err)
-                                           : tree_send(&link, target.path, &totals, &err);
-    wire_begin(&answer, result < 0 ? FRAME_ERROR : FRAME_OK);
-    wire_add_text(&answer, "message", err.message);
-    wire_send(&link, &answer, &err);
-    _exit(0);
-}
-
 static int copy(bool is_inward, const struct copy_request *request)
 {
-    int ends[2];
-
-    ck_assert_int_eq(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
-    pid_t guest = fork();
-    if (guest == 0) {
-        close(ends[0]);
-        serve(ends[1]);
-    }
-    close(ends[1]);
-    struct wire_link link = {.fd = ends[0]};
-    int result = (is_inward ? copy_to_guest : copy_from_guest)(&link, request, &totals, &err);
-    close(ends[0]);
-    waitpid(guest, NULL, 0);
-    return result;
+    return copy_with_init(is_inward ? copy_to_guest : copy_from_guest, request);
 }
 
 START_TEST(a_tree_arrives_as_it_left)
@@ -68,12 +20,31 @@ START_TEST(a_tree_arrives_as_it_left)
           "mkfifo pipe; touch -d @1000000000.5 tool empty; chmod 500 'a b'");
 
     ck_assert_msg(copy(_i, &(struct copy_request){"src", "new/dst"}) == 0, "%s", err.message);
-    ck_assert_uint_eq(totals.entries, 9);
-    ck_assert_uint_eq(totals.skipped, 1);
+    ck_assert_uint_eq(totals.entries, 10);
+    ck_assert_uint_eq(totals.skipped, _i ? 0 : 1);
     ck_assert_uint_eq(totals.bytes, 1288895 + 65536 + 1);
-    shell("list() { cd $1; find . -type l -printf '%p %l\n' -o ! -type p -printf '%p %m %T@\n'; };"
-          "test \"$(list src | sort)\" = \"$(list new/dst | sort)\" && rm src/pipe &&"
-          "diff -r --no-dereference src new/dst && chmod -R u+w .");
+    shell(
+        "list() { cd $1; find . -type l -printf '%p %l\n' -o ! -type p -printf '%p %m %T@\n'; };"
+        "test \"$(list src | sort)\" = \"$(list new/dst | sort)\" && rm -f src/pipe new/dst/pipe &&"
+        "diff -r --no-dereference src new/dst && chmod -R u+w .");
+}
+
+/* Each direction, with a guest of each tree level. The second copy replaces every file. */
+START_TEST(links_and_holes_arrive_as_far_as_the_guest_can_tell_of_them)
+{
+    guest_tree_level = 1 + _i / 2;
+    shell("mkdir -p src/a src/b; cd src; echo one >a/x; ln a/x b/y; ln a/x z; mkfifo pipe;"
+          "truncate -s 3M holes; echo middle >>holes; truncate -s 6M holes; truncate -s 8K hole");
+
+    for (int round = 0; round < 2; round++) {
+        ck_assert_msg(copy(_i % 2, &(struct copy_request){"src/.", "dst"}) == 0, "%s", err.message);
+        ck_assert_uint_eq(totals.skipped, _i == 3 ? 0 : 1);
+        shell("diff -r -x pipe src dst");
+        shell(guest_tree_level == 1
+                  ? "test $(stat -c %h dst/z) = 1 -a $(stat -c %b dst/holes) -ge 12288"
+                  : "test $(stat -c %h dst/z) = 3 -a $(stat -c %b dst/holes) -lt 1024 -a"
+                    " dst/a/x -ef dst/b/y -a $(stat -c %b dst/hole) = 0");
+    }
 }
 
 static const struct {
@@ -118,47 +89,22 @@ START_TEST(a_file_that_misstates_its_size_is_copied)
     shell("cat /proc/version | cmp - dst");
 }
 
-struct node {
-    enum frame_type type;
-    const char *name; /* For DATA, the bytes. */
-    const char *key;
-    const char *value;
-};
+START_TEST(a_long_file_that_claims_to_be_empty_is_not_cut)
+{
+    /* Each mapping adds some 20 lines to /proc/self/smaps. */
+    for (int i = 0; i < 400; i++)
+        ck_assert_ptr_ne(mmap(NULL, 1, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS, -1, 0), MAP_FAILED);
+    ck_assert_int_eq(copy(true, &(struct copy_request){"/proc/self/smaps", "dst"}), 0);
+    shell("test $(grep -c /dev/zero dst) -ge 400");
+}
 
 static struct copy_request scripted = {"out", "safe/dst", .max_bytes = 100, .max_entries = 300};
 
 /* Copies "out" to "safe/dst" from a guest that sends `nodes`, each `repeat` times, and no more. */
 static int copy_from_script(const struct node *nodes, unsigned repeat, uint32_t idle_ms)
 {
-
-    struct wire_buffer frames = {0};
-    int ends[2];
-
-    for (unsigned i = 0; nodes[i / repeat].type; i++) {
-        const struct node *node = &nodes[i / repeat];
-
-        wire_begin(&frames, node->type);
-        if (node->type == FRAME_DATA) {
-            wire_add_bytes(&frames, node->name, strlen(node->name));
-            continue;
-        }
-        wire_add_text(&frames, "name", node->name);
-        wire_add_text(&frames, node->key, node->value);
-        wire_add_number(&frames, "mode", 07777);
-    }
-    ck_assert_int_eq(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
-    ck_assert_int_eq(wire_send(&(struct wire_link){.fd = ends[1]}, &frames, &err), 0);
-    wire_buffer_free(&frames);
-    if (idle_ms == 0)
-        shutdown(ends[1], SHUT_WR);
-    return copy_from_guest(&(struct wire_link){ends[0], .idle_ms = idle_ms}, &scripted, &totals,
-                           &err);
+    return copy_with_script(copy_from_guest, &scripted, nodes, repeat, idle_ms);
 }
-
-/* clang-format off */
-#define TOP {FRAME_DIRECTORY, "../../victim"}
-#define END {FRAME_LEAVE}, {FRAME_TREE_END}
-/* clang-format on */
 
 static const struct {
     struct node nodes[NODES_MAX + 1];
@@ -182,6 +128,27 @@ static const struct {
     {{TOP, {FRAME_FILE, "f", "size", "1"}, {FRAME_DATA, "long"}}, "does not match its size"},
     {{TOP, {FRAME_FILE, "f", "size", "1"}, {FRAME_DATA, ""}}, "does not match its size"},
     {{TOP, {FRAME_FILE, "f", "size", "9"}, {FRAME_DATA, "short"}}, "closed early"},
+    {{TOP, {FRAME_FILE, "f", "size", "9"}, {FRAME_HOLE, NULL, "size", "10"}}, "does not match"},
+    {{TOP, {FRAME_FILE, "f", "size", "9"}, {FRAME_HOLE}}, "does not match"},
+    {{TOP, {FRAME_HOLE, "f", "size", "9"}}, "out of place"},
+    {{TOP, {FRAME_FIFO, "f"}, END}},
+    {{{FRAME_FIFO, "f"}, {FRAME_TREE_END}}, "at the top"},
+    {{{FRAME_HARD_LINK, "f", "target", "x"}}, "at the top"},
+    {{TOP, {FRAME_HARD_LINK, "f"}}, "no usable target"},
+    {{TOP, {FRAME_HARD_LINK, "f", "target", "../../victim/file"}}, "leads out of the copy"},
+    {{TOP, {FRAME_HARD_LINK, "f", "target", "/proc/self/cwd/victim/file"}}, "leads out"},
+    {{TOP,
+      {FRAME_SYMLINK, "l", "target", "../../victim"},
+      {FRAME_HARD_LINK, "f", "target", "l/file"}},
+     "Not a directory"},
+    {{TOP,
+      {FRAME_SYMLINK, "l", "target", "../../victim/file"},
+      {FRAME_HARD_LINK, "f", "target", "l"}},
+     "names no file of this copy"},
+    {{TOP, {FRAME_DIRECTORY, "d"}, {FRAME_HARD_LINK, "f", "target", "d"}}, "names no file"},
+    {{TOP, {FRAME_FILE, "x", "shared", "1"}, {FRAME_HARD_LINK, "x", "target", "x"}, END}},
+    {{TOP, {FRAME_FILE, "f", "xattr", "user.a"}}, "cannot be read"},
+    {{TOP, {FRAME_FILE, "f", "xattr", "user.a=123"}}, "cannot be read"},
     {{TOP, {FRAME_ERROR, NULL, "message", "\033]0;x\a\xc2\x9b"}}, "?]0;x???"},
     {{TOP, {FRAME_FILE, "\033[2J/"}}, "\"?[2J/\""},
 };
@@ -197,7 +164,8 @@ START_TEST(nothing_lands_outside_the_destination)
         assert_contains(err.message, hostile[_i].reason);
     shell("test \"$(find . -path ./safe/dst -prune -o -print | sort | xargs)\" ="
           " '. ./safe ./victim ./victim/file' && grep -q precious victim/file");
-    shell("test -z \"$(find safe ! -type l -perm /7022 -o -name f)\"");
+    shell("test -z \"$(find safe ! -type l -perm /6022 -o -name f -o -name '.t*' -o"
+          " -type f -links +1)\"");
 }
 
 START_TEST(links_that_are_already_there_are_not_written_through)
@@ -215,6 +183,44 @@ START_TEST(links_that_are_already_there_are_not_written_through)
         assert_contains(err.message, "is a symbolic link");
     }
     shell("test \"$(ls victim) $(cat victim/file)\" = 'file precious'");
+}
+
+START_TEST(a_file_that_was_there_before_gets_no_second_name)
+{
+    const struct node nodes[] = {TOP, {FRAME_HARD_LINK, "report", "target", "secret"}, END, {0}};
+
+    shell("mkdir -p safe/dst/out; echo precious >safe/dst/out/secret");
+    ck_assert_int_eq(copy_from_script(nodes, 1, 0), -1);
+    assert_contains(err.message, "names no file of this copy");
+    shell("test $(ls safe/dst/out) = secret");
+}
+
+START_TEST(only_a_users_attributes_are_set)
+{
+    const struct node nodes[] = {
+        TOP,
+        {FRAME_FILE, "a", "xattr", "security.capability=0100000200200000000000000000000000000000"},
+        {FRAME_FILE, "b", "xattr", "trusted.overlay.opaque=79"},
+        {FRAME_FILE, "c", "xattr",
+         "system.posix_acl_access=0200000001000600ffffffff020006003930000004000400ffffffff"
+         "10000600ffffffff20000000ffffffff"},
+        {FRAME_FILE, "d", "xattr", "user.a=b=00ff"},
+        END,
+        {0},
+    };
+    char names[KIB] = "";
+
+    ck_assert_int_eq(copy_from_script(nodes, 1, 0), 0);
+    ck_assert_int_eq(getxattr("safe/dst/a", "security.capability", NULL, 0), -1);
+    ck_assert_int_eq(getxattr("safe/dst/b", "trusted.overlay.opaque", NULL, 0), -1);
+    ck_assert_int_eq(getxattr("safe/dst/c", "system.posix_acl_access", NULL, 0), -1);
+    ck_assert_int_eq(getxattr("safe/dst/d", "user.a=b", names, sizeof(names)), 2);
+    ck_assert_mem_eq(names, "\0\xff", 2);
+
+    scripted.max_bytes = strlen("user.a=b") + 1;
+    scripted.destination = "small";
+    ck_assert_int_eq(copy_from_script(nodes, 1, 0), -1);
+    assert_contains(err.message, "limit of 9 bytes");
 }
 
 START_TEST(a_guest_that_stalls_costs_no_file)
@@ -256,6 +262,10 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, a_file_that_misstates_its_size_is_copied);
     tcase_add_loop_test(tests, nothing_lands_outside_the_destination, 0, ARRAY_SIZE(hostile));
     tcase_add_test(tests, links_that_are_already_there_are_not_written_through);
+    tcase_add_loop_test(tests, links_and_holes_arrive_as_far_as_the_guest_can_tell_of_them, 0, 4);
+    tcase_add_test(tests, a_long_file_that_claims_to_be_empty_is_not_cut);
+    tcase_add_test(tests, a_file_that_was_there_before_gets_no_second_name);
+    tcase_add_test(tests, only_a_users_attributes_are_set);
     tcase_add_test(tests, a_guest_that_stalls_costs_no_file);
     tcase_add_test(tests, depth_and_count_are_bounded);
     tcase_add_test(tests, entries_count_against_the_limit_on_bytes);
