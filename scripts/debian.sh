@@ -78,12 +78,13 @@ unpack_debian() {
 }
 
 fetch_debian_kernel() {
-    local flavour=$1 apt=$2/apt package version
-    shift
-    say "fetching Debian's Linux 6.12 for $flavour"
-    private_apt_update "$apt"
-    package=$(private_apt "$apt" apt-cache pkgnames linux-image-6.12. |
-        grep -E "^linux-image-[0-9.]+(\+[a-z0-9+]+)?-$flavour-unsigned$" | sort -V | tail -n 1)
+    local series=$1 flavour=$2 apt=$3/apt suite='' package version
+    shift 2
+    say "fetching Debian's Linux $series for $flavour"
+    [[ $series != 6.1 ]] || suite=bookworm # Debian 13 lacks it
+    private_apt_update "$apt" "$suite"
+    package=$(private_apt "$apt" apt-cache pkgnames "linux-image-$series." |
+        grep -E "^linux-image-[0-9.]+(-[0-9]+|\+[a-z0-9+]+)?-$flavour-unsigned$" | sort -V | tail -n 1)
     (cd "$apt/archives" && private_apt "$apt" apt-get download "$package")
     unpack_downloads "$apt" "$1"
     [[ -d $1/lib ]] || ln -s usr/lib "$1/lib"
@@ -92,11 +93,11 @@ fetch_debian_kernel() {
     ln -s "boot/vmlinuz-$version" "$1/vmlinuz"
 }
 
-# Prints a directory that holds Debian's own kernel: vmlinuz and lib/modules. KERNEL_VARIANT may name
-# another flavour by its ending.
+# Prints a directory that holds Debian's own kernel: vmlinuz and lib/modules. KERNEL_SERIES may be 6.1
+# in place of 6.12, and KERNEL_FLAVOUR another flavour than the architecture's own, such as cloud-amd64.
 debian_kernel() {
-    cached "debian-kernel$ARCH_SUFFIX${KERNEL_VARIANT:-}" "$(debian_codename)" \
-        fetch_debian_kernel "$(debian_arch)${KERNEL_VARIANT:-}"
+    local series=${KERNEL_SERIES:-6.12} flavour=${KERNEL_FLAVOUR:-$(debian_arch)}
+    cached "debian-kernel-$series-$flavour" "$(debian_codename)" fetch_debian_kernel "$series" "$flavour"
 }
 
 # copy_debian_modules DIR MODULE...: puts those modules of Debian's kernel and all they need into DIR,

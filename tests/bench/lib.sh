@@ -2,6 +2,7 @@
 # shellcheck shell=bash
 # shellcheck source=scripts/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/lib.sh"
+source "$ROOT/scripts/libraries.sh"
 
 export BUILD=$BUILD_DIR
 export VMM=$BUILD/bin/thimble-vmm KERNEL=$BUILD/share/thimble/vmlinux
@@ -10,27 +11,6 @@ RESULTS=$BUILD/bench
 # test_artifact NAME: the path of one of the system tests' cached files.
 test_artifact() {
     THIMBLE_BUILD_DIR=$BUILD "$ROOT/tests/system/artifacts/$1.sh"
-}
-
-# libraries_of FILE...: the paths of the shared libraries that those which are programs load.
-libraries_of() {
-    local file system loader
-    system=$(sysroot)
-    loader=("$system"/lib/*-linux-gnu/ld-linux-*)
-    for file; do
-        ! readelf --dynamic "$file" 2>/dev/null | grep -q NEEDED || emulated "${loader[0]}" --list "$file"
-    done | sed -n "s|^\t[^/]*\(/[^ ]*\) .*|$system\1|p"
-}
-
-# copy_with_libraries DIR FILE...: copies files to the same paths under DIR, less the sysroot's.
-copy_with_libraries() {
-    local root=$1 file system
-    shift
-    system=$(sysroot)
-    { printf '%s\n' "$@" && libraries_of "$@"; } | sort -u | while read -r file; do
-        mkdir -p "$root$(dirname "${file#"$system"}")"
-        cp -T --dereference --recursive --remove-destination "$file" "$root${file#"$system"}"
-    done
 }
 
 make_bench_root() {

@@ -1,11 +1,13 @@
 /*
  * PID 1 in the rig. Runs one shell script for rig.py, and carries its streams and its exit status
- * over one virtio serial port. rig.py describes the frames.
+ * over one virtio serial port, or with `agent INPUT OUTPUT` over two UARTs. rig.py describes the
+ * frames.
  */
 #include <err.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <linux/kvm.h>
+#include <linux/serial.h>
 #include <poll.h>
 #include <pty.h>
 #include <sched.h>
@@ -92,13 +94,33 @@ static int open_port(void)
     return port;
 }
 
+/* Bochs overruns a UART's FIFO, but holds its input back for a 16450, which has none. */
+static int open_uart(const char *path, int type)
+{
+    struct serial_struct serial;
+    struct termios mode = {.c_cflag = B115200 | CS8 | CREAD | CLOCAL, .c_cc[VMIN] = 1};
+
+    int uart = open(path, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (ioctl(uart, TIOCGSERIAL, &serial) < 0)
+        err(1, "open %s", path);
+    serial.type = type;
+    if (ioctl(uart, TIOCSSERIAL, &serial) < 0)
+        err(1, "change the type of %s", path);
+    close(uart); /* After that change it only gives EIO. */
+    uart = open(path, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (tcsetattr(uart, TCSANOW, &mode) < 0)
+        err(1, "set up %s", path);
+    return uart;
+}
+
 /* Saves the script, and returns which streams are a terminal: one bit each. */
-static unsigned receive_script(int port)
+static unsigned receive_script(int from_host, int to_host)
 {
     int script = open(SCRIPT_PATH, O_WRONLY | O_CREAT, 0600);
     struct frame frame = {.kind = FRAME_READY};
-    send_frame(port, &frame);
-    for (receive_frame(port, &frame); frame.kind == FRAME_SCRIPT; receive_frame(port, &frame))
+    send_frame(to_host, &frame);
+    for (receive_frame(from_host, &frame); frame.kind == FRAME_SCRIPT;
+         receive_frame(from_host, &frame))
         if (!write_all(script, frame.data, frame.length))
             err(1, "write " SCRIPT_PATH);
     close(script);
@@ -250,8 +272,15 @@ static void start_cpus(void)
 }
 #endif
 
-int main(void)
+/* The kernel panics as soon as this process ends. */
+static void show_last_words(void)
 {
+    tcdrain(STDERR_FILENO);
+}
+
+int main(int argc, char **argv)
+{
+    (void)atexit(show_last_words);
 #ifdef __x86_64__
     start_cpus();
 #endif
@@ -262,19 +291,24 @@ int main(void)
     sigprocmask(SIG_BLOCK, &blocked, NULL);
     int signals = signalfd(-1, &blocked, SFD_CLOEXEC);
 
-    int port = open_port();
+    bool uarts = argc == 3;
+    int from_host = uarts ? open_uart(argv[1], PORT_16450) : open_port();
+    int to_host = uarts ? open_uart(argv[2], PORT_16550A) : from_host;
     /* This process keeps the command's ends open, so reading its output never meets an end. */
-    struct streams streams = open_streams(receive_script(port));
+    struct streams streams = open_streams(receive_script(from_host, to_host));
     pid_t command = fork();
     if (command == 0)
         run_script(&streams);
     if (fork() == 0)
-        pass_input(port, streams.ours[STDIN_FILENO]);
+        pass_input(from_host, streams.ours[STDIN_FILENO]);
     if (streams.ours[STDIN_FILENO] != streams.ours[STDOUT_FILENO])
         close(streams.ours[STDIN_FILENO]);
 
     struct frame frame = {.kind = FRAME_EXIT, .length = 1};
-    frame.data[0] = (uint8_t)pass_output(port, &streams, signals, command);
-    send_frame(port, &frame);
+    frame.data[0] = (uint8_t)pass_output(to_host, &streams, signals, command);
+    /* That rig's shared directories are read from its disk. */
+    if (uarts)
+        sync();
+    send_frame(to_host, &frame);
     pause();
 }

@@ -1,5 +1,6 @@
 #!/bin/sh
 # The rig's first process: puts the host's files, under a writable layer that is thrown away, at /.
+# The Intel rig has a disk there instead. The arguments are the agent's.
 set -e
 export PATH=/bin
 
@@ -9,22 +10,29 @@ for module in /modules/*; do
     insmod "$module" 2>/dev/null || true
 done
 
-mkdir /host /disk
-mount -t 9p -o ro,trans=virtio,version=9p2000.L,msize=512000,cache=loose host /host
-mount -t ext4 -o noatime,noinit_itable /dev/vda /disk
-mkdir /disk/upper /disk/work
-mkdir -m 1777 /disk/scratch
-mount -t overlay -o lowerdir=/host,upperdir=/disk/upper,workdir=/disk/work root /mnt
-# For another architecture's programs. The kernel passes this on from its command line.
-if [ -n "${userland_hex:-}" ]; then
-    mkdir /userland /disk/usr-upper /disk/usr-work
-    mount --bind "/host$(echo "$userland_hex" | xxd -r -p)/usr" /userland
-    mount -t overlay -o lowerdir=/userland,upperdir=/disk/usr-upper,workdir=/disk/usr-work usr /mnt/usr
+# The kernel passes root_disk and userland_hex on from its command line.
+if [ -n "${root_disk:-}" ]; then
+    until [ -b "$root_disk" ]; do usleep 10000; done
+    mount -t ext4 -o noatime,noinit_itable "$root_disk" /mnt
+else
+    mkdir /host /disk
+    mount -t 9p -o ro,trans=virtio,version=9p2000.L,msize=512000,cache=loose host /host
+    mount -t ext4 -o noatime,noinit_itable /dev/vda /disk
+    mkdir /disk/upper /disk/work
+    mkdir -m 1777 /disk/scratch
+    mount -t overlay -o lowerdir=/host,upperdir=/disk/upper,workdir=/disk/work root /mnt
+    # For another architecture's programs.
+    if [ -n "${userland_hex:-}" ]; then
+        mkdir /userland /disk/usr-upper /disk/usr-work
+        mount --bind "/host$(echo "$userland_hex" | xxd -r -p)/usr" /userland
+        mount -t overlay -o lowerdir=/userland,upperdir=/disk/usr-upper,workdir=/disk/usr-work usr /mnt/usr
+    fi
+    mkdir -p /mnt/scratch
+    mount --bind /disk/scratch /mnt/scratch
 fi
 
 cd /mnt
-mkdir -p scratch /dev/pts /dev/shm
-mount --bind /disk/scratch scratch
+mkdir -p /dev/pts /dev/shm
 mount --move /dev dev
 mount -t devpts -o ptmxmode=666 devpts dev/pts
 mount -t tmpfs shm dev/shm
@@ -52,4 +60,4 @@ chmod 666 dev/net/tun
 mkdir run/rig
 cp /agent run/rig/
 # Not chroot, after which no user namespace can be made.
-exec switch_root /mnt /run/rig/agent
+exec switch_root /mnt /run/rig/agent "$@"
