@@ -131,6 +131,7 @@ static const char *judge_discovery(struct judgement *frame, uint8_t type)
     if (frame->hop_limit != ND_HOP_LIMIT || frame->packet->fragment ||
         !is_on_link(filter, datagram->destination))
         return "neighbour discovery must stay on the link";
+    frame->packet->upkeep = type != ND_NEIGHBOR_ADVERT;
     if (!anonymous && !is_own(filter, datagram->source))
         return forged_source;
     if (type != ND_ROUTER_SOLICIT) {
@@ -258,6 +259,7 @@ static const char *judge_ipv4(struct judgement *frame)
     packet->datagram.id = be16(header + 4);
     packet->datagram.protocol = header[9];
     packet->has_destination = true;
+    packet->upkeep = header[9] == IPPROTO_IGMP && header[16] >> 4 == 0xe;
 
     /* A source route would name another destination. */
     if ((header[0] & 0xf) * 4 != IPV4_HEADER_BYTES)
@@ -309,8 +311,14 @@ static const char *judge_ipv6(struct judgement *frame)
         if (!read_fragment(packet, be16(fragment + 2) & 0xfff8, true))
             return "a fragment overlaps a header";
     }
-    if (is_extension_header(datagram->protocol))
+    if (is_extension_header(datagram->protocol)) {
+        const uint8_t *next = take(frame, 1);
+
+        /* RFC 3810: a multicast listener's report is ICMP behind hop-by-hop options. */
+        packet->upkeep = header[6] == IPPROTO_HOPOPTS && datagram->destination[0] == 0xff && next &&
+                         *next == IPPROTO_ICMPV6;
         return "IPv6 extension headers are not allowed";
+    }
     if (datagram->protocol == IPPROTO_ICMPV6 && !packet->later_fragment) {
         const uint8_t *icmp = take(frame, ICMP_HEADER_BYTES);
 

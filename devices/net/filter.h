@@ -41,6 +41,8 @@ struct packet {
     bool has_destination;
     bool fragment, later_fragment;
     uint16_t port;
+    /* A solicitation or a multicast report, which the guest's kernel sends of its own accord. */
+    bool upkeep;
 };
 
 /* Set-up. `filter` starts as zeros. */

@@ -7,7 +7,7 @@
 /* A turn ends in an interrupt, so after a short one the guest refills while the device goes on. */
 #define TURN_BUDGET_BYTES (512 * KIB)
 
-/* At most NET_REFUSALS_MAX a second. */
+/* Counts every one, and reports at most NET_REFUSALS_MAX a second of what programs sent. */
 static void report_refusal(struct net *net, const char *reason, const struct packet *packet)
 {
     struct virtio_device *device = &net->device;
@@ -18,7 +18,7 @@ static void report_refusal(struct net *net, const char *reason, const struct pac
         net->refusals_since_ns = now_ns;
         net->refusals_offered = 0;
     }
-    if (net->refusals_offered == NET_REFUSALS_MAX)
+    if (packet->upkeep || net->refusals_offered == NET_REFUSALS_MAX)
         return;
     net->refusals_offered++;
 

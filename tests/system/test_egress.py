@@ -50,6 +50,19 @@ def test_allowed_tcp_passes_with_its_offloads(lab, guest, link, version):
     assert [event for event in guest.events() if event.get("port") == 5000] == []
 
 
+def test_the_kernels_own_multicast_is_not_reported(guest, link):
+    """A new address makes Linux test for duplicates and report to its multicast group."""
+    sent = "awk '/Icmp6OutMLDv2Reports/ {print $2}' /proc/net/dev_snmp6/eth0"
+    guest.run(
+        f"before=$({sent}); ip addr add fd02::77/64 dev eth0 &&"
+        f"while [ $({sent}) = $before ]; do sleep 0.1; done; ip addr del fd02::77/64 dev eth0"
+    )
+    guest.attempt("ping -c 1 -W 1 -I eth0 224.0.0.9")
+    wait_for_refusal(guest, "224.0.0.9", "no rule")
+    destinations = [event["destination"] or "" for event in guest.events("refusal")]
+    assert [address for address in destinations if address.startswith("ff")] == []
+
+
 def test_fragments_pass(guest):
     guest.run(f"ping -c 1 -W 60 -s 5000 {OPEN_HOST}")
 

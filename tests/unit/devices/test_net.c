@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <linux/if_tun.h>
+#include <netinet/icmp6.h>
 
 #define HEADER       sizeof(struct virtio_net_hdr_v1)
 #define FRAME_MAX    65553
@@ -472,6 +473,46 @@ START_TEST(refusals_are_all_counted_and_reported_at_a_bounded_rate)
     ck_assert_str_eq(refusal.destination, "");
 }
 
+static bool is_reported(struct frame built)
+{
+    struct egress_refusal refusal;
+    uint64_t dropped = COUNTER(dropped);
+
+    offer_frame(built);
+    device_run();
+    ck_assert_uint_eq(COUNTER(dropped), dropped + 1);
+    return net_take_refusal(guest.device, &refusal);
+}
+
+static struct frame behind_hop_options(const char *destination, uint8_t protocol)
+{
+    struct frame built = ip_frame(destination, IPPROTO_HOPOPTS, 0);
+
+    built.copy.bytes[AFTER_IPV6] = protocol;
+    return built;
+}
+
+START_TEST(the_kernels_own_reports_are_dropped_quietly)
+{
+    struct frame igmp = ip_frame("224.0.0.22", IPPROTO_IGMP, 0);
+
+    attach(false, (struct net_config){.egress = egress_allowing("")});
+    driver_start(0, 256);
+    igmp.copy.bytes[AT_IP]++; /* The router alert option. */
+    ck_assert(!is_reported(igmp));
+    ck_assert(!is_reported(behind_hop_options("ff02::16", IPPROTO_ICMPV6)));
+    ck_assert(!is_reported(discovery_frame(ND_ROUTER_SOLICIT, "fe80::9", "ff02::2", NULL)));
+    ck_assert(!is_reported(discovery_frame(ND_NEIGHBOR_SOLICIT, "::", "ff02::1:ff00:9", "fd00::9")));
+
+    ck_assert(is_reported(ip_frame("224.0.0.251", IPPROTO_UDP, 5353)));
+    ck_assert(is_reported(ip_frame("ff02::1", IPPROTO_ICMPV6, 0)));
+    ck_assert(is_reported(ip_frame("192.0.2.1", IPPROTO_IGMP, 0)));
+    ck_assert(is_reported(behind_hop_options("ff02::16", IPPROTO_UDP)));
+    ck_assert(is_reported(behind_hop_options("2001:db8::1", IPPROTO_ICMPV6)));
+    ck_assert(is_reported(discovery_frame(ND_ROUTER_SOLICIT, GUEST_IPV6, "2001:db8::1", NULL)));
+    ck_assert(is_reported(discovery_frame(ND_NEIGHBOR_ADVERT, GUEST_IPV6, "ff02::1", "fd00::9")));
+}
+
 START_TEST(a_bad_link_is_refused_with_a_cure)
 {
     struct net_config configs[] = {{NET_TAP_NAME, "a-name-that-is-too-long"},
@@ -509,5 +550,6 @@ void unit_add_tests(TCase *tests)
     tcase_add_loop_test(tests, each_direction_has_its_own_limit, 0, 2);
     tcase_add_loop_test(tests, the_frame_that_was_judged_is_the_one_sent, 0, 2);
     tcase_add_test(tests, refusals_are_all_counted_and_reported_at_a_bounded_rate);
+    tcase_add_test(tests, the_kernels_own_reports_are_dropped_quietly);
     tcase_add_loop_test(tests, a_bad_link_is_refused_with_a_cure, 0, 4);
 }
