@@ -127,7 +127,9 @@ static int store_option(const struct flag *option, const char *text, json_t *obj
 const char *flag_peel(const struct flag *options, const char *text, bool exists, json_t *object,
                       struct error *err)
 {
-    if (strlen(text) > FLAG_TEXT_BYTES_MAX) {
+    size_t length = strlen(text);
+
+    if (length > FLAG_TEXT_BYTES_MAX) {
         error_arguments(err, "is over the limit of %d bytes; shorten it", FLAG_TEXT_BYTES_MAX);
         return NULL;
     }
@@ -135,7 +137,7 @@ const char *flag_peel(const struct flag *options, const char *text, bool exists,
     /* A copy that lives in the arena. */
     char *head = (char *)json_string_value(json_string_nocheck(text));
     char *comma;
-    while ((comma = strrchr(head, ','))) {
+    for (; (comma = memrchr(head, ',', length)); length = (size_t)(comma - head)) {
         const char *last = comma + 1;
         const struct flag *option = flag_find(options, last);
 
