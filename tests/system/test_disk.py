@@ -2,10 +2,12 @@
 
 import os
 import signal
+from errno import ENOSPC
 from pathlib import Path
 
 import pytest
 
+from harness.api import boot_and_serve
 from harness.lab import MIB
 from harness.process import run, wait_until
 from harness.tiny_kernel import HALT, start_tiny
@@ -53,6 +55,10 @@ class Disks:
         status, output = self.guest.attempt(self.shell(name, command))
         assert status != 0, output
         return output
+
+    def errors(self, name):
+        events = self.guest.events("disk_error")
+        return [event for event in events if event["path"] == str(self.flags[name]).split(",")[0]]
 
 
 @pytest.fixture(scope="module", params=["io_uring", "fallback"])
@@ -123,9 +129,19 @@ def test_the_last_sector_of_an_odd_size_is_padded_and_never_grows(disks):
     assert read_at(path, ODD_BYTES - TAIL_BYTES, 512) == b" " * TAIL_BYTES
 
 
-def test_a_full_host_disk_fails_only_the_request(disks):
-    disks.fails("full", f"probe send direct:$disk 1 {2 * MIB}")
-    disks.run("full", f"probe send direct:$disk 2 {MIB} && probe receive direct:$disk 2 {MIB}")
+def test_a_full_host_disk_fails_the_sync_keeps_the_rest_and_is_told_once(lab, disks):
+    disks.run("full", f"probe send file:$disk 1 {MIB // 2}")
+    for _ in range(2):
+        disks.fails("full", "dd if=/dev/zero of=$disk bs=1M seek=1 count=2 conv=fsync")
+    lab.probe("receive", f"file:{disks.files['full']}", 1, MIB // 2).succeed()
+    disks.run("full", "probe send direct:$disk 2 65536 && probe receive direct:$disk 2 65536")
+
+    index = list(disks.files).index("full")
+    (event,) = wait_until(lambda: disks.errors("full"), "the event")
+    assert (event["device"], event["index"], event["errno"]) == (f"disk{index}", index, ENOSPC)
+    assert event["reason"] == "No space left on device"
+    assert disks.guest.stderr.text.count(f"cannot write disk {disks.files['full']}") == 1
+    assert not disks.errors("odd") and not disks.errors("readonly")
 
 
 WRITE_UNSYNCED = "probe send - 1 65536 | dd of=$disk bs=64k iflag=fullblock oflag=direct"
@@ -146,9 +162,28 @@ def test_a_flush_waits_for_the_hosts_sync(lab, disks):
     lab.probe("receive", f"file:{disks.files['slow']}", 1, 65536).succeed()
 
 
-def test_a_flush_fails_when_the_hosts_sync_does(disks):
+def test_no_flush_succeeds_once_the_hosts_sync_has_failed(disks):
     disks.run("failing", WRITE_UNSYNCED)
-    assert "error" in disks.fails("failing", "sync $disk")
+    for _ in range(2):
+        assert "error" in disks.fails("failing", "sync $disk")
+    wait_until(lambda: disks.errors("failing"), "the event")
+
+
+def test_a_disk_error_is_told_before_a_pause_and_before_the_exit(lab):
+    """The second disk takes the write into the host's cache, so only the last sync fails."""
+    small = lab.mount("-t", "tmpfs", "-o", "size=4k", "tmp")
+    (small / "filler").write_bytes(bytes(4096))
+    for name in ("full", "failing"):
+        (small / name).touch()
+        os.truncate(small / name, MIB)
+    failing = lab.loop_device(small / "failing")
+    guest, api = boot_and_serve(lab, "--disk", small / "full", "--disk", failing)
+    guest.run(f"for disk in /dev/vda /dev/vdb; do {WRITE_UNSYNCED}; done")
+    api.patch("/vm", state="Paused")
+    guest.send_signal(signal.SIGTERM)
+    assert guest.ending() == (1, "error")
+    told = [(event["event"], event.get("index")) for event in guest.events()[-4:]]
+    assert told == [("disk_error", 0), ("paused", None), ("disk_error", 1), ("exit", None)]
 
 
 def test_synced_data_survives_a_killed_monitor(lab):

@@ -12,17 +12,18 @@ from harness.lab import MIB
 from harness.process import Output
 from harness.tiny_kernel import HALT, UNDEFINED, tiny_kernel
 
+NAME = "0a.B_c-" * 9
 ANNOTATION = {"policy": {"text": 'ü "\n\x1b', "share": 0.25}}
 
 
 def test_a_run_is_told_from_start_to_exit(lab):
     link, disk, metrics = lab.tap(), lab.disk(), lab.path("metrics")
-    flags = ["--disk", f"{disk},id=data", "--net", f"{link.flag},filter", "--id", "told"]
+    flags = ["--disk", f"{disk},id=data", "--net", f"{link.flag},filter", "--id", NAME]
     flags += ["--metrics-path", metrics, "--annotation", json.dumps(ANNOTATION)]
     guest, api = boot_and_serve(lab, *flags)
 
     start = guest.events()[0]
-    assert (start["event"], start["id"], start["annotation"]) == ("start", "told", ANNOTATION)
+    assert (start["event"], start["id"], start["annotation"]) == ("start", NAME, ANNOTATION)
     assert start["config"] == api.get("/vm/config")
     assert start["config"]["drives"][0]["path_on_host"] == str(disk)
     assert "landlock" in start["jail"]["in_force"]
@@ -38,6 +39,7 @@ def test_a_run_is_told_from_start_to_exit(lab):
 
     names = [event["event"] for event in guest.events() if event["event"] != "refusal"]
     assert [name for name in names if name != "phase"] == ["start", "paused", "resumed", "exit"]
+    assert {event["id"] for event in guest.events()} == {NAME}
     phases = [event["monotonic_ns"] for event in guest.events("phase")]
     assert len(phases) >= 2 and phases == sorted(phases)
     assert {event["device"] for event in guest.events("refusal")} == {"net0"}
@@ -76,6 +78,8 @@ def test_full_fifos_stall_nothing_and_tear_no_line(lab):
     assert lost["metrics"] == rounds - texts["metrics"].count("\n") > 0
     assert lost["events"] == 2 * rounds - events.count("paused") - events.count("resumed") > 0
     assert lost["log"] > 0
+    api.patch("/vm", state="Paused")
+    assert json.loads(os.read(readers["events"], MIB))["lost_events"] == lost["events"]
 
 
 def test_a_fifo_may_have_no_reader(lab):
