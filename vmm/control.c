@@ -97,6 +97,7 @@ static int take_signals(void)
 int control_open(struct monitor *monitor, struct error *err)
 {
     monitor->timeout_ns = monitor->power_button_ns = monitor->probe_warning_ns = NEVER_NS;
+    monitor->metrics_ns = NEVER_NS;
     monitor->signal_fd = take_signals();
     monitor->control_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     monitor->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
@@ -187,6 +188,8 @@ static void on_deadlines(struct monitor *monitor)
         end(monitor, ENDING_TIMEOUT);
     if (has_passed(&monitor->probe_warning_ns, now_ns))
         report_nothing_probed(LOG_WARNING);
+    if (has_passed(&monitor->metrics_ns, now_ns))
+        report_metrics_regularly(monitor);
     if (has_passed(&monitor->power_button_ns, now_ns) && monitor->ending == ENDING_NONE) {
         log_warning(
             "the guest did not shut down by itself (%s); stopping it with its disks flushed",
@@ -194,6 +197,12 @@ static void on_deadlines(struct monitor *monitor)
                                                      : "it has no power button");
         end(monitor, ENDING_STOPPED);
     }
+}
+
+static uint64_t next_deadline_ns(const struct monitor *monitor)
+{
+    return min_u64(min_u64(monitor->timeout_ns, monitor->metrics_ns),
+                   min_u64(monitor->power_button_ns, monitor->probe_warning_ns));
 }
 
 static int milliseconds_until(uint64_t deadline_ns)
@@ -209,8 +218,7 @@ static int milliseconds_until(uint64_t deadline_ns)
 static void wait_once(struct monitor *monitor, uint64_t until_ns)
 {
     struct epoll_event events[SOURCES];
-    uint64_t deadline_ns = min_u64(min_u64(until_ns, monitor->timeout_ns),
-                                   min_u64(monitor->power_button_ns, monitor->probe_warning_ns));
+    uint64_t deadline_ns = min_u64(until_ns, next_deadline_ns(monitor));
     int count =
         epoll_pwait(monitor->epoll_fd, events, SOURCES, milliseconds_until(deadline_ns), NULL);
 

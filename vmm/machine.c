@@ -39,9 +39,12 @@ static int create_devices(struct machine *machine, struct console_stdio *stdio, 
         if (add_device(machine, (struct machine_device){net, "net", interface->id, i}) < 0)
             return -1;
     }
+
+    /* Firecracker leaves the socket behind, and some of its clients fail if they cannot remove it. */
+    const char *vsock_socket = config->as_firecracker ? NULL : config->vsock.path;
     if (config->has_vsock &&
         add_device(machine, (struct machine_device){vsock_create(&config->vsock, host, err),
-                                                    "vsock", "vsock", 0, config->vsock.path}) < 0)
+                                                    "vsock", "vsock", 0, vsock_socket}) < 0)
         return -1;
     if (config->console.backend == CONSOLE_OFF)
         return 0;

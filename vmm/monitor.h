@@ -23,7 +23,7 @@ struct monitor {
     bool api_ready;
 
     /* Monotonic times, or NEVER_NS. */
-    uint64_t timeout_ns, power_button_ns, probe_warning_ns;
+    uint64_t timeout_ns, power_button_ns, probe_warning_ns, metrics_ns;
     bool probed;
     uint64_t fault_window_end_ns;
     unsigned faults_in_window;
@@ -67,6 +67,8 @@ void operations_init(struct monitor *monitor);
 void report_device_news(struct monitor *monitor);
 void report_nothing_probed(enum log_level level);
 void report_metrics(const struct monitor *monitor);
+/* The same now, and sets monitor->metrics_ns for the next time. */
+void report_metrics_regularly(struct monitor *monitor);
 int report_exit_code(enum ending ending);
 /* Says why the monitor ends, and returns its exit code. */
 int report_ending(const struct monitor *monitor);

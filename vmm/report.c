@@ -8,6 +8,8 @@
 #define FAULT_WINDOW_NS   (60 * NS_PER_S)
 #define FAULTS_PER_WINDOW 16
 
+#define METRICS_PERIOD_NS (60 * NS_PER_S)
+
 #define NOTHING_PROBED                                                                             \
     "no device was probed: the kernel lacks the virtio-mmio driver, or it died early; "            \
     "--early-console shows its first messages"
@@ -130,6 +132,12 @@ void report_metrics(const struct monitor *monitor)
     struct gathered gathered;
 
     telemetry_metrics(monitor->telemetry, gather(monitor->machine, &gathered));
+}
+
+void report_metrics_regularly(struct monitor *monitor)
+{
+    report_metrics(monitor);
+    monitor->metrics_ns = monotonic_ns() + METRICS_PERIOD_NS;
 }
 
 int report_exit_code(enum ending ending)

@@ -113,6 +113,9 @@ static void run_guest(struct start *start)
     telemetry_start(monitor->telemetry, config, monitor->jail.layers, JAIL_LAYERS);
     for (enum phase phase = 0; phase < PHASES; phase++)
         telemetry_phase(monitor->telemetry, phase_names[phase], start->phase_ends_ns[phase]);
+    /* Firecracker's clients wait for lines that they have not asked for. */
+    if (config->as_firecracker && config->metrics.path[0])
+        report_metrics_regularly(monitor);
 }
 
 int monitor_start(struct monitor *monitor, struct error *err)

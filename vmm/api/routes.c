@@ -18,6 +18,7 @@ struct call {
     struct config *config;
     struct telemetry *telemetry;
     const struct api_monitor *monitor;
+    const struct config *before;
     const char *id; /* What follows a path that ends in a slash. */
     json_t *body, *answer;
 };
@@ -63,9 +64,43 @@ static int get_instance(struct call *call, struct error *err)
 static int get_version(struct call *call, struct error *err)
 {
     (void)err;
-    call->answer = json_pack("{ssss}", "firecracker_version", FIRECRACKER_API_VERSION,
-                             "thimble_version", THIMBLE_VERSION);
+    call->answer =
+        json_pack("{ssss*}", "firecracker_version", FIRECRACKER_API_VERSION, "thimble_version",
+                  call->config->as_firecracker ? NULL : THIMBLE_VERSION);
     return 0;
+}
+
+static void put_if_absent(json_t *object, const char *key, json_t *value)
+{
+    if (!json_object_get(object, key))
+        json_object_set_new(object, key, value);
+}
+
+/*
+ * Some clients hold the answer to Firecracker's schema, so what they did not ask for is left out.
+ * A field of Thimble's own that was set stays: a copy must not lose an egress filter, for one.
+ */
+static void fit_firecrackers_schema(json_t *sections, const struct config *config)
+{
+    json_t *boot_source = json_object_get(sections, "boot-source");
+
+    json_object_del(sections, "jail");
+    json_object_del(sections, "monitor");
+    if (config->console.backend == CONSOLE_STDIO)
+        json_object_del(sections, "console");
+    if (config->tables == CONFIG_TABLES_AUTO)
+        json_object_del(boot_source, "tables");
+    for (unsigned i = 0; i < config->drive_count; i++) {
+        if (config->drives[i].block.engine == BLOCK_ENGINE_AUTO)
+            json_object_del(json_array_get(json_object_get(sections, "drives"), i), "io_engine");
+    }
+    if (json_object_size(boot_source) == 0)
+        json_object_del(sections, "boot-source");
+    else
+        put_if_absent(boot_source, "kernel_image_path", json_string(""));
+    if (config->has_vsock)
+        put_if_absent(json_object_get(sections, "vsock"), "guest_cid",
+                      json_integer(CONFIG_DEFAULT_CID));
 }
 
 static int get_config(struct call *call, struct error *err)
@@ -75,6 +110,8 @@ static int get_config(struct call *call, struct error *err)
     (void)err;
     call->answer = section ? field_write(fields_find(schema_sections, section), call->config)
                            : fields_write(schema_sections, call->config);
+    if (!section && call->config->as_firecracker)
+        fit_firecrackers_schema(call->answer, call->config);
     return 0;
 }
 
@@ -136,6 +173,18 @@ static int put_drive(struct call *call, struct error *err)
     return index < 0 ? -1 : check_readable(call->config->drives[index].block.path, err);
 }
 
+/* Until the swap is done, an error of the disk is the old file's, and must be told by its path. */
+static int swap_drive(struct call *call, unsigned index, struct error *err)
+{
+    struct block_config *block = &call->config->drives[index].block, to = *block;
+
+    *block = call->before->drives[index].block;
+    if (call->monitor->swap_drive(call->monitor->context, index, &to, err) < 0)
+        return -1;
+    *block = to;
+    return 0;
+}
+
 static int patch_drive(struct call *call, struct error *err)
 {
     const struct api_monitor *monitor = call->monitor;
@@ -143,9 +192,7 @@ static int patch_drive(struct call *call, struct error *err)
 
     if (index < 0)
         return -1;
-    if (object_member(call->body, "path_on_host") &&
-        monitor->swap_drive(monitor->context, (unsigned)index, &call->config->drives[index].block,
-                            err) < 0)
+    if (object_member(call->body, "path_on_host") && swap_drive(call, (unsigned)index, err) < 0)
         return -1;
     if (object_member(call->body, "rate_limiter"))
         monitor->apply_limits(monitor->context);
@@ -201,7 +248,7 @@ static int put_action(struct call *call, struct error *err)
         monitor->press_power_button(monitor->context);
     else if (call->config->metrics.path[0])
         monitor->flush_metrics(monitor->context);
-    else
+    else if (!call->config->as_firecracker)
         return error_config(err, "metrics have nowhere to go; PUT /metrics before the start");
     return 0;
 }
@@ -348,16 +395,35 @@ static int run(struct routes *routes, struct call *call, const char *body, size_
     return -1;
 }
 
+/* Firecracker takes further slashes before a route, and after it. */
+static void trim_slashes(char *path)
+{
+    size_t leading = strspn(path, "/");
+
+    if (leading > 1)
+        memmove(path + 1, path + leading, strlen(path + leading) + 1);
+    for (size_t length = strlen(path); length > 1 && path[length - 1] == '/';)
+        path[--length] = '\0';
+}
+
 int routes_handle(struct routes *routes, const struct http_request *request, const char *body,
                   json_t **answer, struct error *err)
 {
-    struct call call = {find_route(request, err), routes->config, routes->telemetry,
-                        routes->monitor};
+    struct http_request plain = *request;
 
-    if (call.route)
-        call.id = request->path + strlen(call.route->path);
-    if (!call.route || run(routes, &call, body, request->body_bytes, err) < 0)
+    if (routes->config->as_firecracker)
+        trim_slashes(plain.path);
+
+    struct call call = {find_route(&plain, err), routes->config, routes->telemetry, routes->monitor,
+                        &routes->before};
+    if (!call.route)
         return error_prefix(err, "%s %s", request->method, request->path);
+    call.id = plain.path + strlen(call.route->path);
+    telemetry_count_request(routes->telemetry, request->method, call.route->path, false);
+    if (run(routes, &call, body, request->body_bytes, err) < 0) {
+        telemetry_count_request(routes->telemetry, request->method, call.route->path, true);
+        return error_prefix(err, "%s %s", request->method, request->path);
+    }
     *answer = call.answer;
     return 0;
 }

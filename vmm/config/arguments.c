@@ -326,6 +326,7 @@ int config_from_arguments(struct config *config, int argc, char **argv, struct e
     }
 
     config_init(config);
+    config->as_firecracker = as_firecracker;
     if (as_firecracker)
         config->api_socket = FIRECRACKER_SOCKET;
     if (effects[FLAG_CONFIG_FILE] && read_config_file(config, effects[FLAG_CONFIG_FILE], err) < 0)

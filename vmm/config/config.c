@@ -6,7 +6,6 @@
 
 #define DEFAULT_ID           "anonymous-instance"
 #define DEFAULT_MEMORY_BYTES (128 * MIB)
-#define DEFAULT_CID          3
 #define HUGE_PAGE_BYTES      (2 * MIB)
 #define COPY_BLOCK_BYTES     256
 #define MAC_LOCAL_UNICAST    0x02
@@ -118,7 +117,7 @@ int config_finish(struct config *config, struct error *err)
     if (config->huge_pages)
         config->memory_bytes = align_up(config->memory_bytes, HUGE_PAGE_BYTES);
     if (config->has_vsock && config->vsock.cid == 0)
-        config->vsock.cid = DEFAULT_CID;
+        config->vsock.cid = CONFIG_DEFAULT_CID;
 
     for (unsigned i = 0; i < config->interface_count; i++) {
         uint8_t *mac = config->interfaces[i].net.mac;

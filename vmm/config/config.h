@@ -29,6 +29,8 @@
 #define CONFIG_DRIVE_ID_PREFIX     "disk"
 #define CONFIG_INTERFACE_ID_PREFIX "net"
 
+#define CONFIG_DEFAULT_CID 3
+
 /* The version of Firecracker's API that the monitor speaks. */
 #define FIRECRACKER_API_VERSION "1.16.0"
 
@@ -95,6 +97,8 @@ struct jailer_times {
 
 struct config {
     char id[CONFIG_ID_BYTES];
+    /* The program has Firecracker's name, and follows it where the two would differ. */
+    bool as_firecracker;
     char kernel_path[PATH_MAX], initrd_path[PATH_MAX]; /* Empty if not given. */
     char cmdline[CONFIG_CMDLINE_BYTES];
     enum config_tables tables;

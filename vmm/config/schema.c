@@ -75,6 +75,22 @@ static int read_switch_on(const struct field_input *in, struct error *err)
     return json_is_false(in->value) ? 0 : field_bool.read(in, err);
 }
 
+static int read_cid(const struct field_input *in, struct error *err)
+{
+    struct config *config = in->base;
+
+    /* firecracker-containerd sends 0, since no connection over a Unix socket needs the CID. */
+    if (!config->as_firecracker || !json_equal(in->value, json_integer(0)))
+        return field_number.read(in, err);
+    config->vsock.cid = 0;
+    return 0;
+}
+
+static json_t *write_cid(const struct field *field, const void *member)
+{
+    return field_number.write(field, member);
+}
+
 static int read_snapshot_directory(const struct field_input *in, struct error *err)
 {
     struct restore_config *restore = in->member;
@@ -135,6 +151,7 @@ static json_t *write_console_presence(const struct field *field, const void *mem
 }
 
 static const struct field_type console_presence = {read_console_presence, write_console_presence};
+static const struct field_type guest_cid = {read_cid, write_cid};
 static const struct field_type mebibytes = {read_mebibytes, write_mebibytes};
 /* A size of memory that is written only where whole mebibytes cannot say it. */
 static const struct field_type odd_bytes = {read_odd_bytes, write_odd_bytes};
@@ -191,7 +208,7 @@ static const struct field machine_config[] = {
 
 static const struct field vsock[] = {
     {"vsock_id", &field_text, CONFIG(vsock_id), FIELD_RESET | FIELD_SPARSE},
-    {"guest_cid", &field_number, CONFIG(vsock.cid), FIELD_RESET | FIELD_SPARSE, VSOCK_CID_LEAST,
+    {"guest_cid", &guest_cid, CONFIG(vsock.cid), FIELD_RESET | FIELD_SPARSE, VSOCK_CID_LEAST,
      ID_MOST},
     {"uds_path", &field_text, CONFIG(vsock.path), FIELD_REQUIRED},
     {NULL},
@@ -345,9 +362,27 @@ const struct field schema_saved[] = {
 };
 /* clang-format on */
 
+/* Firecracker skips them, and files that are written for it carry notes and tools' own settings. */
+static void skip_unknown_sections(json_t *sections)
+{
+    for (void *at = json_object_iter(sections), *next; at; at = next) {
+        const char *key = json_object_iter_key(at);
+
+        next = json_object_iter_next(sections, at);
+        if (fields_find(schema_sections, key))
+            continue;
+        log_warning("the configuration file's key \"%.80s\" is unknown, and has no effect", key);
+        json_object_del(sections, key);
+    }
+}
+
 int schema_read_text(struct config *config, const char *text, size_t length, struct error *err)
 {
     json_t *sections = arena_parse(text, length, err);
 
-    return sections ? fields_read(schema_sections, sections, config, FIELDS_PUT, err) : -1;
+    if (!sections)
+        return -1;
+    if (config->as_firecracker)
+        skip_unknown_sections(sections);
+    return fields_read(schema_sections, sections, config, FIELDS_PUT, err);
 }

@@ -67,19 +67,24 @@ static bool send_rest(struct sink *sink)
     return true;
 }
 
-void sink_write(struct sink *sink, const json_t *line)
+bool sink_offer(struct sink *sink, const json_t *line)
 {
     ssize_t length = send_rest(sink) ? arena_format(line, sink->line, sizeof(sink->line) - 1) : -1;
 
-    if (length < 0) {
-        sink->lost_lines++;
-        return;
-    }
+    if (length < 0)
+        return false;
     sink->line[length] = '\n';
     sink->length = (size_t)length + 1;
     sink->sent = 0;
-    if (!send_rest(sink) && sink->sent == 0) {
+    if (!send_rest(sink) && sink->sent == 0)
         sink->length = 0;
-        sink->lost_lines++;
-    }
+    return sink->length > 0;
+}
+
+bool sink_write(struct sink *sink, const json_t *line)
+{
+    bool taken = sink_offer(sink, line);
+
+    sink->lost_lines += !taken;
+    return taken;
 }

@@ -2,6 +2,7 @@
 
 #include "base/sparse.h"
 #include "vmm/config/schema.h"
+#include "vmm/telemetry/firecracker.h"
 #include "vmm/telemetry/sink.h"
 
 #include <stdio.h>
@@ -14,7 +15,9 @@
 struct telemetry {
     const struct config *config;
     int log_fd;
+    int untold_disk_errors[CONFIG_DRIVES_MAX];
     struct sink events, metrics;
+    struct firecracker_totals totals, told_totals;
 };
 
 #define COUNTER(name) {#name, offsetof(struct virtio_counters, name)}
@@ -115,19 +118,46 @@ static void put_times(json_t *line, uint64_t time_ns)
     put_count(line, "monotonic_ns", time_ns);
 }
 
-/* NULL if nobody listens. */
-static json_t *begin_event(const struct telemetry *telemetry, const char *name, uint64_t time_ns)
+static json_t *new_event(const struct telemetry *telemetry, const char *name, uint64_t time_ns)
 {
-    if (telemetry->events.fd < 0)
-        return NULL;
-
     json_t *event = json_object();
+
     put_text(event, "event", name);
     put_times(event, time_ns);
     put_text(event, "id", telemetry->config->id);
     if (telemetry->events.lost_lines > 0)
         put_count(event, "lost_events", telemetry->events.lost_lines);
     return event;
+}
+
+static void tell_disk_errors(struct telemetry *telemetry)
+{
+    for (unsigned i = 0; i < CONFIG_DRIVES_MAX; i++) {
+        const struct drive_config *drive = &telemetry->config->drives[i];
+        int error = telemetry->untold_disk_errors[i];
+
+        if (error == 0)
+            continue;
+
+        ARENA_SCOPE;
+        json_t *event = new_event(telemetry, "disk_error", monotonic_ns());
+        put_text(event, "device", drive->id);
+        put_count(event, "index", i);
+        put_text(event, "path", drive->block.path);
+        put_count(event, "errno", (uint64_t)error);
+        put_text(event, "reason", strerror(error));
+        if (sink_offer(&telemetry->events, event))
+            telemetry->untold_disk_errors[i] = 0;
+    }
+}
+
+/* NULL if nobody listens. */
+static json_t *begin_event(struct telemetry *telemetry, const char *name, uint64_t time_ns)
+{
+    if (telemetry->events.fd < 0)
+        return NULL;
+    tell_disk_errors(telemetry);
+    return new_event(telemetry, name, time_ns);
 }
 
 void telemetry_start(struct telemetry *telemetry, const struct config *config,
@@ -176,7 +206,7 @@ void telemetry_note(struct telemetry *telemetry, const char *event)
         sink_write(&telemetry->events, line);
 }
 
-static json_t *begin_device_event(const struct telemetry *telemetry, const char *name,
+static json_t *begin_device_event(struct telemetry *telemetry, const char *name,
                                   const char *device, const char *reason)
 {
     json_t *event = begin_event(telemetry, name, monotonic_ns());
@@ -197,16 +227,9 @@ void telemetry_fault(struct telemetry *telemetry, const char *device, const char
 
 void telemetry_disk_error(struct telemetry *telemetry, unsigned index, int error)
 {
-    ARENA_SCOPE;
-    const struct drive_config *drive = &telemetry->config->drives[index];
-    json_t *event = begin_device_event(telemetry, "disk_error", drive->id, strerror(error));
-
-    if (!event)
-        return;
-    put_count(event, "index", index);
-    put_text(event, "path", drive->block.path);
-    put_count(event, "errno", (uint64_t)error);
-    sink_write(&telemetry->events, event);
+    telemetry->untold_disk_errors[index] = error;
+    if (telemetry->events.fd >= 0)
+        tell_disk_errors(telemetry);
 }
 
 void telemetry_refusal(struct telemetry *telemetry, const char *device,
@@ -229,11 +252,9 @@ static json_t *describe_device(const struct device_metrics *device)
 
     put_text(object, "kind", device->kind);
     put_text(object, "id", device->id);
-    for (size_t i = 0; i < ARRAY_SIZE(device_counters); i++) {
-        const char *counter = (const char *)device->counters + device_counters[i].offset;
-
-        put_count(object, device_counters[i].name, *(const _Atomic uint64_t *)counter);
-    }
+    for (size_t i = 0; i < ARRAY_SIZE(device_counters); i++)
+        put_count(object, device_counters[i].name,
+                  device_metrics_counter(device, device_counters[i].offset));
     return object;
 }
 
@@ -276,21 +297,52 @@ static size_t put_metrics(const struct telemetry *telemetry, const json_t *line,
     return next;
 }
 
+void telemetry_count_request(struct telemetry *telemetry, const char *method, const char *route,
+                             bool failed)
+{
+    if (telemetry->config->as_firecracker)
+        firecracker_count_request(&telemetry->totals, method, route, failed);
+}
+
+static json_t *begin_metrics(const struct config *config)
+{
+    json_t *line = json_object();
+
+    put_times(line, monotonic_ns());
+    if (config->metrics.emit_id)
+        put_text(line, "id", config->id);
+    put(line, "properties", field_json.write(NULL, config->metrics.properties));
+    return line;
+}
+
+/* What a lost line held is in the next. */
+static void write_firecracker_metrics(struct telemetry *telemetry, const struct metrics *metrics)
+{
+    ARENA_SCOPE;
+    json_t *line = begin_metrics(telemetry->config);
+
+    json_object_del(line, "monotonic_ns");
+    telemetry->totals.lost_metrics = telemetry->metrics.lost_lines;
+    telemetry->totals.lost_log_lines = log_lost_lines();
+    firecracker_put_metrics(line, metrics, &telemetry->totals, &telemetry->told_totals);
+    if (sink_write(&telemetry->metrics, line))
+        telemetry->told_totals = telemetry->totals;
+}
+
 void telemetry_metrics(struct telemetry *telemetry, const struct metrics *metrics)
 {
-    const struct config *config = telemetry->config;
     size_t next = 0;
 
     if (telemetry->metrics.fd < 0)
         return;
+    if (telemetry->config->as_firecracker) {
+        write_firecracker_metrics(telemetry, metrics);
+        return;
+    }
     do {
         ARENA_SCOPE;
-        json_t *line = json_object();
+        json_t *line = begin_metrics(telemetry->config);
 
-        put_times(line, monotonic_ns());
-        if (config->metrics.emit_id)
-            put_text(line, "id", config->id);
-        put(line, "properties", field_json.write(NULL, config->metrics.properties));
         next = put_metrics(telemetry, line, line, metrics, next);
         sink_write(&telemetry->metrics, line);
     } while (next < metrics->device_count);

@@ -22,6 +22,12 @@ struct device_metrics {
     const struct virtio_counters *counters;
 };
 
+/* The counter at this offset in struct virtio_counters. */
+static inline uint64_t device_metrics_counter(const struct device_metrics *device, size_t offset)
+{
+    return *(const _Atomic uint64_t *)((const char *)device->counters + offset);
+}
+
 struct metrics {
     const struct named_count *exits; /* By reason, over all vCPUs. */
     size_t exit_count;
@@ -47,10 +53,16 @@ void telemetry_phase(struct telemetry *telemetry, const char *name, uint64_t tim
 /* An event with no fields: "paused", "resumed", "snapshot". */
 void telemetry_note(struct telemetry *telemetry, const char *event);
 void telemetry_fault(struct telemetry *telemetry, const char *device, const char *reason);
-/* The host failed to write the configuration's drive `index`, with the errno `error`. */
+/*
+ * The host failed to write the configuration's drive `index`, with the errno `error`. This event is
+ * never dropped: if it finds no room, it is tried again before each later one.
+ */
 void telemetry_disk_error(struct telemetry *telemetry, unsigned index, int error);
 void telemetry_refusal(struct telemetry *telemetry, const char *device,
                        const struct egress_refusal *refusal);
+/* An API request for this route has come; then, if it fails, once more with `failed`. */
+void telemetry_count_request(struct telemetry *telemetry, const char *method, const char *route,
+                             bool failed);
 void telemetry_metrics(struct telemetry *telemetry, const struct metrics *metrics);
 /* The last event. `detail` and `metrics` may be NULL. */
 void telemetry_exit(struct telemetry *telemetry, const char *reason, int exit_code,

@@ -191,8 +191,63 @@ START_TEST(snapshots)
 }
 END_TEST
 
+static const char *const only_for_firecracker[][2] = {
+    {"PUT /vsock {'guest_cid': 0, 'uds_path': 'v'}", "from 3 to"},
+    {"GET /machine-config/", "the nearest is /machine-config"},
+    {"GET //version", "the nearest is /version"},
+    {"PUT /drives/a/ {'drive_id': 'a', 'path_on_host': '/dev/null'}", "differs"},
+};
+
+START_TEST(firecrackers_leniency_goes_with_its_name)
+{
+    set_up();
+    refused(only_for_firecracker[_i][0], only_for_firecracker[_i][1]);
+    config.as_firecracker = true;
+    ok(only_for_firecracker[_i][0]);
+    ok(START);
+    ck_assert_uint_eq(config.vsock.cid, config.has_vsock ? 3 : 0);
+    ok("PUT /actions {'action_type': 'FlushMetrics'}");
+}
+
+START_TEST(as_firecracker_the_rest_is_still_refused)
+{
+    set_up();
+    config.as_firecracker = true;
+    refused("PUT /vsock {'guest_cid': 2, 'uds_path': 'v'}", "from 3 to");
+    refused("PUT /vsock {'guest_cid': '0', 'uds_path': 'v'}", "from 3 to");
+    refused("PUT /drives/ {}", "the nearest is /drives/ID");
+    refused("PATCH /machine-config/ {'cpu_template': 'T2'}", "no CPU templates");
+    refused("PUT /balloon/ {}", "no balloon");
+}
+
+START_TEST(as_firecracker_answers_hold_only_what_it_knows_or_was_asked_for)
+{
+    set_up();
+    ok(DRIVE);
+    ok("PUT /vsock {'uds_path': 'v'}");
+    assert_contains(ok("GET /version"), "thimble_version");
+    assert_contains(ok("GET /vm/config"), "'io_engine':'Auto'");
+
+    config.as_firecracker = true;
+    ck_assert_str_eq(ok("GET /version"), "{'firecracker_version':'" FIRECRACKER_API_VERSION "'}");
+    ck_assert_str_eq(ok("GET /vm/config"),
+                     "{'machine-config':{'vcpu_count':1,'mem_size_mib':128,'smt':false,"
+                     "'track_dirty_pages':false,'huge_pages':'None'},"
+                     "'drives':[{'drive_id':'a','path_on_host':'/dev/null','is_root_device':false,"
+                     "'is_read_only':false,'cache_type':'Writeback'}],"
+                     "'network-interfaces':[],'vsock':{'uds_path':'v','guest_cid':3}}");
+    ok("PUT /boot-source {'kernel_image_path': '/dev/null'}");
+    ok("PUT /network-interfaces/n {'host_dev_name': 't', 'egress': {}}");
+    assert_contains(ok("GET /vm/config"), "{'boot-source':{'kernel_image_path':'/dev/null'},");
+    assert_contains(answer, "'egress':");
+}
+
 void unit_add_tests(TCase *tests)
 {
+    tcase_add_loop_test(tests, firecrackers_leniency_goes_with_its_name, 0,
+                        ARRAY_SIZE(only_for_firecracker));
+    tcase_add_test(tests, as_firecracker_the_rest_is_still_refused);
+    tcase_add_test(tests, as_firecracker_answers_hold_only_what_it_knows_or_was_asked_for);
     tcase_add_test(tests, put_replaces_and_patch_keeps);
     tcase_add_loop_test(tests, a_refusal_changes_nothing, 0, ARRAY_SIZE(early_refusals));
     tcase_add_test(tests, a_failed_start_or_load_can_be_tried_again);

@@ -201,6 +201,37 @@ START_TEST(under_firecrackers_name)
 }
 END_TEST
 
+START_TEST(only_as_firecracker_may_a_file_have_further_keys)
+{
+    const char *words[] = {"firecracker", "--config-file",
+                           json_file("{'a': 1, 'drives': [], '$schema': {}, 'b': null}"), NULL};
+
+    accepted(config_of(words));
+    assert_refused(FLAGS(words[1], words[2]), ERROR_CONFIG, "unknown key \"a\"");
+    words[2] = json_file("{'a': 1, 'balloon': {}}");
+    assert_refused(config_of(words), ERROR_CONFIG, "no balloon");
+}
+
+static const char *net_with_rules(unsigned count)
+{
+    static char flag[MIB];
+    char *end = stpcpy(flag, "passt=p,source=10.0.0.2");
+
+    for (unsigned i = 1; i <= count; i++)
+        end += sprintf(end, ",allow=[2001:db8::%x]:443", i);
+    return flag;
+}
+
+START_TEST(rules_are_limited)
+{
+    const struct egress_config *egress =
+        &accepted(FLAGS("--net", net_with_rules(64)))->interfaces[0].net.egress;
+
+    ck_assert(egress->allowed_count == 64 && egress->allowed[63].address[15] == 64);
+    assert_refused(FLAGS("--net", net_with_rules(65)), ERROR_ARGUMENTS, "allow: the limit is 64");
+    assert_refused(FLAGS("--net", net_with_rules(8000)), ERROR_ARGUMENTS, "limit of 16384 bytes");
+}
+
 void unit_add_tests(TCase *tests)
 {
     tcase_add_test(tests, defaults);
@@ -213,4 +244,6 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, devices_are_limited_and_distinct);
     tcase_add_test(tests, when_the_guest_starts);
     tcase_add_test(tests, under_firecrackers_name);
+    tcase_add_test(tests, only_as_firecracker_may_a_file_have_further_keys);
+    tcase_add_test(tests, rules_are_limited);
 }

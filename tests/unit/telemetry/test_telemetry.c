@@ -135,6 +135,75 @@ START_TEST(a_full_pipe_loses_whole_lines_and_counts_them)
 }
 END_TEST
 
+START_TEST(a_disk_error_waits_for_room)
+{
+    ARENA_SCOPE;
+    int fd = small_fifo("events");
+    struct telemetry *telemetry = open_telemetry("events");
+
+    for (int i = 0; i < 2000; i++)
+        telemetry_note(telemetry, "paused");
+    telemetry_disk_error(telemetry, 0, EIO);
+    receive(fd);
+    for (json_t *line; (line = next_line(PIPE_BUF));)
+        ck_assert_str_eq(text_at(line, "event"), "paused");
+    telemetry_note(telemetry, "snapshot");
+    telemetry_exit(telemetry, "stopped", 0, NULL, NULL);
+    receive(fd);
+    ck_assert_int_eq(number_at(next_line(PIPE_BUF), "errno"), EIO);
+    ck_assert_str_eq(text_at(next_line(PIPE_BUF), "event"), "snapshot");
+    ck_assert_str_eq(text_at(next_line(PIPE_BUF), "event"), "exit");
+}
+
+static json_int_t count_at(const json_t *line, const char *group, const char *name)
+{
+    json_t *count = json_object_get(json_object_get(line, group), name);
+
+    ck_assert_msg(json_is_integer(count), "no %s.%s", group, name);
+    return json_integer_value(count);
+}
+
+START_TEST(as_firecracker_metrics_have_its_names_and_count_from_the_last_line)
+{
+    struct virtio_counters counters = {.bytes_in = 100, .bytes_out = 7};
+    struct device_metrics devices[CONFIG_DEVICES_MAX] = {{"vsock", "vsock", &counters}};
+    struct named_count exits = {"mmio", 5};
+    const struct metrics metrics = {&exits, 1, devices, ARRAY_SIZE(devices)};
+    char ids[CONFIG_DEVICES_MAX][8];
+
+    for (unsigned i = 1; i < ARRAY_SIZE(devices); i++) {
+        snprintf(ids[i], sizeof(ids[i]), "d%u", i);
+        devices[i] = (struct device_metrics){i <= 24 ? "block" : "net", ids[i], &counters};
+    }
+    config.as_firecracker = true;
+    stpcpy(config.metrics.path, "metrics");
+    struct telemetry *telemetry = open_telemetry(NULL);
+    telemetry_count_request(telemetry, "PUT", "/drives/", false);
+    telemetry_count_request(telemetry, "PUT", "/drives/", true);
+    telemetry_metrics(telemetry, &metrics);
+    counters.bytes_in += 1;
+    exits.count += 2;
+    telemetry_metrics(telemetry, &metrics);
+    receive(open("metrics", O_RDONLY));
+
+    ARENA_SCOPE;
+    json_t *line = next_line(sizeof(received));
+    ck_assert_int_eq(count_at(line, "block", "read_bytes"), 2400);
+    ck_assert_int_eq(count_at(line, "block_d24", "write_bytes"), 7);
+    ck_assert_int_eq(count_at(line, "net_d33", "rx_bytes_count"), 100);
+    ck_assert_int_eq(count_at(line, "vsock", "tx_bytes_count"), 7);
+    ck_assert_int_eq(count_at(line, "put_api_requests", "drive_count"), 1);
+    ck_assert_int_eq(count_at(line, "put_api_requests", "drive_fails"), 1);
+    ck_assert_int_eq(count_at(line, "balloon", "inflate_count"), 0);
+    ck_assert_int_eq(count_at(json_object_get(line, "block"), "read_agg", "sum_us"), 0);
+
+    line = next_line(sizeof(received));
+    ck_assert_int_eq(count_at(line, "block", "read_bytes"), 24);
+    ck_assert_int_eq(count_at(line, "block", "write_bytes"), 0);
+    ck_assert_int_eq(count_at(line, "vcpu", "exit_mmio_write"), 2);
+    ck_assert_int_eq(count_at(line, "put_api_requests", "drive_count"), 0);
+}
+
 START_TEST(a_long_line_is_finished_before_the_next)
 {
     ARENA_SCOPE;
@@ -231,6 +300,8 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, events_say_what_happened);
     tcase_add_test(tests, a_disk_error_names_the_guest_the_file_and_the_cause);
     tcase_add_test(tests, a_full_pipe_loses_whole_lines_and_counts_them);
+    tcase_add_test(tests, a_disk_error_waits_for_room);
+    tcase_add_test(tests, as_firecracker_metrics_have_its_names_and_count_from_the_last_line);
     tcase_add_test(tests, a_long_line_is_finished_before_the_next);
     tcase_add_test(tests, metrics_and_the_exit_fit_a_pipe);
     tcase_add_loop_test(tests, inherited_pipes_and_sockets_never_block, 0, 2);
