@@ -369,6 +369,10 @@ static const struct route *find_route(const struct http_request *request, struct
     }
     for (size_t i = 0; i < ARRAY_SIZE(route_table) && route_table[i].method; i++)
         nearest_offer(&nearest, route_table[i].path);
+    if (!nearest_is_near(&nearest)) {
+        error_config(err, "unknown path; docs/api.md lists the routes");
+        return NULL;
+    }
     bool takes_id = strlen(nearest.name) > 1 && nearest.name[strlen(nearest.name) - 1] == '/';
     error_config(err, "unknown path; the nearest is %s%s", nearest.name, takes_id ? "ID" : "");
     return NULL;

@@ -248,6 +248,8 @@ static const struct flag *take_flag(char **argv, int *next, const char **text, s
 
     if (word[0] != '-')
         error_arguments(err, "\"%.80s\" follows no flag; see --help", word);
+    else if (!flag && !flag_nearest(flags, name))
+        error_arguments(err, "unknown flag %.80s; --help lists them all", word);
     else if (!flag)
         error_arguments(err, "unknown flag %.80s; the nearest is --%s, and --help lists them all",
                         word, flag_nearest(flags, name));

@@ -284,6 +284,8 @@ static int check_keys(const struct field *fields, json_t *object, struct error *
             if (field->type != &field_missing)
                 nearest_offer(&nearest, field->name);
         }
+        if (!nearest_is_near(&nearest))
+            return error_config(err, "unknown key \"%.80s\"; leave it out", nearest.typed);
         return error_config(err, "unknown key \"%.80s\"; the nearest valid one is \"%s\"",
                             nearest.typed, nearest.name);
     }

@@ -34,7 +34,7 @@ const char *flag_nearest(const struct flag *flags, const char *text)
         if (flag->help)
             nearest_offer(&nearest, flag->name);
     }
-    return nearest.name;
+    return nearest_is_near(&nearest) ? nearest.name : NULL;
 }
 
 /* A bucket starts full, so a small one keeps a short run close to the rate as well. */
@@ -151,11 +151,15 @@ const char *flag_peel(const struct flag *options, const char *text, bool exists,
     }
     if (!comma || (exists ? access(head, F_OK) == 0 : !strchr(comma, '=') || strchr(comma, '/')))
         return head;
+
+    const char *nearest = flag_nearest(options, comma + 1);
+    char hint[2 * NAME_BYTES] = "--help lists them";
+    if (nearest)
+        snprintf(hint, sizeof(hint), "the nearest is \"%s\"", nearest);
     error_arguments(err,
-                    "%s\"%.80s\" is not an option; the nearest is \"%s\". If it is a part of "
-                    "the name, put a comma after it",
-                    exists ? "there is no such file, and " : "", comma + 1,
-                    flag_nearest(options, comma + 1));
+                    "%s\"%.80s\" is not an option; %s. If it is a part of the name, put a comma "
+                    "after it",
+                    exists ? "there is no such file, and " : "", comma + 1, hint);
     return NULL;
 }
 

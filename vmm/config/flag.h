@@ -49,6 +49,7 @@ struct flag {
 
 /* The flag that "NAME" or "NAME=…" names, or NULL. */
 const struct flag *flag_find(const struct flag *flags, const char *text);
+/* The name that "NAME" or "NAME=…" was likely meant to be, or NULL. */
 const char *flag_nearest(const struct flag *flags, const char *text);
 
 /* Puts the value of `text` at the flag's key. An earlier value stays; in a list it comes later. */

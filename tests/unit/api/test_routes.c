@@ -85,6 +85,8 @@ END_TEST
 static const char *const early_refusals[][2] = {
     {"GET /machineconfig", "the nearest is /machine-config"},
     {"PUT /drives {}", "the nearest is /drives/ID"},
+    {"GET /top", "unknown path; docs/api.md lists"},
+    {"PUT /vsock {'colour': 1}", "unknown key \"colour\"; leave it out"},
     {"DELETE /drives/a", "try PUT"},
     {"PUT /vsock", "the body is empty"},
     {"PUT /vsock {'guest_cid': 3}", "\"uds_path\" is missing"},

@@ -118,6 +118,8 @@ END_TEST
 
 static const char *const refusals[][3] = {
     {"--kernal", "k", "the nearest is --kernel"},
+    {"--volume", "v", "unknown flag --volume; --help"},
+    {"--disk", "a,cache=none", "is not an option; --help lists them"},
     {"--mem", "1G", "the nearest is --memory"},
     {"vmlinux", NULL, "follows no flag"},
     {"--kernel", NULL, "write --kernel FILE"},

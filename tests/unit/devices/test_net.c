@@ -502,7 +502,8 @@ START_TEST(the_kernels_own_reports_are_dropped_quietly)
     ck_assert(!is_reported(igmp));
     ck_assert(!is_reported(behind_hop_options("ff02::16", IPPROTO_ICMPV6)));
     ck_assert(!is_reported(discovery_frame(ND_ROUTER_SOLICIT, "fe80::9", "ff02::2", NULL)));
-    ck_assert(!is_reported(discovery_frame(ND_NEIGHBOR_SOLICIT, "::", "ff02::1:ff00:9", "fd00::9")));
+    ck_assert(
+        !is_reported(discovery_frame(ND_NEIGHBOR_SOLICIT, "::", "ff02::1:ff00:9", "fd00::9")));
 
     ck_assert(is_reported(ip_frame("224.0.0.251", IPPROTO_UDP, 5353)));
     ck_assert(is_reported(ip_frame("ff02::1", IPPROTO_ICMPV6, 0)));
