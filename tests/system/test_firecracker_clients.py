@@ -9,6 +9,7 @@ from harness.lab import INITRAMFS, MIB
 from harness.monitor import Monitor
 from harness.paths import KERNEL, VMM
 from harness.process import Output, run
+from harness.tiny_kernel import HALT, tiny_kernel
 
 FIRECTL_ARGUMENTS = "ro console=ttyS0 noapic reboot=k panic=1 pci=off nomodules"
 KATA_ARGUMENTS = (
@@ -36,6 +37,11 @@ def read_fifo(lab, name):
 def drive(name, path, root=False, **more):
     fields = {"drive_id": name, "path_on_host": path, "is_root_device": root, "is_read_only": False}
     return fields | more
+
+
+def named_firecracker(lab):
+    (lab.dir / "firecracker").symlink_to(VMM)
+    return lab.dir / "firecracker"
 
 
 def exchange_over_vsock(lab, guest, vsock):
@@ -117,9 +123,42 @@ def test_the_go_sdk_snapshots_and_loads(lab):
     assert guest.ending() == (0, "stopped")
 
 
+def test_fctools(lab):
+    """It waits for metrics that it never asks for, and removes the vsock socket itself."""
+    vsock = lab.path("vsock")
+    metrics_path, metrics = read_fifo(lab, "metrics")
+    guest, api = serve(lab, program=named_firecracker(lab))
+    api.put("/metrics", metrics_path=metrics_path)
+    api.put("/boot-source", kernel_image_path=tiny_kernel(lab, HALT))
+    api.put("/drives/data", **drive("data", lab.disk()))
+    api.put("/vsock", guest_cid=3, uds_path=vsock)
+    api.action("InstanceStart")
+    line = json.loads(metrics.wait_for(".*\n")[0])
+    assert line["put_api_requests"]["actions_count"] == 1
+    assert line["block_data"] == line["block"]
+
+    guest.send_signal(signal.SIGTERM)
+    assert guest.ending() == (0, "stopped")
+    assert json.loads(metrics.wait_for(".*\n")[0])["put_api_requests"]["actions_count"] == 0
+    vsock.unlink()
+
+
+def test_a_file_with_further_keys_and_cid_0(lab):
+    config = {
+        "_comment": "a note",
+        "boot-source": {"kernel_image_path": tiny_kernel(lab, HALT)},
+        "vsock": {"guest_cid": 0, "uds_path": lab.path("vsock")},
+    }
+    file = lab.path("json")
+    file.write_text(json.dumps(config, default=str))
+    guest, api = serve(lab, "--config-file", file, program=named_firecracker(lab))
+    guest.stderr.wait_for('warning: .*"_comment"')
+    assert api.get("/vm/config/")["vsock"]["guest_cid"] == 3
+    assert list(api.get("/version/")) == ["firecracker_version"]
+
+
 def test_kata(lab):
-    firecracker, socket, vsock = lab.dir / "firecracker", lab.path("api"), lab.path("vsock")
-    firecracker.symlink_to(VMM)
+    firecracker, socket, vsock = named_firecracker(lab), lab.path("api"), lab.path("vsock")
     version = run(firecracker, "--version").split()[1]
     assert tuple(map(int, version.lstrip("v").split("."))) >= (0, 21, 1)
 
