@@ -40,7 +40,8 @@ static int create_devices(struct machine *machine, struct console_stdio *stdio, 
             return -1;
     }
 
-    /* Firecracker leaves the socket behind, and some of its clients fail if they cannot remove it. */
+    /* Firecracker leaves the socket behind, and some of its clients fail if they cannot remove it.
+     */
     const char *vsock_socket = config->as_firecracker ? NULL : config->vsock.path;
     if (config->has_vsock &&
         add_device(machine, (struct machine_device){vsock_create(&config->vsock, host, err),

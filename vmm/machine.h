@@ -25,7 +25,7 @@ struct machine {
     struct virtio_host host;
     struct boot_machine layout;
     struct boot_entry entry;
-    int memory_fd; /* The snapshot that RAM is mapped from, or -1. */
+    int memory_fd; /* The snapshot that RAM is mapped from, or -1. It holds a shared lock. */
     int kvm_fd, vm_fd;
     struct arch_machine *arch;
     _Atomic(enum ending) ending; /* The guest's own doing. */

@@ -70,10 +70,8 @@ static int build_machine(struct start *start, struct error *err)
         return -1;
     end_phase(start, PHASE_KVM);
 
-    if (!config->api_socket) {
-        close_fd(&machine->memory_fd);
+    if (!config->api_socket)
         return 0;
-    }
     monitor->snapshots = snapshots_create(machine, start->restoring ? &start->saved : NULL, err);
     return monitor->snapshots ? 0 : -1;
 }

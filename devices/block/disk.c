@@ -1,12 +1,13 @@
 #include "devices/block/disk.h"
 
+#include "base/file_facts.h"
+
 #include <endian.h>
-#include <fcntl.h>
 #include <linux/fs.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
-#include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/uio.h>
 #include <sys/xattr.h>
 
@@ -97,21 +98,23 @@ static int open_failed(const struct block_config *config, struct error *err)
 static int open_file(struct disk *disk, enum disk_file file, const struct block_config *config,
                      int flags, struct error *err)
 {
-    struct stat info;
+    struct statx info;
 
     flags |= (config->read_only ? O_RDONLY : O_RDWR) | O_NOCTTY | O_CLOEXEC;
     disk->fds[file] = open(config->path, flags);
-    if (disk->fds[file] < 0 || fstatat(disk->fds[file], "", &info, AT_EMPTY_PATH) < 0)
+    if (disk->fds[file] < 0 || file_facts(disk->fds[file], "", &info, AT_EMPTY_PATH) < 0)
         return open_failed(config, err);
-    if (!S_ISREG(info.st_mode) && !S_ISBLK(info.st_mode))
+    if (!S_ISREG(info.stx_mode) && !S_ISBLK(info.stx_mode))
         return error_config(err, "disk %s is not a file or a block device; name a raw image",
                             config->path);
-    if (disk->inode != 0 && (disk->device != info.st_dev || disk->inode != info.st_ino))
+
+    dev_t device = makedev(info.stx_dev_major, info.stx_dev_minor);
+    if (disk->inode != 0 && (disk->device != device || disk->inode != info.stx_ino))
         return error_config(err, "disk %s was replaced while it was being opened; try again",
                             config->path);
-    disk->device = info.st_dev;
-    disk->inode = info.st_ino;
-    disk->is_block_device = S_ISBLK(info.st_mode);
+    disk->device = device;
+    disk->inode = info.stx_ino;
+    disk->is_block_device = S_ISBLK(info.stx_mode);
     return 0;
 }
 
@@ -134,7 +137,7 @@ static int lock(struct disk *disk, const struct block_config *config, struct err
                         config->path);
 }
 
-static uint32_t direct_alignment(const struct disk *disk, bool at_start)
+static uint32_t direct_alignment(const struct disk *disk)
 {
     int fd = disk->fds[DISK_DATA];
     int block_bytes;
@@ -142,12 +145,12 @@ static uint32_t direct_alignment(const struct disk *disk, bool at_start)
 
     if (disk->is_block_device && ioctl(fd, BLKSSZGET, &block_bytes) == 0)
         return block_bytes;
-    if (at_start && statx(fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &facts) == 0 &&
+    if (statx(fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &facts) == 0 &&
         (facts.stx_mask & STATX_DIOALIGN))
         return max_u64(max_u64(facts.stx_dio_offset_align, facts.stx_dio_mem_align),
                        DISK_SECTOR_BYTES);
 
-    /* An older kernel does not say, and a running monitor may not ask. */
+    /* An older kernel does not say. */
     struct qcow2_header unused;
     return read_start(disk, DISK_SECTOR_BYTES, &unused) > 0 ? DISK_SECTOR_BYTES
                                                             : DISK_BLOCK_MAX_BYTES;
@@ -170,7 +173,7 @@ static int open_files(struct disk *disk, const struct block_config *config,
     if (size_bytes < 0)
         return error_host(err, "cannot find the size of disk %s: %m", config->path);
     disk->size_bytes = size_bytes;
-    disk->alignment = config->direct ? direct_alignment(disk, !current) : 1;
+    disk->alignment = config->direct ? direct_alignment(disk) : 1;
     if (disk->alignment > DISK_BLOCK_MAX_BYTES)
         return error_config(err, "disk %s has blocks of more than %d bytes; leave out `direct`",
                             config->path, DISK_BLOCK_MAX_BYTES);

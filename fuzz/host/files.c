@@ -67,25 +67,21 @@ WRAP(int, unlink, const char *path)
     return host_active ? 0 : __real_unlink(path);
 }
 
-WRAP(int, fstatat, int number, const char *path, struct stat *info, int flags)
+WRAP(int, statx, int number, const char *path, int flags, unsigned mask, struct statx *facts)
 {
     const struct host_fd *fd = host_find(number);
 
     if (!fd)
-        return __real_fstatat(number, path, info, flags);
-    *info = (struct stat){.st_mode = fd->file.disk.type, .st_ino = fd->file.disk.inode};
-    /* Somebody has replaced the file. */
-    info->st_ino += host_fate(HOST_SYNC, ESTALE) != 0;
-    return host_set_up_fails() ? -1 : 0;
-}
+        return __real_statx(number, path, flags, mask, facts);
 
-WRAP(int, statx, int number, const char *path, int flags, unsigned mask, struct statx *facts)
-{
-    const struct host_disk *disk = &host_find(number)->file.disk;
-
-    (void)path, (void)flags;
-    *facts = (struct statx){.stx_mask = disk->tells_alignment ? mask : 0,
+    const struct host_disk *disk = &fd->file.disk;
+    *facts = (struct statx){.stx_mask = disk->tells_alignment ? mask : mask & ~STATX_DIOALIGN,
+                            .stx_mode = disk->type,
+                            .stx_ino = disk->inode,
                             .stx_dio_offset_align = disk->block_bytes};
+    /* Somebody has replaced the file. */
+    if (mask & STATX_INO)
+        facts->stx_ino += host_fate(HOST_SYNC, ESTALE) != 0;
     return host_set_up_fails() ? -1 : 0;
 }
 

@@ -178,5 +178,7 @@ json_t *descriptors_of_control(const struct model *model)
     add_if(list, config->owner_fd >= 0, "owner", "stream");
     if (config->api_socket)
         add_for_api(list, config);
+    else
+        add_if(list, config->restore.state_path[0], "restored memory", "file");
     return list;
 }

@@ -2,25 +2,20 @@
  * Checks the paths that the API is given after the boot. The root and Landlock enforce the same;
  * this gives the better message, and stands in on a host that lacks them.
  */
+#include "base/file_facts.h"
 #include "vmm/jail/process.h"
 
-#include <fcntl.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
-static bool same_file(const struct stat *a, const struct stat *b)
+static bool is_allowed_dir(const struct jail_config *config, const struct statx *dir)
 {
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
-static bool is_allowed_dir(const struct jail_config *config, const struct stat *dir)
-{
-    struct stat allowed;
+    struct statx allowed;
 
     for (unsigned i = 0; i < config->allow_dir_count; i++)
-        if (fstatat(AT_FDCWD, config->allow_dirs[i], &allowed, 0) == 0 && same_file(dir, &allowed))
+        if (file_facts(AT_FDCWD, config->allow_dirs[i], &allowed, 0) == 0 &&
+            is_same_file(dir, &allowed))
             return true;
     return false;
 }
@@ -29,11 +24,11 @@ static bool is_allowed_dir(const struct jail_config *config, const struct stat *
 static bool lies_in_allowed_dir(const struct jail_config *config, const char *path)
 {
     char copy[PATH_MAX], ancestor[PATH_MAX];
-    struct stat below = {0}, info;
+    struct statx below = {0}, info;
 
     snprintf(copy, sizeof(copy), "%s", path);
     size_t length = (size_t)snprintf(ancestor, sizeof(ancestor), "%s", dirname(copy));
-    while (fstatat(AT_FDCWD, ancestor, &info, 0) == 0 && !same_file(&info, &below)) {
+    while (file_facts(AT_FDCWD, ancestor, &info, 0) == 0 && !is_same_file(&info, &below)) {
         if (is_allowed_dir(config, &info))
             return true;
         if (length + sizeof("/..") > sizeof(ancestor))
@@ -47,7 +42,7 @@ static bool lies_in_allowed_dir(const struct jail_config *config, const char *pa
 int jail_check_path(const struct jail *jail, const struct jail_config *config, const char *path,
                     struct error *err)
 {
-    struct stat info;
+    struct statx info;
 
     if (config->allow_dir_count == 0)
         return 0;
@@ -57,7 +52,7 @@ int jail_check_path(const struct jail *jail, const struct jail_config *config, c
                             "path, or start the monitor with that directory allowed",
                             path);
     if (jail->layers[LAYER_LANDLOCK].missing &&
-        fstatat(AT_FDCWD, path, &info, AT_SYMLINK_NOFOLLOW) == 0 && S_ISLNK(info.st_mode))
+        file_facts(AT_FDCWD, path, &info, AT_SYMLINK_NOFOLLOW) == 0 && S_ISLNK(info.stx_mode))
         return error_config(err,
                             "%s is a symbolic link, which only Landlock could keep inside the "
                             "allowed directories; name the file itself",

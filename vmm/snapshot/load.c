@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 
 /* Two files cannot be renamed at once. After a crash between the renames, the state is staged. */
 static bool take_staged_state(struct saved_guest *saved, const char *memory_path)
@@ -56,6 +57,10 @@ int snapshot_open(struct saved_guest *saved, struct config *config, struct error
     if (saved->memory_fd < 0)
         return error_config(
             err, "cannot open memory file %s: %m; check the path and its permissions", memory_path);
+    /* Keeps other monitors from writing it in place. Where there are no locks, they never do. */
+    if (flock(saved->memory_fd, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+        return error_config(err, "memory file %s is being written; wait until that is done",
+                            memory_path);
     if (snapshot_check_memory(&saved->file.header, saved->memory_fd, memory_path, err) < 0 &&
         !take_staged_state(saved, memory_path))
         return -1;

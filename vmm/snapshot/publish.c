@@ -1,5 +1,6 @@
 #include "vmm/snapshot/publish.h"
 
+#include "base/file_facts.h"
 #include "base/snapshot_file.h"
 
 #include <dirent.h>
@@ -7,7 +8,7 @@
 #include <libgen.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
+#include <sys/file.h>
 #include <sys/syscall.h>
 
 #define ENTRIES_BYTES 1024
@@ -21,29 +22,53 @@ static bool name_files(struct publication *p, const struct snapshot_request *req
 {
     p->directory[0] = '\0';
     if (!request->directory)
-        return join(p->state, request->state_path, "") &&
-               join(p->memory, request->memory_path, "") &&
-               join(p->staged_state, p->state, PUBLISH_SUFFIX) &&
-               join(p->staged_memory, p->memory, PUBLISH_SUFFIX);
+        return join(p->state.path, request->state_path, "") &&
+               join(p->memory.path, request->memory_path, "") &&
+               join(p->state.staged, p->state.path, PUBLISH_SUFFIX) &&
+               join(p->memory.staged, p->memory.path, PUBLISH_SUFFIX);
 
     if (!join(p->directory, request->directory, ""))
         return false;
     for (size_t length = strlen(p->directory); length > 1 && p->directory[length - 1] == '/';)
         p->directory[--length] = '\0';
     return join(p->staged_directory, p->directory, PUBLISH_SUFFIX) &&
-           join(p->state, p->directory, "/" SNAPSHOT_STATE_NAME) &&
-           join(p->memory, p->directory, "/" SNAPSHOT_MEMORY_NAME) &&
-           join(p->staged_state, p->staged_directory, "/" SNAPSHOT_STATE_NAME) &&
-           join(p->staged_memory, p->staged_directory, "/" SNAPSHOT_MEMORY_NAME);
+           join(p->state.path, p->directory, "/" SNAPSHOT_STATE_NAME) &&
+           join(p->memory.path, p->directory, "/" SNAPSHOT_MEMORY_NAME) &&
+           join(p->state.staged, p->staged_directory, "/" SNAPSHOT_STATE_NAME) &&
+           join(p->memory.staged, p->staged_directory, "/" SNAPSHOT_MEMORY_NAME);
 }
 
-/* A rename would replace a device or a link itself. */
-static int check_replaceable(const char *path, struct error *err)
+/*
+ * A client that jails the monitor makes the files first, and links or mounts them into the jail.
+ * But a second link to an earlier snapshot may as well be a backup, which only a rename preserves.
+ */
+static bool belongs_in_place(const struct published_file *file, const struct statx *facts,
+                             bool as_firecracker)
 {
-    struct stat info;
+    if (facts->stx_attributes & STATX_ATTR_MOUNT_ROOT)
+        return true;
+    if (facts->stx_nlink <= 1)
+        return false;
+    if (as_firecracker || facts->stx_size == 0 || is_same_file(facts, &file->last_in_place))
+        return true;
+    log_warning("%s has other hard links, which keep its old content; to have the snapshot under "
+                "all of its names, empty the file first",
+                file->path);
+    return false;
+}
 
-    if (fstatat(AT_FDCWD, path, &info, AT_SYMLINK_NOFOLLOW) == 0 && !S_ISREG(info.st_mode))
-        return error_config(err, "%s exists and is not a regular file; use another path", path);
+static int examine_target(const struct publication *p, struct published_file *file,
+                          bool as_firecracker, struct error *err)
+{
+    struct statx facts;
+    bool exists = file_facts(AT_FDCWD, file->path, &facts, AT_SYMLINK_NOFOLLOW) == 0;
+
+    /* A rename would replace a device or a link itself. */
+    if (exists && !S_ISREG(facts.stx_mode))
+        return error_config(err, "%s exists and is not a regular file; use another path",
+                            file->path);
+    file->in_place = exists && !p->directory[0] && belongs_in_place(file, &facts, as_firecracker);
+    file->last_in_place = file->in_place ? facts : (struct statx){0};
     return 0;
 }
 
@@ -79,19 +104,41 @@ static void remove_staged(const struct publication *p)
 {
     /* The state first: it must never be found beside an older memory file's leftover. */
     if (!p->keep_staged_state)
-        unlinkat(AT_FDCWD, p->staged_state, 0);
-    unlinkat(AT_FDCWD, p->staged_memory, 0);
+        unlinkat(AT_FDCWD, p->state.staged, 0);
+    unlinkat(AT_FDCWD, p->memory.staged, 0);
     if (p->directory[0])
         unlinkat(AT_FDCWD, p->staged_directory, AT_REMOVEDIR);
 }
 
-static int create(const char *path, int *fd, struct error *err)
+/* A restored guest holds a shared lock on its memory file. */
+static int open_in_place(struct published_file *file, struct error *err)
 {
-    *fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (*fd < 0 && errno == EEXIST)
+    file->fd = open(file->path, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (file->fd < 0)
+        return error_config(err, "cannot open %s: %m; make it writable for the monitor's user",
+                            file->path);
+    if (flock(file->fd, LOCK_EX | LOCK_NB) == 0)
+        return 0;
+    return error_config(err,
+                        "%s is a hard link or a mount point, so it must be written in place, but "
+                        "%s; use a new file",
+                        file->path,
+                        errno == EWOULDBLOCK
+                            ? "it is in use, as by a guest that was restored from it"
+                            : "it cannot be locked");
+}
+
+static int open_target(struct published_file *file, struct error *err)
+{
+    const char *path = file->staged;
+
+    if (file->in_place)
+        return open_in_place(file, err);
+    file->fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (file->fd < 0 && errno == EEXIST)
         return error_config(err, "%s is in the way; give the state and the memory different paths",
                             path);
-    if (*fd < 0)
+    if (file->fd < 0)
         return error_config(err, "cannot create %s: %m; use a directory that can be written to",
                             path);
     return 0;
@@ -103,17 +150,20 @@ static int rename_with(const char *from, const char *to, unsigned flags)
     return (int)syscall(SYS_renameat2, AT_FDCWD, from, AT_FDCWD, to, flags);
 }
 
-int publish_begin(struct publication *p, const struct snapshot_request *request, struct error *err)
+int publish_begin(struct publication *p, const struct snapshot_request *request,
+                  bool as_firecracker, struct error *err)
 {
     /* The last snapshot failed between its renames, and only its staged state fits the memory. */
-    if (p->keep_staged_state && rename_with(p->staged_state, p->state, 0) < 0 && errno != ENOENT)
+    if (p->keep_staged_state && rename_with(p->state.staged, p->state.path, 0) < 0 &&
+        errno != ENOENT)
         return error_host(err, "cannot finish the last snapshot: %m; rename %s to %s",
-                          p->staged_state, p->state);
-    p->state_fd = p->memory_fd = -1;
+                          p->state.staged, p->state.path);
+    p->state.fd = p->memory.fd = -1;
     p->keep_staged_state = false;
     if (!name_files(p, request))
         return error_config(err, "a snapshot's path is over the limit of %d bytes", PATH_MAX - 32);
-    if (check_replaceable(p->state, err) < 0 || check_replaceable(p->memory, err) < 0 ||
+    if (examine_target(p, &p->state, as_firecracker, err) < 0 ||
+        examine_target(p, &p->memory, as_firecracker, err) < 0 ||
         (p->directory[0] && (check_only_snapshot(p->directory, err) < 0 ||
                              check_only_snapshot(p->staged_directory, err) < 0)))
         return -1;
@@ -124,8 +174,7 @@ int publish_begin(struct publication *p, const struct snapshot_request *request,
                             "cannot create %s: %m; the snapshot's parent directory must exist "
                             "and be writable",
                             p->staged_directory);
-    if (create(p->staged_memory, &p->memory_fd, err) < 0 ||
-        create(p->staged_state, &p->state_fd, err) < 0) {
+    if (open_target(&p->memory, err) < 0 || open_target(&p->state, err) < 0) {
         publish_end(p);
         return -1;
     }
@@ -144,6 +193,32 @@ static int sync_parent(const char *path)
     return 0;
 }
 
+static int empty_in_place(struct published_file *file)
+{
+    file->emptied = file->in_place;
+    return file->in_place && (ftruncate(file->fd, 0) < 0 || fdatasync(file->fd) < 0) ? -1 : 0;
+}
+
+/* No state may be found beside memory that is half written over. */
+static int withdraw_earlier_state(struct publication *p)
+{
+    if (p->state.in_place || !p->memory.in_place)
+        return empty_in_place(&p->state);
+    if (unlinkat(AT_FDCWD, p->state.path, 0) < 0 && errno != ENOENT)
+        return -1;
+    return sync_parent(p->state.path);
+}
+
+int publish_size_memory(struct publication *p, uint64_t size_bytes, bool merged, struct error *err)
+{
+    if (withdraw_earlier_state(p) < 0)
+        return error_host(err, "cannot clear %s: %m; use another path", p->state.path);
+    if ((!merged && empty_in_place(&p->memory) < 0) ||
+        ftruncate(p->memory.fd, (off_t)size_bytes) < 0)
+        return error_host(err, "cannot write %s: %m; " PUBLISH_NO_ROOM, publish_name(&p->memory));
+    return 0;
+}
+
 static int commit_directory(const struct publication *p)
 {
     if (rename_with(p->staged_directory, p->directory, 0) < 0 &&
@@ -155,33 +230,44 @@ static int commit_directory(const struct publication *p)
 
 static int commit_files(struct publication *p)
 {
-    if (rename_with(p->staged_memory, p->memory, 0) < 0)
+    if (!p->memory.in_place && rename_with(p->memory.staged, p->memory.path, 0) < 0)
         return -1;
+    if (p->state.in_place)
+        return sync_parent(p->memory.path);
     /* From here on, only the new state fits the memory. A restore looks for it under both names. */
     p->keep_staged_state = true;
-    if (sync_parent(p->memory) < 0 || rename_with(p->staged_state, p->state, 0) < 0)
+    if (sync_parent(p->memory.path) < 0 || rename_with(p->state.staged, p->state.path, 0) < 0)
         return -1;
     p->keep_staged_state = false;
-    return sync_parent(p->state);
+    return sync_parent(p->state.path);
 }
 
 int publish_commit(struct publication *p, struct error *err)
 {
-    if (fdatasync(p->memory_fd) < 0 || fdatasync(p->state_fd) < 0 ||
-        sync_parent(p->staged_state) < 0)
-        return error_host(err, "cannot sync %s: %m; free some space, or use another disk",
-                          p->staged_memory);
-    if ((p->directory[0] ? commit_directory(p) : commit_files(p)) == 0)
+    if (fdatasync(p->memory.fd) < 0 || fdatasync(p->state.fd) < 0 ||
+        sync_parent(p->state.staged) < 0)
+        return error_host(err, "cannot sync %s: %m; " PUBLISH_NO_ROOM, publish_name(&p->memory));
+    if ((p->directory[0] ? commit_directory(p) : commit_files(p)) == 0) {
+        p->state.emptied = p->memory.emptied = false;
         return 0;
+    }
 
-    const char *file = p->keep_staged_state ? p->state : p->memory;
+    const char *file = p->keep_staged_state ? p->state.path : p->memory.path;
     return error_host(err, "cannot put %s in place: %m; use a path that a rename can replace",
                       p->directory[0] ? p->directory : file);
 }
 
+static void close_target(struct published_file *file)
+{
+    if (file->emptied)
+        empty_in_place(file);
+    file->emptied = false;
+    close_fd(&file->fd);
+}
+
 void publish_end(struct publication *p)
 {
-    close_fd(&p->state_fd);
-    close_fd(&p->memory_fd);
+    close_target(&p->state);
+    close_target(&p->memory);
     remove_staged(p);
 }

@@ -13,7 +13,6 @@
 #include <string.h>
 
 #define SCRATCH_BYTES MIB
-#define NO_ROOM       "free some space, or use another disk"
 
 /* Untouched until the first snapshot, so it costs no memory before. */
 struct snapshots {
@@ -66,27 +65,28 @@ static int save_body(struct snapshots *snapshots, struct state *state, struct er
 }
 
 /* Firecracker's clients send a diff onto an earlier memory file, and expect the two merged. */
-static int copy_earlier_memory(struct snapshots *snapshots, bool *merged, bool *copied,
-                               struct error *err)
+static int begin_diff_file(struct snapshots *snapshots, bool *merged, bool *copied,
+                           struct error *err)
 {
-    const struct publication *files = &snapshots->publication;
-    AUTO_CLOSE int fd = open(files->memory, O_RDONLY | O_CLOEXEC);
+    struct publication *files = &snapshots->publication;
+    AUTO_CLOSE int fd = open(files->memory.path, O_RDONLY | O_CLOEXEC);
     uint64_t start = 0, end = 0;
 
     *copied = fd >= 0 && snapshot_next_extent(fd, &start, &end) != 0;
     *merged = *copied || (fd >= 0 && snapshots->previous_is_empty);
     if (fd < 0 && errno != ENOENT)
-        return error_config(err, "cannot read %s to merge the diff: %m", files->memory);
-    if (!*copied)
-        return 0;
-    if ((uint64_t)lseek(fd, 0, SEEK_END) != snapshots->previous.memory_bytes ||
-        !snapshot_witness_holds(&snapshots->previous.latest, fd))
+        return error_config(err, "cannot read %s to merge the diff: %m", files->memory.path);
+    if (*copied && ((uint64_t)lseek(fd, 0, SEEK_END) != snapshots->previous.memory_bytes ||
+                    !snapshot_witness_holds(&snapshots->previous.latest, fd)))
         return error_config(err,
                             "%s is not this guest's latest snapshot, so a diff cannot be merged "
                             "into it; use a new path, or take a full snapshot",
-                            files->memory);
-    if (snapshot_overlay(fd, files->memory_fd, snapshots->scratch, SCRATCH_BYTES) < 0)
-        return error_host(err, "cannot copy %s: %m; " NO_ROOM, files->memory);
+                            files->memory.path);
+    if (publish_size_memory(files, snapshots->machine->memory.size_bytes, *copied, err) < 0)
+        return -1;
+    if (*copied && !files->memory.in_place &&
+        snapshot_overlay(fd, files->memory.fd, snapshots->scratch, SCRATCH_BYTES) < 0)
+        return error_host(err, "cannot copy %s: %m; " PUBLISH_NO_ROOM, files->memory.path);
     return 0;
 }
 
@@ -95,15 +95,16 @@ static int check_holes(const struct publication *files, uint64_t written_bytes, 
 {
     uint64_t start = 0, end = 0, data_bytes = 0;
 
-    if (fdatasync(files->memory_fd) < 0)
-        return error_host(err, "cannot sync %s: %m; " NO_ROOM, files->staged_memory);
-    while (snapshot_next_extent(files->memory_fd, &start, &end) > 0)
+    if (fdatasync(files->memory.fd) < 0)
+        return error_host(err, "cannot sync %s: %m; " PUBLISH_NO_ROOM,
+                          publish_name(&files->memory));
+    while (snapshot_next_extent(files->memory.fd, &start, &end) > 0)
         data_bytes += end - start;
     if (data_bytes != written_bytes)
         return error_config(err,
                             "the file system of %s does not keep holes page by page, as a diff "
                             "needs; take a full snapshot, or use ext4 or XFS",
-                            files->memory);
+                            files->memory.path);
     return 0;
 }
 
@@ -118,14 +119,29 @@ static int write_diff(struct snapshots *snapshots, struct snapshot_header *heade
 
     memcpy(header->base_id, snapshots->previous.id, SNAPSHOT_ID_BYTES);
     header->inherited = memory_clean_witness(memory);
-    if (copy_earlier_memory(snapshots, &merged, &copied, err) < 0)
+    if (begin_diff_file(snapshots, &merged, &copied, err) < 0)
         return -1;
     /* Merged into a diff, it builds on what that one did. */
     if (merged && memcmp(snapshots->previous.base_id, no_id, SNAPSHOT_ID_BYTES) != 0)
         memcpy(header->base_id, snapshots->previous.base_id, SNAPSHOT_ID_BYTES);
-    if (memory_write_dirty(memory, files->memory_fd, &written_bytes) < 0)
-        return error_host(err, "cannot write %s: %m; " NO_ROOM, files->staged_memory);
+    if (memory_write_dirty(memory, files->memory.fd, &written_bytes) < 0)
+        return error_host(err, "cannot write %s: %m; " PUBLISH_NO_ROOM,
+                          publish_name(&files->memory));
     return copied ? 0 : check_holes(files, written_bytes, err);
+}
+
+static int write_all_memory(struct snapshots *snapshots, int pagemap_fd, struct error *err)
+{
+    const struct machine *machine = snapshots->machine;
+    struct publication *files = &snapshots->publication;
+    struct memory_hints hints = {pagemap_fd, machine->memory_fd};
+
+    if (publish_size_memory(files, machine->memory.size_bytes, false, err) < 0)
+        return -1;
+    if (memory_write_full(&machine->memory, hints, files->memory.fd) < 0)
+        return error_host(err, "cannot write %s: %m; " PUBLISH_NO_ROOM,
+                          publish_name(&files->memory));
+    return 0;
 }
 
 static struct snapshot_witness latest_witness(const struct machine *machine)
@@ -145,24 +161,22 @@ static int write_files(struct snapshots *snapshots, bool diff, int pagemap_fd,
     struct machine *machine = snapshots->machine;
     const struct publication *files = &snapshots->publication;
     struct state state = {snapshots->state, SNAPSHOT_STATE_MAX_BYTES, SNAPSHOT_HEADER_BYTES};
-    struct memory_hints hints = {pagemap_fd, machine->memory_fd};
 
     /* The vCPUs first: reading their state can make KVM write to guest memory. */
     if (save_body(snapshots, &state, err) < 0 ||
         (machine->memory.dirty && kvm_collect_dirty_pages(machine, snapshots->dirty_log, err) < 0))
         return -1;
-    if (ftruncate(files->memory_fd, (off_t)header->memory_bytes) < 0 ||
-        (!diff && memory_write_full(&machine->memory, hints, files->memory_fd) < 0))
-        return error_host(err, "cannot write %s: %m; " NO_ROOM, files->staged_memory);
-    if (diff && write_diff(snapshots, header, err) < 0)
+    if ((diff ? write_diff(snapshots, header, err) : write_all_memory(snapshots, pagemap_fd, err)) <
+        0)
         return -1;
 
     header->latest = latest_witness(machine);
     snapshot_file_seal(&state, header);
     if (state.failure)
         return error_host(err, "cannot save the guest's state: %s", state.failure);
-    if (pwrite_full(files->state_fd, state.data, state.position, 0) < 0)
-        return error_host(err, "cannot write %s: %m; " NO_ROOM, files->staged_state);
+    if (pwrite_full(files->state.fd, state.data, state.position, 0) < 0)
+        return error_host(err, "cannot write %s: %m; " PUBLISH_NO_ROOM,
+                          publish_name(&files->state));
     return 0;
 }
 
@@ -172,7 +186,7 @@ static void start_next_diff(struct snapshots *snapshots, const struct snapshot_h
 
     snapshots->has_previous = true;
     snapshots->previous = *taken;
-    snapshots->previous_is_empty = lseek(snapshots->publication.memory_fd, 0, SEEK_DATA) < 0;
+    snapshots->previous_is_empty = lseek(snapshots->publication.memory.fd, 0, SEEK_DATA) < 0;
     /* Random for each process, and counted within it. */
     for (size_t i = 0; i < SNAPSHOT_ID_BYTES && ++snapshots->next_id[i] == 0;)
         i++;
@@ -194,7 +208,8 @@ int snapshots_take(struct snapshots *snapshots, const struct snapshot_request *r
                             "a diff needs track_dirty_pages, set before the guest starts; take "
                             "a full snapshot instead");
     memcpy(header.id, snapshots->next_id, SNAPSHOT_ID_BYTES);
-    if (publish_begin(&snapshots->publication, request, err) < 0)
+    if (publish_begin(&snapshots->publication, request, snapshots->machine->config->as_firecracker,
+                      err) < 0)
         return -1;
 
     bool taken = write_files(snapshots, diff, pagemap_fd, &header, err) == 0 &&

@@ -23,6 +23,9 @@ void snapshot_close(struct saved_guest *saved);
 struct snapshots *snapshots_create(struct machine *machine, const struct saved_guest *origin,
                                    struct error *err);
 
-/* If it fails, what was at the paths is whole, and a later diff still holds every change. */
+/*
+ * If it fails, a later diff still holds every change, and what was at the paths is whole unless it
+ * had to be written in place (publish.h).
+ */
 int snapshots_take(struct snapshots *snapshots, const struct snapshot_request *request,
                    int pagemap_fd, struct error *err);

@@ -20,6 +20,7 @@ struct sink {
 /* Returns a non-blocking descriptor that appends to `path`. */
 int sink_open_path(const char *path, struct error *err);
 
-/* These return whether the line is out or on its way. Only sink_write() counts it as lost if not. */
+/* These return whether the line is out or on its way. Only sink_write() counts it as lost if not.
+ */
 bool sink_offer(struct sink *sink, const json_t *line);
 bool sink_write(struct sink *sink, const json_t *line);

@@ -206,8 +206,8 @@ void telemetry_note(struct telemetry *telemetry, const char *event)
         sink_write(&telemetry->events, line);
 }
 
-static json_t *begin_device_event(struct telemetry *telemetry, const char *name,
-                                  const char *device, const char *reason)
+static json_t *begin_device_event(struct telemetry *telemetry, const char *name, const char *device,
+                                  const char *reason)
 {
     json_t *event = begin_event(telemetry, name, monotonic_ns());
 
