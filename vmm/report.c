@@ -162,7 +162,8 @@ int report_ending(const struct monitor *monitor)
 {
     bool started = monitor->state != GUEST_NOT_STARTED;
     enum ending ending = monitor->ending;
-    const char *detail = ending == ENDING_CRASH ? log_crash(monitor->machine) : NULL;
+    const char *detail =
+        started && ending == monitor->machine->ending ? log_crash(monitor->machine) : NULL;
     struct gathered gathered;
 
     if (started)
@@ -172,7 +173,8 @@ int report_ending(const struct monitor *monitor)
         if (detail)
             log_error("%s", detail);
     }
-    if (started && !monitor->probed && ending != ENDING_STOPPED && !monitor->failure.message[0]) {
+    if (started && !monitor->probed && ending != ENDING_STOPPED && ending != ENDING_HOST_ERROR &&
+        !monitor->failure.message[0]) {
         report_nothing_probed(LOG_ERROR);
         /* Such a guest cannot have done what it was started for. */
         if (endings[ending].exit_code == 0) {

@@ -18,6 +18,7 @@ import pytest
 from harness.api import boot_and_serve, serve
 from harness.process import run
 from harness.sandbox import memory_kib
+from harness.saved_state import host_tsc_khz, with_tsc_khz
 from harness.tiny_kernel import HALT, tiny_kernel
 from harness.tracee import Tracee
 
@@ -353,6 +354,7 @@ def test_a_snapshot_from_x86_is_refused(lab):
 @pytest.mark.x86_64
 def test_a_snapshot_of_format_1_still_opens(lab):
     unpack_format_1(lab)
+    (lab.dir / "state").write_bytes(with_tsc_khz((FORMAT_1 / "state").read_bytes(), host_tsc_khz()))
     lab.disk(MIB).rename(lab.dir / "disk")
     _, api = serve(lab, cwd=lab.dir)
     taps = [{"iface_id": "net0", "host_dev_name": lab.tap().name}]
