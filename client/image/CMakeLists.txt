@@ -8,15 +8,27 @@ add_library(archive_libraries INTERFACE)
 target_include_directories(archive_libraries SYSTEM INTERFACE ${ARCHIVE_INCLUDE_DIRS})
 target_link_libraries(archive_libraries INTERFACE ${ARCHIVE_LDFLAGS} bz2)
 
-pkg_check_modules(IMPORTER REQUIRED libacl ext2fs com_err jansson nettle)
+add_library(expander STATIC tool/expander.c)
+target_link_libraries(expander PUBLIC base archive_libraries)
+
+pkg_check_modules(IMPORTER REQUIRED ext2fs com_err jansson nettle)
 add_library(importer STATIC
+    tool/acl.c
+    tool/bundle.c
     tool/cache.c
+    tool/choice.c
+    tool/configuration.c
     tool/container.c
+    tool/cpu_${THIMBLE_ARCH}.c
     tool/digest.c
     tool/draft.c
+    tool/folder.c
+    tool/format_docker.c
+    tool/format_oci.c
     tool/layer.c
     tool/progress.c
     tool/rootfs.c
+    tool/scan.c
     tool/scratch.c
     tool/source.c
     tool/spool.c
@@ -25,7 +37,7 @@ add_library(importer STATIC
     tool/squash_table.c
 )
 target_include_directories(importer SYSTEM PUBLIC ${IMPORTER_INCLUDE_DIRS})
-target_link_libraries(importer PUBLIC image client_common archive_libraries ${IMPORTER_LDFLAGS})
+target_link_libraries(importer PUBLIC image client_common expander ${IMPORTER_LDFLAGS})
 
 add_executable(thimble-image tool/main.c)
 target_link_libraries(thimble-image PRIVATE importer)

@@ -7,6 +7,7 @@
 #include <endian.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -109,6 +110,11 @@ static int read_settings(int fd, size_t length, struct image *image, struct erro
     image->env = take_list(&fields, "env", &pointers);
     image->entrypoint = take_list(&fields, "entrypoint", &pointers);
     image->cmd = take_list(&fields, "cmd", &pointers);
+    /* That is how a Dockerfile takes back the entry point of its base. */
+    if (image->entrypoint[0] && !image->entrypoint[0][0] && !image->entrypoint[1])
+        image->entrypoint++;
+    uint64_t stop_signal = frame_number(&fields, "stop_signal", 0);
+    image->stop_signal = stop_signal < NSIG ? (int)stop_signal : 0;
     return 0;
 }
 
@@ -135,19 +141,43 @@ static int read_image(int fd, struct image *image, struct error *err)
     return 1;
 }
 
+bool image_starts_with(const void *bytes, size_t length)
+{
+    uint8_t head[HEAD_BYTES] = {0};
+    uint64_t claimed_bytes;
+
+    memcpy(head, bytes, min_u64(length, sizeof(head)));
+    return recognise(head, &claimed_bytes) != NULL;
+}
+
+static bool may_be_image(const struct stat *status)
+{
+    return S_ISREG(status->st_mode) || S_ISBLK(status->st_mode);
+}
+
+int image_read_open(int fd, const char *name, struct image *image, struct error *err)
+{
+    struct stat status;
+
+    *image = (struct image){0};
+    if (fstat(fd, &status) == 0 && !may_be_image(&status))
+        return 0;
+    int result = read_image(fd, image, err);
+    return result < 0 ? error_prefix(err, "cannot use the image %s", name) : result;
+}
+
 int image_read(const char *path, struct image *image, struct error *err)
 {
     struct stat status;
 
     *image = (struct image){0};
     /* Not even opened, since a pipe can be read only once. */
-    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISBLK(status.st_mode))
+    if (stat(path, &status) == 0 && !may_be_image(&status))
         return 0;
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return error_config(err, "cannot open the image %s: %m", path);
-    int result = read_image(fd, image, err);
-    return result < 0 ? error_prefix(err, "cannot use the image %s", path) : result;
+    return image_read_open(fd, path, image, err);
 }
 
 void image_free(struct image *image)

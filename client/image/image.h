@@ -6,17 +6,21 @@
  *
  *     resolve [--path] SOURCE   imports SOURCE into the cache unless it is there or is ready, and
  *                               describes the image; --path prints just its absolute path and "\n"
+ *     resolve --send SOURCE     the same, but stdout is a socket, which gets a FRAME_OK with `path`
+ *                               and the open image, so that no prune can come in between
  *     import SOURCE FILE        writes the image, with its settings, to FILE, and describes it
  *     prune [--older-than TIME] empties the cache, and prints {"removed": N, "freed_bytes": N}
  *     scratch FILE SIZE         makes an empty scratch disk (SIZE as for --memory); FILE must not
  *                               exist; prints nothing
  *
- * SOURCE is a directory, a tar file, an OCI layout, a `docker save` archive or a ready image;
- * "-" is stdin, and --tag TAG picks one of several images in it. A description is one line of JSON,
- * or with --text a line for each field:
+ * SOURCE is a directory, a tar file, an image archive or layout, or a ready image, and may be a
+ * pipe.
+ * "-" is stdin, which messages call by --stdin-name NAME. --tag TAG picks one of several images.
+ * A description is one line of JSON, or with --text a line for each field; "stop_signal" is left
+ * out if the image names none:
  *
  *     {"path": "...", "type": "squashfs", "size_bytes": N, "env": ["A=b"], "user": "",
- *      "workdir": "", "entrypoint": [], "cmd": []}
+ *      "workdir": "", "entrypoint": [], "cmd": [], "stop_signal": N}
  *
  * It exits with 0, or with 1 after writing only the reason to stderr. With --progress before the
  * subcommand, a long import also reports there as it goes. The cache is $THIMBLE_STATE_DIR/.images,
@@ -42,6 +46,7 @@ struct image {
     const char **env;
     const char **entrypoint;
     const char **cmd;
+    int stop_signal; /* 0 if it names none. */
     void *storage;
 };
 
@@ -50,4 +55,9 @@ struct image {
  * After 1, call image_free(); that is also harmless after the others.
  */
 int image_read(const char *path, struct image *image, struct error *err);
+/* Likewise for a file that is open, whose offset it moves. */
+int image_read_open(int fd, const char *name, struct image *image, struct error *err);
 void image_free(struct image *image);
+
+/* Whether a ready image starts with these bytes. They are its first 2 KiB or more, or all of it. */
+bool image_starts_with(const void *bytes, size_t length);

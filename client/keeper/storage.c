@@ -1,21 +1,22 @@
 #include "client/keeper/storage.h"
 
-#include "base/io.h"
+#include "client/common/control.h"
 #include "client/common/spawn.h"
 #include "client/image/image.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #define DEFAULT_WORKSPACE_BYTES (4 * GIB)
 #define SCRATCH_NAME            "scratch.img"
 /* What sets the tool's progress apart from the reason for its failure. */
 #define PROGRESS_PREFIX    "thimble: "
-#define TOOL_ARGUMENTS_MAX 4
+#define TOOL_ARGUMENTS_MAX 5
 
 /* Follows the tool's stderr until that ends. */
 static int follow_tool(struct keeper *keeper, struct tail *messages, struct error *err)
@@ -33,9 +34,9 @@ static int follow_tool(struct keeper *keeper, struct tail *messages, struct erro
     return 0;
 }
 
-/* Runs thimble-image. `arguments` ends with NULL. Its output goes to `output_fd`. */
-static int run_tool(struct keeper *keeper, const char *const *arguments, int output_fd,
-                    struct error *err)
+/* Runs thimble-image. `arguments` ends with NULL. Either descriptor may be -1. */
+static int run_tool(struct keeper *keeper, const char *const *arguments, int input_fd,
+                    int output_fd, struct error *err)
 {
     char path[PATH_MAX], reason[ERROR_MESSAGE_BYTES];
     const char *argv[TOOL_ARGUMENTS_MAX + 3] = {path, "--progress"};
@@ -50,7 +51,7 @@ static int run_tool(struct keeper *keeper, const char *const *arguments, int out
     if (messages_fd < 0)
         return -1;
     pid_t pid = spawn_program(&(struct spawn){.argv = argv,
-                                              .fds = (int[]){-1, output_fd, messages_fd},
+                                              .fds = (int[]){input_fd, output_fd, messages_fd},
                                               .fd_count = 3,
                                               .new_session = true},
                               err);
@@ -69,21 +70,30 @@ static int run_tool(struct keeper *keeper, const char *const *arguments, int out
     return error_config(err, "%s", reason);
 }
 
-static int resolve_image(struct keeper *keeper, const char *source, char path[PATH_MAX],
+/* Returns the imported image, open, and its name in `path`. */
+static int resolve_image(struct keeper *keeper, int source_fd, char path[PATH_MAX],
                          struct error *err)
 {
-    AUTO_CLOSE int output_fd = memfd_create("path", MFD_CLOEXEC);
+    const char *arguments[] = {"resolve", "--send", "--stdin-name", keeper->settings.rootfs,
+                               "-",       NULL};
+    struct control_message answer;
+    int ends[2];
 
-    if (output_fd < 0)
-        return error_host(err, "cannot make a file in memory: %m");
-    if (run_tool(keeper, (const char *[]){"resolve", "--path", source, NULL}, output_fd, err) < 0)
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_host(err, "cannot make a socket pair: %m");
+    AUTO_CLOSE int ours = ends[0];
+    AUTO_CLOSE int theirs = ends[1];
+    if (run_tool(keeper, arguments, source_fd, theirs, err) < 0)
         return -1;
 
-    ssize_t length = pread_full(output_fd, path, PATH_MAX, 0);
-    if (length <= 0)
-        return error_host(err, "the import of %s named no image", source);
-    path[length - 1] = '\0';
-    return 0;
+    const char *name = control_receive(ours, &answer, MSG_DONTWAIT) == 1
+                           ? frame_text(&answer.frame, "path")
+                           : NULL;
+    AUTO_CLOSE int fd = take_fd(&answer.fds[0]);
+    control_close_fds(&answer);
+    if (!name || fd < 0)
+        return error_host(err, "the import of %s gave no image", keeper->settings.rootfs);
+    return path_format(path, err, "%s", name) < 0 ? -1 : take_fd(&fd);
 }
 
 static void add_all(struct wire_buffer *buffer, const char *key, const char **texts)
@@ -107,10 +117,18 @@ static int add_root(struct keeper *keeper, struct wire_buffer *defaults, struct 
     if (source ? path_format(path, err, "%s", source)
                : installed_path(IMAGE_DEFAULT_ROOT_PATH, path, err))
         return -1;
-    int ready = image_read(path, &image, err);
+    AUTO_CLOSE int fd = keeper->rootfs_fd >= 0
+                            ? fcntl(keeper->rootfs_fd, F_DUPFD_CLOEXEC, 0)
+                            : open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0)
+        return error_config(err, "cannot open the image %s: %m", path);
+    int ready = image_read_open(fd, path, &image, err);
     if (ready == 0 && source) {
+        AUTO_CLOSE int source_fd = take_fd(&fd);
+
         disk.immutable = true;
-        ready = resolve_image(keeper, source, path, err) < 0 ? -1 : image_read(path, &image, err);
+        fd = resolve_image(keeper, source_fd, path, err);
+        ready = fd < 0 ? -1 : image_read_open(fd, path, &image, err);
     }
     if (ready <= 0)
         return ready < 0 ? -1 : error_host(err, "%s is damaged; remove it", path);
@@ -121,8 +139,11 @@ static int add_root(struct keeper *keeper, struct wire_buffer *defaults, struct 
     add_all(defaults, "cmd", image.cmd);
     wire_add_text(defaults, "user", unless_empty(image.user));
     wire_add_text(defaults, "workdir", unless_empty(image.workdir));
+    if (image.stop_signal)
+        wire_add_number(defaults, "stop_signal", (uint64_t)image.stop_signal);
     image_free(&image);
-    return disks_add_path(&keeper->disks, path, disk, err);
+    disk.fd = take_fd(&fd);
+    return disks_add_open(&keeper->disks, path, disk, err);
 }
 
 static int make_scratch(struct keeper *keeper, const char *path, uint64_t size_bytes,
@@ -131,7 +152,7 @@ static int make_scratch(struct keeper *keeper, const char *path, uint64_t size_b
     char size[32];
 
     snprintf(size, sizeof(size), "%" PRIu64 "K", align_up(size_bytes, KIB) / KIB);
-    return run_tool(keeper, (const char *[]){"scratch", path, size, NULL}, -1, err);
+    return run_tool(keeper, (const char *[]){"scratch", path, size, NULL}, -1, -1, err);
 }
 
 static int add_workspace(struct keeper *keeper, struct disk disk, struct error *err)

@@ -76,6 +76,44 @@ def test_a_container_image_brings_its_settings_owners_and_capabilities(lab, user
     assert "SOURCE FILE" in user.refusal("image", "import", "app.img")
 
 
+def test_linux_reads_all_of_a_root_that_comes_through_a_pipe(lab, user):
+    chance = random.Random(5)
+    noise = chance.randbytes(200_000)
+    # Long names, so that the directory has a long index.
+    files = {f"t/wide/{number:0200}": b"%d\n" % number for number in range(400)}
+    files |= {f"t/{size}": noise[:size] for size in (0, 1, 65535, 65536, 65537, 200_000)}
+    files |= {"t/copy": noise, "t/holes": bytes(140_000) + b"end", "t/zeros": bytes(70_000)}
+    sums = "".join(f"{hashlib.md5(text).hexdigest()}  {name}\n" for name, text in files.items())
+    archive = lab.path("root.tar")
+    archive.write_bytes(
+        tar_of(
+            files | {"sh": BUSYBOX, "sums": sums.encode(), "link": b"", "disk": b""},
+            link={"type": tarfile.LNKTYPE, "linkname": "t/copy"},
+            disk={"type": tarfile.BLKTYPE, "devmajor": 0x123, "devminor": 0x45678},
+        )
+    )
+    script = "md5sum -sc sums; ls t/wide | wc -l; stat -c %h link; stat -c %t:%T disk"
+    piped = Sandbox(
+        lab, ["bash", "-c", f'"$0" run --rootfs <(gzip -1 <{archive}) "$@"'], **AS_TESTER
+    )
+
+    assert piped("--workdir", "/", "--", "/sh", "-ec", script).split() == ["400", "2", "123:45678"]
+
+
+def test_a_prune_takes_no_image_from_a_guest_that_starts(lab, user):
+    root = lab.path("root.tar")
+    root.write_bytes(tar_of({"file": b""}))
+    pruner = Sandbox(
+        lab, ["sh", "-ec", 'while :; do "$0" "$@" >/dev/null; done'], env=user.env, **AS_TESTER
+    )
+    pruning = pruner.spawn("image", "prune")
+
+    # A start opens its root first, so it need not go on to boot.
+    for _ in range(12):
+        assert "cannot open disk" in user.refusal("run", "--rootfs", root, "--disk", "missing")
+    assert pruning.running
+
+
 def test_copies_in_and_out(lab, user):
     source = lab.path("source")
     (source / "a b").mkdir(parents=True)

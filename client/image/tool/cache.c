@@ -1,6 +1,7 @@
 #include "client/image/tool/cache.h"
 
 #include "base/directory.h"
+#include "client/common/paths.h"
 #include "client/image/tool/draft.h"
 
 #include <dirent.h>
@@ -52,21 +53,24 @@ static void cache_path(const struct cache *cache, const char *name, const char *
     snprintf(path, PATH_MAX, "%s/%.*s%s", cache->directory, DIGEST_HEX_BYTES, name, suffix);
 }
 
-/* An image's access time is its last use. Returns whether the image is there. */
-static bool mark_used(const char *path)
+/* An image's access time is its last use. Returns -1 if the image is not there. */
+static int open_image(const char *path)
 {
     const struct timespec times[2] = {{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_OMIT}};
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
 
-    return utimensat(AT_FDCWD, path, times, 0) == 0 || access(path, R_OK) == 0;
+    if (fd >= 0)
+        futimens(fd, times);
+    return fd;
 }
 
-static bool find_by_fingerprint(const struct cache *cache, const struct source *source,
-                                char path[PATH_MAX])
+static int find_by_fingerprint(const struct cache *cache, const struct source *source,
+                               char path[PATH_MAX])
 {
     char link[PATH_MAX];
 
     cache_path(cache, source->fingerprint, SOURCE_SUFFIX, link);
-    return *source->fingerprint && realpath(link, path) && mark_used(path);
+    return *source->fingerprint && realpath(link, path) ? open_image(path) : -1;
 }
 
 /* Waits for whoever imports the same source. Without a lock, the work is merely done twice. */
@@ -116,9 +120,15 @@ static int find_or_make(const struct cache *cache, struct source *source, char p
         digest_image(draft, source->spool.progress, key, err) < 0)
         return -1;
     cache_path(cache, key, IMAGE_SUFFIX, path);
-    if (mark_used(path))
-        return 0;
-    return draft_publish(draft, path, IMAGE_MODE, false, err) == 0 || errno == EEXIST ? 0 : -1;
+    int fd = open_image(path);
+    if (fd >= 0)
+        return fd;
+    if (draft_publish(draft, path, IMAGE_MODE, false, err) < 0 && errno != EEXIST)
+        return -1;
+    fd = open_image(path);
+    if (fd < 0) /* It is pruned already. */
+        fd = open_image(fd_path(draft).text);
+    return fd >= 0 ? fd : error_host(err, "cannot open %s: %m", path);
 }
 
 int cache_resolve(struct source *source, char path[PATH_MAX], struct error *err)
@@ -128,20 +138,20 @@ int cache_resolve(struct source *source, char path[PATH_MAX], struct error *err)
 
     if (cache_open(&cache, err) < 0)
         return -1;
-    if (find_by_fingerprint(&cache, source, path))
-        return 0;
+    AUTO_CLOSE int fd = find_by_fingerprint(&cache, source, path);
+    if (fd >= 0)
+        return take_fd(&fd);
     AUTO_CLOSE int lock = lock_source(&cache, source);
-    if (lock >= 0 && find_by_fingerprint(&cache, source, path))
-        return 0;
-    if (find_or_make(&cache, source, path, err) < 0)
-        return -1;
-    if (!*source->fingerprint)
-        return 0;
+    if (lock >= 0 && (fd = find_by_fingerprint(&cache, source, path)) >= 0)
+        return take_fd(&fd);
+    fd = find_or_make(&cache, source, path, err);
+    if (fd < 0 || !*source->fingerprint)
+        return take_fd(&fd);
     cache_path(&cache, source->fingerprint, SOURCE_SUFFIX, link);
     unlink(link);
     if (symlink(strrchr(path, '/') + 1, link) < 0 && errno != EEXIST)
         return error_host(err, "cannot write %s: %m", link);
-    return 0;
+    return take_fd(&fd);
 }
 
 static bool ends_with(const char *text, const char *suffix)

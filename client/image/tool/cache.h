@@ -8,8 +8,10 @@
 
 #include <limits.h>
 
-/* Imports an opened source unless the cache has it. Processes that want the same one share the
- * work. */
+/*
+ * Imports an opened source unless the cache has it. Processes that want the same one share the
+ * work. Returns the image, open for reading, since a prune may take its `path` away at any moment.
+ */
 int cache_resolve(struct source *source, char path[PATH_MAX], struct error *err);
 
 struct prune_totals {

@@ -1,4 +1,4 @@
-/* Container images: OCI layouts and `docker save` archives. */
+/* Tells a container image from a plain root, and merges its layers. */
 #pragma once
 
 #include "client/image/tool/spool.h"

@@ -1,5 +1,6 @@
 /* thimble-image. Its command line and output are stated in client/image/image.h. */
 #include "base/units.h"
+#include "client/common/control.h"
 #include "client/common/files.h"
 #include "client/image/image.h"
 #include "client/image/tool/cache.h"
@@ -20,9 +21,11 @@
 struct request {
     char **operands;
     bool wants_path;
+    bool wants_descriptor;
     bool wants_text;
     bool is_thimble;
     const char *tag;
+    const char *stdin_name;
     uint64_t age_ms;
     struct progress progress;
 };
@@ -75,74 +78,111 @@ static int print_result(const struct request *request, json_t *fields, struct er
     return 0;
 }
 
-static int describe(const struct request *request, const char *path, struct error *err)
+static int send_image(int fd, const char *path, struct error *err)
 {
-    AUTO_FREE char *absolute = realpath(path, NULL);
+    struct wire_buffer answer = {0};
+
+    wire_begin(&answer, FRAME_OK);
+    wire_add_text(&answer, "path", path);
+    if (control_send(STDOUT_FILENO, &answer, &fd, 1, 0) < 0)
+        return error_host(err, "cannot send the image: %m");
+    return 0;
+}
+
+/* `path` is absolute. */
+static int describe(const struct request *request, int fd, const char *path, struct error *err)
+{
     struct image image;
 
-    if (!absolute)
-        return error_host(err, "cannot find %s: %m", path);
+    if (request->wants_descriptor)
+        return send_image(fd, path, err);
     if (request->wants_path) {
-        puts(absolute);
+        puts(path);
         return 0;
     }
-    int is_ready = image_read(absolute, &image, err);
+    int is_ready = image_read_open(fd, path, &image, err);
     if (is_ready <= 0)
-        return is_ready < 0 ? -1 : error_host(err, "%s is damaged: remove it", absolute);
+        return is_ready < 0 ? -1 : error_host(err, "%s is damaged: remove it", path);
     json_t *description = json_pack(
-        "{s:o, s:s, s:I, s:o, s:o, s:o, s:o, s:o}", "path", json_text(absolute), "type", image.type,
-        "size_bytes", (json_int_t)image.size_bytes, "env", json_list(image.env), "user",
+        "{s:o, s:s, s:I, s:o, s:o, s:o, s:o, s:o, s:o*}", "path", json_text(path), "type",
+        image.type, "size_bytes", (json_int_t)image.size_bytes, "env", json_list(image.env), "user",
         json_text(image.user), "workdir", json_text(image.workdir), "entrypoint",
-        json_list(image.entrypoint), "cmd", json_list(image.cmd));
+        json_list(image.entrypoint), "cmd", json_list(image.cmd), "stop_signal",
+        image.stop_signal ? json_integer(image.stop_signal) : NULL);
     image_free(&image);
     return print_result(request, description, err);
 }
 
-static int is_ready_image(const char *path, struct error *err)
+static int describe_file(const struct request *request, int fd, const char *path, struct error *err)
 {
-    struct image image;
-    int result = image_read(path, &image, err);
+    AUTO_FREE char *absolute = realpath(path, NULL);
 
-    image_free(&image);
-    return result;
+    return absolute ? describe(request, fd, absolute, err)
+                    : error_host(err, "cannot find %s: %m", path);
 }
 
-static const char *source_path(const struct request *request)
+struct input {
+    int fd;
+    const char *name;
+    bool is_ready;
+};
+
+static void input_close(struct input *input)
 {
-    return strcmp(request->operands[0], "-") == 0 ? "/dev/stdin" : request->operands[0];
+    close_fd(&input->fd);
+}
+
+#define AUTO_INPUT __attribute__((cleanup(input_close)))
+
+/* The source is opened once, since a pipe can be read only once. */
+static int input_open(struct input *input, const struct request *request, struct error *err)
+{
+    bool is_stdin = strcmp(request->operands[0], "-") == 0;
+    struct image image;
+
+    input->name = is_stdin ? request->stdin_name : request->operands[0];
+    input->fd = is_stdin ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                         : open(input->name, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+    if (input->fd < 0)
+        return error_config(err, "cannot open the image %s: %m", input->name);
+    if (isatty(input->fd))
+        return error_config(err, "%s is a terminal: name a file, or pipe an archive in",
+                            input->name);
+    int result = image_read_open(input->fd, input->name, &image, err);
+    image_free(&image);
+    input->is_ready = result == 1;
+    lseek(input->fd, 0, SEEK_SET);
+    return result;
 }
 
 static int run_resolve(struct request *request, struct error *err)
 {
-    const char *path = source_path(request);
-    int is_ready = is_ready_image(path, err);
+    AUTO_INPUT struct input input;
     char cached[PATH_MAX];
 
-    if (is_ready != 0)
-        return is_ready < 0 ? -1 : describe(request, path, err);
+    if (input_open(&input, request, err) < 0)
+        return -1;
+    if (input.is_ready)
+        return describe_file(request, input.fd, input.name, err);
     AUTO_SOURCE struct source source;
-    if (source_open(&source, path, request->tag, &request->progress, err) < 0 ||
-        cache_resolve(&source, cached, err) < 0)
-        return error_prefix(err, "cannot import %s", path);
+    AUTO_CLOSE int fd = -1;
+    if (source_open(&source, input.fd, input.name, request->tag, &request->progress, err) < 0 ||
+        (fd = cache_resolve(&source, cached, err)) < 0)
+        return error_prefix(err, "cannot import %s", input.name);
     progress_end(&request->progress);
-    return describe(request, cached, err);
+    return describe(request, fd, cached, err);
 }
 
-static int copy_image(const char *path, int draft, struct error *err)
+static int convert(struct request *request, const struct input *input, int draft, struct error *err)
 {
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-
-    return fd < 0 || clone_file(fd, draft) < 0 ? error_host(err, "cannot copy %s: %m", path) : 0;
-}
-
-static int convert(struct request *request, const char *path, int draft, struct error *err)
-{
+    if (input->is_ready)
+        return clone_file(input->fd, draft) < 0 ? error_host(err, "cannot copy %s: %m", input->name)
+                                                : 0;
     AUTO_SOURCE struct source source;
-
-    if (source_open(&source, path, request->tag, &request->progress, err) < 0 ||
+    if (source_open(&source, input->fd, input->name, request->tag, &request->progress, err) < 0 ||
         source_load(&source, request->operands[1], err) < 0 ||
         source_write(&source, draft, err) < 0)
-        return error_prefix(err, "cannot import %s", path);
+        return error_prefix(err, "cannot import %s", input->name);
     progress_end(&request->progress);
     return 0;
 }
@@ -166,20 +206,18 @@ static bool may_replace(const char *path)
 
 static int run_import(struct request *request, struct error *err)
 {
-    const char *path = source_path(request);
     const char *file = request->operands[1];
-    int is_ready = is_ready_image(path, err);
+    AUTO_INPUT struct input input;
 
-    if (is_ready < 0)
+    if (input_open(&input, request, err) < 0)
         return -1;
     if (!may_replace(file))
         return error_config(err, "%s exists and is no imported image: choose another name", file);
     AUTO_CLOSE int draft = draft_create(file, err);
-    if (draft < 0 ||
-        (is_ready ? copy_image(path, draft, err) : convert(request, path, draft, err)) < 0 ||
+    if (draft < 0 || convert(request, &input, draft, err) < 0 ||
         draft_publish(draft, file, IMAGE_FILE_MODE, true, err) < 0)
         return -1;
-    return describe(request, file, err);
+    return describe_file(request, draft, file, err);
 }
 
 static int run_prune(struct request *request, struct error *err)
@@ -214,9 +252,11 @@ static int parse_options(int argc, char **argv, struct request *request, struct 
     static const struct option options[] = {
         {"progress", no_argument, NULL, 'g'},
         {"path", no_argument, NULL, 'p'},
+        {"send", no_argument, NULL, 's'},
         {"text", no_argument, NULL, 'x'},
         {"as-thimble", no_argument, NULL, 'a'},
         {"tag", required_argument, NULL, 't'},
+        {"stdin-name", required_argument, NULL, 'n'},
         {"older-than", required_argument, NULL, 'o'},
         {0},
     };
@@ -228,12 +268,16 @@ static int parse_options(int argc, char **argv, struct request *request, struct 
             request->progress.is_enabled = true;
         else if (option == 'p')
             request->wants_path = true;
+        else if (option == 's')
+            request->wants_descriptor = true;
         else if (option == 'x')
             request->wants_text = true;
         else if (option == 'a')
             request->is_thimble = true;
         else if (option == 't')
             request->tag = optarg;
+        else if (option == 'n')
+            request->stdin_name = optarg;
         else if (option != 'o')
             return refuse_arguments(err);
         else if (parse_time(optarg, &request->age_ms, err) < 0)
@@ -272,7 +316,7 @@ static int run(int argc, char **argv, struct request *request, struct error *err
 /* The locale stays "C", in which libarchive leaves the bytes of every name as they are. */
 int main(int argc, char **argv)
 {
-    struct request request = {0};
+    struct request request = {.stdin_name = "/dev/stdin"};
     struct error err;
 
     signal(SIGPIPE, SIG_IGN);

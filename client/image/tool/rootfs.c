@@ -1,11 +1,12 @@
 #include "client/image/tool/rootfs.h"
 
+#include "client/image/tool/acl.h"
+
 #include <inttypes.h>
 #include <limits.h>
 #include <search.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #define WHITEOUT_PREFIX ".wh."
 #define OPAQUE_WHITEOUT ".wh..wh..opq"
@@ -21,6 +22,8 @@ struct allocation {
 struct cursor {
     struct rootfs *rootfs;
     bool makes_directories;
+    bool stops_at_new_links; /* Those of the layer that is being added. */
+    bool is_dead_end; /* It failed for what is in the tree, and not for a fault of the path. */
     unsigned symlink_count;
     struct error *err;
 };
@@ -135,19 +138,25 @@ static struct node *fail_step(struct cursor *cursor, const char *reason)
     return NULL;
 }
 
+static struct node *dead_end(struct cursor *cursor, const char *reason)
+{
+    cursor->is_dead_end = true;
+    return fail_step(cursor, reason);
+}
+
 /* Links resolve as they will in the guest, where the top is its own parent. */
 static struct node *step(struct cursor *cursor, struct node *parent, const char *name)
 {
     struct rootfs *rootfs = cursor->rootfs;
 
     if (!S_ISDIR(parent->inode->mode))
-        return fail_step(cursor, "its path leads through a file");
+        return dead_end(cursor, "its path leads through a file");
     if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
         return name[1] ? parent->parent : parent;
     struct node *node = find_child(parent, name);
     if (!node || !node->inode) {
         if (!cursor->makes_directories)
-            return fail_step(cursor, "it names a file that is missing");
+            return dead_end(cursor, "it names a file that is missing");
         node = make_child(rootfs, parent, name, cursor->err);
         if (!node)
             return NULL;
@@ -155,6 +164,8 @@ static struct node *step(struct cursor *cursor, struct node *parent, const char 
     }
     if (!S_ISLNK(node->inode->mode))
         return node;
+    if (cursor->stops_at_new_links && node->layer == rootfs->layer)
+        return dead_end(cursor, "its path leads through a new link");
     if (++cursor->symlink_count > SYMLINKS_MAX)
         return fail_step(cursor, "its path leads through too many symbolic links");
     const char *target = node->inode->target;
@@ -204,7 +215,7 @@ static struct node *find_parent(struct cursor *cursor, const char *path, char bu
         *slash = '\0';
     struct node *parent = follow_path(cursor, &cursor->rootfs->top, slash ? buffer : "");
     if (parent && !S_ISDIR(parent->inode->mode))
-        return fail_step(cursor, "its path leads through a file");
+        return dead_end(cursor, "its path leads through a file");
     return parent;
 }
 
@@ -234,14 +245,28 @@ static void hide_earlier(struct node *node, unsigned layer)
     }
 }
 
-static void apply_whiteout(struct rootfs *rootfs, struct node *parent, const char *name)
+/*
+ * Where a directory became a file or a link, umoci also whites out all that it held. Those are gone
+ * already, and what the link leads to is not meant.
+ */
+static int apply_whiteout(struct rootfs *rootfs, const char *path, bool is_opaque,
+                          struct error *err)
 {
-    struct node *node = strcmp(name, OPAQUE_WHITEOUT) == 0
-                            ? parent
-                            : find_child(parent, name + strlen(WHITEOUT_PREFIX));
+    struct cursor cursor = {rootfs, .makes_directories = is_opaque, .stops_at_new_links = true,
+                            .err = err};
+    char buffer[PATH_MAX];
+    const char *name;
+    struct node *node = find_parent(&cursor, path, buffer, &name);
 
+    if (!node)
+        return cursor.is_dead_end ? 0 : -1;
+    if (is_opaque)
+        mark_in_layer(rootfs, node);
+    else
+        node = find_child(node, name + strlen(WHITEOUT_PREFIX));
     if (node)
         hide_earlier(node, rootfs->layer);
+    return 0;
 }
 
 static bool starts_with(const char *text, const char *prefix)
@@ -308,7 +333,7 @@ static int describe_inode(struct rootfs *rootfs, struct archive_entry *entry, st
 
     if (uid >= UINT32_MAX || gid >= UINT32_MAX)
         return error_config(err, "its owner is out of range");
-    inode->mode = archive_entry_mode(entry);
+    inode->mode = mode_without_acl(entry);
     inode->uid = (uint32_t)uid;
     inode->gid = (uint32_t)gid;
     inode->mtime_s = mtime_s < 0 ? 0 : (uint32_t)min_u64((uint64_t)mtime_s, UINT32_MAX);
@@ -367,10 +392,6 @@ static int add_entry(struct rootfs *rootfs, struct archive_entry *entry, const c
     if (!parent)
         return -1;
     mark_in_layer(rootfs, parent);
-    if (rootfs->has_whiteouts && starts_with(name, WHITEOUT_PREFIX)) {
-        apply_whiteout(rootfs, parent, name);
-        return 0;
-    }
     struct inode *inode = make_inode(rootfs, entry, content, err);
     if (!inode)
         return -1;
@@ -387,6 +408,18 @@ static int add_entry(struct rootfs *rootfs, struct archive_entry *entry, const c
     return 0;
 }
 
+/* With any slashes that follow it. */
+static const char *last_component(const char *path)
+{
+    const char *name = path;
+
+    for (const char *slash = path; (slash = strchr(slash, '/')); slash++) {
+        if (slash[1] && slash[1] != '/')
+            name = slash + 1;
+    }
+    return name;
+}
+
 int rootfs_add(struct rootfs *rootfs, struct archive_entry *entry, const struct content *content,
                struct error *err)
 {
@@ -398,18 +431,26 @@ int rootfs_add(struct rootfs *rootfs, struct archive_entry *entry, const struct 
         return error_config(err, "it has more than the limit of %d files", ROOTFS_MAX_ENTRIES);
     if (archive_entry_filetype(entry) == AE_IFSOCK)
         return 0;
-    if (add_entry(rootfs, entry, path, content, err) < 0)
-        return error_prefix(err, "\"%.300s\"", path);
-    return 0;
+    const char *name = last_component(path);
+    int result = rootfs->has_whiteouts && starts_with(name, WHITEOUT_PREFIX)
+                     ? apply_whiteout(rootfs, path, starts_with(name, OPAQUE_WHITEOUT), err)
+                     : add_entry(rootfs, entry, path, content, err);
+    return result < 0 ? error_prefix(err, "\"%.300s\"", path) : 0;
 }
 
-const struct content *rootfs_find_file(struct rootfs *rootfs, const char *path)
+int rootfs_make_directories(struct rootfs *rootfs, const char *path, struct error *err)
+{
+    struct cursor cursor = {.rootfs = rootfs, .makes_directories = true, .err = err};
+
+    return follow_path(&cursor, &rootfs->top, path) ? 0 : -1;
+}
+
+struct node *rootfs_find(struct rootfs *rootfs, struct node *directory, const char *path)
 {
     struct error unused;
     struct cursor cursor = {.rootfs = rootfs, .err = &unused};
-    const struct node *node = follow_path(&cursor, &rootfs->top, path);
 
-    return node && S_ISREG(node->inode->mode) ? &node->inode->content : NULL;
+    return follow_path(&cursor, directory, path);
 }
 
 static void list_child(const void *slot, VISIT order, void *context)

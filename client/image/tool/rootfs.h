@@ -7,11 +7,13 @@
 #include "base/error.h"
 
 #include <archive_entry.h>
+#include <sys/stat.h>
 
 #define ROOTFS_MAX_ENTRIES        4000000
 #define ROOTFS_MAX_METADATA_BYTES GIB
 
-/* Where a file's bytes are: at `offset` in the spool or, for a directory's files, at `path`. */
+/* Where a file's bytes are: at `offset` in the spool or, for a directory's files, at `path` in it.
+ */
 struct content {
     const char *path;
     uint64_t offset;
@@ -80,8 +82,11 @@ void rootfs_free(struct rootfs *rootfs);
 int rootfs_add(struct rootfs *rootfs, struct archive_entry *entry, const struct content *content,
                struct error *err);
 
-/* The regular file at `path`, through any symbolic links; or NULL. */
-const struct content *rootfs_find_file(struct rootfs *rootfs, const char *path);
+/* Makes what is missing of `path`, as directories of root's. */
+int rootfs_make_directories(struct rootfs *rootfs, const char *path, struct error *err);
+
+/* What `path` names from `directory` on, through any symbolic links; or NULL. */
+struct node *rootfs_find(struct rootfs *rootfs, struct node *directory, const char *path);
 
 /* Visits what a directory holds, in order of name, until a visit returns other than 0. */
 int node_list(const struct node *directory, int (*visit)(const struct node *node, void *context),

@@ -1,8 +1,13 @@
 #include "client/image/tool/source.h"
 
 #include "base/io.h"
+#include "client/common/files.h"
+#include "client/image/image.h"
 #include "client/image/tool/container.h"
+#include "client/image/tool/cpu.h"
 #include "client/image/tool/draft.h"
+#include "client/image/tool/layer.h"
+#include "client/image/tool/scan.h"
 #include "client/image/tool/squash.h"
 #include "client/image/trailer.h"
 
@@ -10,7 +15,7 @@
 #include <string.h>
 
 /* Part of every fingerprint. Change it when the same source would give a different image. */
-#define RECIPE            "thimble image 2"
+#define RECIPE            "thimble image 3"
 #define IMAGE_BLOCK_BYTES 4096
 /* The steps in which file systems record time: the kernel's tick, or whole seconds. */
 #define FINE_TIME_STEP_NS   (20 * NS_PER_MS)
@@ -24,27 +29,31 @@ static bool has_settled(const struct timespec *last_change, uint64_t now_ns)
     return change_ns + (last_change->tv_nsec ? FINE_TIME_STEP_NS : COARSE_TIME_STEP_NS) < now_ns;
 }
 
-int source_open(struct source *source, const char *path, const char *tag, struct progress *progress,
-                struct error *err)
+int source_open(struct source *source, int fd, const char *name, const char *tag,
+                struct progress *progress, struct error *err)
 {
     uint64_t now_ns = clock_ns(CLOCK_REALTIME);
     struct fingerprint fingerprint = {0};
     struct stat status;
 
-    *source = (struct source){.path = path, .tag = tag, .spool = {.fd = -1, .progress = progress}};
+    *source = (struct source){.folder = {name, fd, .last_fd = -1}, .tag = tag};
+    source->spool = (struct spool){.fd = -1, .progress = progress, .folder = &source->folder};
     rootfs_init(&source->files);
     rootfs_init(&source->merged);
-    if (stat(path, &status) < 0)
+    if (fstat(fd, &status) < 0)
         return error_config(err, "%m");
     source->is_directory = S_ISDIR(status.st_mode);
     source->size_bytes = S_ISREG(status.st_mode) ? (uint64_t)status.st_size : 0;
 
     digest_start(&fingerprint.digest);
     digest_add(&fingerprint.digest, RECIPE, sizeof(RECIPE));
+    /* Hosts may share a home, and the CPU decides among an index's images. */
+    const char *variant = cpu_variants[cpu_variant_count() - 1];
+    digest_add(&fingerprint.digest, variant, strlen(variant) + 1);
     if (tag)
         digest_add(&fingerprint.digest, tag, strlen(tag) + 1);
     fingerprint_add(&fingerprint, &status);
-    if (source->is_directory && layer_add_directory(&source->files, path, &fingerprint, err) < 0)
+    if (source->is_directory && scan_folder(&source->files, &source->folder, &fingerprint, err) < 0)
         return -1;
     if ((source->is_directory || S_ISREG(status.st_mode)) &&
         has_settled(&fingerprint.last_change, now_ns))
@@ -52,17 +61,51 @@ int source_open(struct source *source, const char *path, const char *tag, struct
     return 0;
 }
 
+/* A ready image that comes through a pipe. */
+static int spool_image(struct spool *spool, struct reader *reader, struct error *err)
+{
+    struct content part;
+    struct image image;
+    ssize_t got;
+
+    while ((got = reader_next(reader, err)) > 0) {
+        if (spool_reserve(spool, (uint64_t)got, &part, err) < 0 ||
+            spool_write(spool, &part, 0, reader->chunk, (size_t)got, err) < 0)
+            return -1;
+    }
+    if (got < 0)
+        return -1;
+    if (ftruncate(spool->fd, (off_t)spool->size_bytes) < 0)
+        return error_host(err, "cannot write a temporary file beside the image: %m");
+    int result = image_read_open(spool->fd, "in it", &image, err);
+    image_free(&image);
+    return result;
+}
+
+/* Returns 0 for a tar file, and 1 for a ready image. */
+static int read_stream(struct source *source, struct error *err)
+{
+    AUTO_READER struct reader reader;
+
+    progress_begin(source->spool.progress, source->size_bytes, "reading the archive");
+    if (reader_open_stream(&reader, &source->spool, source->folder.top_fd, err) < 0)
+        return -1;
+    ssize_t got = reader_peek(&reader, err);
+    if (got < 0)
+        return -1;
+    if (image_starts_with(reader.chunk, (size_t)got))
+        return spool_image(&source->spool, &reader, err) < 0 ? -1 : 1;
+    return layer_add_tar(&source->files, &source->spool, &reader, (struct layer_checks){0}, err);
+}
+
 int source_load(struct source *source, const char *beside, struct error *err)
 {
-    struct content whole = {.path = source->path, .size_bytes = CONTENT_SIZE_UNKNOWN};
-
     source->spool.fd = draft_create(beside, err);
     if (source->spool.fd < 0)
         return -1;
-    progress_begin(source->spool.progress, source->size_bytes, "reading the archive");
-    if (!source->is_directory &&
-        layer_add_tar(&source->files, &source->spool, &whole, NULL, err) < 0)
-        return -1;
+    int is_ready = source->is_directory ? 0 : read_stream(source, err);
+    if (is_ready != 0)
+        return is_ready < 0 ? -1 : 0;
     if (source->files.entry_count == 0)
         return error_config(err, "it is empty");
 
@@ -96,17 +139,20 @@ static int append_settings(int image_fd, const void *fields, size_t length, stru
 
 int source_write(struct source *source, int image_fd, struct error *err)
 {
-    const uint8_t *fields = source->settings.data + sizeof(struct frame_header);
-    size_t length = source->settings.length - sizeof(struct frame_header);
-
+    if (!source->root)
+        return clone_file(source->spool.fd, image_fd) < 0
+                   ? error_host(err, "cannot write the image: %m")
+                   : 0;
     if (squash_root(source->root, &source->spool, image_fd, err) < 0)
         return -1;
-    return append_settings(image_fd, fields, length, err);
+    return append_settings(image_fd, source->settings.data + sizeof(struct frame_header),
+                           source->settings.length - sizeof(struct frame_header), err);
 }
 
 void source_close(struct source *source)
 {
     close_fd(&source->spool.fd);
+    close_fd(&source->folder.last_fd);
     rootfs_free(&source->files);
     rootfs_free(&source->merged);
     wire_buffer_free(&source->settings);

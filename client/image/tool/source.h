@@ -1,11 +1,12 @@
 /* Anything that an image can be made from. Call these in order. */
 #pragma once
 
-#include "client/image/tool/layer.h"
+#include "client/image/tool/digest.h"
+#include "client/image/tool/spool.h"
 #include "guest/wire.h"
 
 struct source {
-    const char *path;
+    struct folder folder; /* Its top_fd is the source, whatever that is. */
     const char *tag;
     bool is_directory;
     uint64_t size_bytes;
@@ -14,13 +15,13 @@ struct source {
     struct spool spool;
     struct rootfs files;
     struct rootfs merged;
-    struct rootfs *root; /* One of those two. */
+    struct rootfs *root; /* One of those two; NULL if the spool holds a ready image. */
     struct wire_buffer settings;
 };
 
-/* Takes the fingerprint, and reads no content. `path` may be a pipe. Close it even on failure. */
-int source_open(struct source *source, const char *path, const char *tag, struct progress *progress,
-                struct error *err);
+/* Takes the fingerprint, and reads no content. `fd` may be a pipe. Close it even on failure. */
+int source_open(struct source *source, int fd, const char *name, const char *tag,
+                struct progress *progress, struct error *err);
 
 /* Reads and merges it, with a temporary file in the directory that holds `beside`. */
 int source_load(struct source *source, const char *beside, struct error *err);

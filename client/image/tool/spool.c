@@ -6,6 +6,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#define SIZE_UNKNOWN UINT64_MAX
+
 bool is_all_zeros(const char *bytes, size_t length)
 {
     return length == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, length - 1) == 0);
@@ -40,24 +42,44 @@ int reader_open(struct reader *reader, const struct spool *spool, const struct c
 {
     reader->spool = spool;
     reader->left = *content;
-    reader->fd = content->path ? open(content->path, O_RDONLY | O_CLOEXEC) : -1;
-    if (content->path && reader->fd < 0)
-        return error_config(err, "cannot read %s: %m", content->path);
-    return 0;
+    reader->held_bytes = 0;
+    reader->fd = content->path ? folder_open_file(spool->folder, content->path, err) : -1;
+    return content->path && reader->fd < 0 ? -1 : 0;
+}
+
+int reader_open_stream(struct reader *reader, const struct spool *spool, int fd, struct error *err)
+{
+    reader_open(reader, spool, &(struct content){.size_bytes = SIZE_UNKNOWN}, err);
+    reader->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    return reader->fd < 0 ? error_host(err, "%m") : 0;
+}
+
+ssize_t reader_peek(struct reader *reader, struct error *err)
+{
+    ssize_t got = reader_next(reader, err);
+
+    reader->held_bytes = got < 0 ? 0 : (size_t)got;
+    return got;
 }
 
 ssize_t reader_next(struct reader *reader, struct error *err)
 {
     struct content *left = &reader->left;
     size_t wanted = min_u64(left->size_bytes, sizeof(reader->chunk));
-    ssize_t got = left->path ? read_full(reader->fd, reader->chunk, wanted)
-                             : pread_full(reader->spool->fd, reader->chunk, wanted, left->offset);
+    ssize_t got = (ssize_t)reader->held_bytes;
 
+    reader->held_bytes = 0;
+    if (got > 0 || wanted == 0)
+        return got;
+    got = reader->fd >= 0 ? read_full(reader->fd, reader->chunk, wanted)
+                          : pread_full(reader->spool->fd, reader->chunk, wanted, left->offset);
+    if (left->path && got != (ssize_t)wanted) {
+        errno = got < 0 ? errno : ENOENT; /* It has shrunk. */
+        return folder_fail(reader->spool->folder, left->path, err);
+    }
     if (got < 0)
-        return error_host(err, "cannot read %s: %m", left->path ? left->path : "a temporary file");
-    if (left->size_bytes != CONTENT_SIZE_UNKNOWN) {
-        if ((size_t)got < wanted && left->path)
-            return error_host(err, "%s shrank while it was read", left->path);
+        return error_host(err, "cannot read %s: %m", reader->fd >= 0 ? "it" : "a temporary file");
+    if (left->size_bytes != SIZE_UNKNOWN) {
         /* The spool may end in zeros that were never written. */
         memset(reader->chunk + got, 0, wanted - (size_t)got);
         got = (ssize_t)wanted;

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "client/image/tool/folder.h"
 #include "client/image/tool/progress.h"
 #include "client/image/tool/rootfs.h"
 
@@ -14,6 +15,7 @@ struct spool {
     int fd;
     uint64_t size_bytes;
     struct progress *progress; /* Every read counts towards it. */
+    struct folder *folder;     /* Where content with a path is. */
 };
 
 bool is_all_zeros(const char *bytes, size_t length);
@@ -24,18 +26,20 @@ int spool_reserve(struct spool *spool, uint64_t size_bytes, struct content *cont
 int spool_write(struct spool *spool, const struct content *content, uint64_t offset,
                 const void *bytes, size_t length, struct error *err);
 
-/* The size of what is read to its end, such as a pipe. */
-#define CONTENT_SIZE_UNKNOWN UINT64_MAX
-
 struct reader {
     const struct spool *spool;
     struct content left;
-    int fd;
+    int fd;            /* -1 for the spool. */
+    size_t held_bytes; /* What the next read gives again. */
     char chunk[SPOOL_CHUNK_BYTES];
 };
 
 int reader_open(struct reader *reader, const struct spool *spool, const struct content *content,
                 struct error *err);
+/* Reads a copy of `fd`, which may be a pipe, to its end. */
+int reader_open_stream(struct reader *reader, const struct spool *spool, int fd, struct error *err);
+/* As reader_next(), which will then give the same again. */
+ssize_t reader_peek(struct reader *reader, struct error *err);
 /* Returns how many bytes are in `chunk`, and 0 at the end. */
 ssize_t reader_next(struct reader *reader, struct error *err);
 void reader_close(struct reader *reader);

@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 
 #define TEXT_BYTES (64 * KIB)
-#define TEXTS_MAX  64
+#define TEXTS_MAX  256
 
 /* Texts last until so many more have been made. */
 static char *new_text(void)
@@ -18,7 +18,7 @@ static char *new_text(void)
     return texts[count++ % TEXTS_MAX];
 }
 
-PRINTF_LIKE(1) static char *text_of(const char *format, ...)
+char *text_of(const char *format, ...)
 {
     char *text = new_text();
     va_list arguments;
@@ -101,6 +101,8 @@ void write_tar(const char *path, const struct member *members)
         archive_entry_set_uname(entry, "daemon");
         archive_entry_set_mtime(entry, member->mtime_s, 0);
         archive_entry_set_size(entry, (la_int64_t)length);
+        if (member->acl)
+            archive_entry_acl_from_text(entry, member->acl, ARCHIVE_ENTRY_ACL_TYPE_ACCESS);
         if (member->symlink)
             archive_entry_copy_symlink(entry, member->symlink);
         if (member->hardlink)
@@ -125,6 +127,11 @@ static char *store_blob(const char *directory, const char *extra)
 
     succeed("mkdir -p %s/blobs/sha256; mv blob %s/blobs/sha256/%s", directory, directory, hash);
     return text_of("{\"digest\": \"sha256:%s\"%s%s}", hash, *extra ? ", " : "", extra);
+}
+
+char *with_members(const char *descriptor, const char *members)
+{
+    return text_of("{%s, %s", members, descriptor + 1);
 }
 
 char *write_oci_blob(const char *directory, const char *json, const char *extra)

@@ -15,6 +15,7 @@ struct member {
     mode_t mode; /* With its type, for a special file. */
     uint32_t uid;
     time_t mtime_s;
+    const char *acl; /* As text. */
 };
 
 #define MEMBERS(...) ((const struct member[]){__VA_ARGS__, {0}})
@@ -48,5 +49,11 @@ const char *imported_names(const char *source);
 const char *imported_text(const char *path);
 const char *imported_attributes(const char *path);
 
+/* `descriptor` with more members. */
+char *with_members(const char *descriptor, const char *members);
+char *text_of(const char *format, ...) PRINTF_LIKE(1);
+
+void add_archive_tests(TCase *tests);
 void add_container_tests(TCase *tests);
 void add_file_tests(TCase *tests);
+void add_squash_tests(TCase *tests);

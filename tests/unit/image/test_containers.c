@@ -3,10 +3,6 @@
 
 #include "client/image/image.h"
 
-#include <stdio.h>
-
-#define JSON_BYTES 1024
-
 static const struct container application = {
     .layers = {MEMBERS({"etc/kept", "1"}, {"etc/gone", "1"}, {"etc/changed", "1"}),
                MEMBERS({"etc/.wh.gone", ""}, {"etc/changed", "2"})},
@@ -14,12 +10,30 @@ static const struct container application = {
                 "\"Entrypoint\": [\"sh\", \"-c\", \"\"], \"Cmd\": null}",
 };
 
+#define TO_SKOPEO_DIR                                                                              \
+    "cd layout; mv blobs/*/* .; manifest=$(grep -o '[0-9a-f]\\{64\\}' index.json); "               \
+    "sed 's/^{/{\"schemaVersion\": 2, /' $manifest >manifest.json; "                               \
+    "rm -r blobs index.json oci-layout $manifest; cd ..; "
+/* The top layer's ID sorts first, so that only its parent can give the order. */
+#define TO_LEGACY                                                                                  \
+    "cd layout; rm manifest.json; base=$(printf %064d 2) top=$(printf %064d 1); "                  \
+    "mv 0 $base; mv 1 $top; echo {} >$base/json; "                                                 \
+    "sed 's/^{/{\"parent\": \"'$base'\", /' *.json >$top/json; rm *.json; "
+
 static const struct {
     void (*write)(const char *directory, const struct container *image);
     const char *pack;
 } forms[] = {
     {write_oci, "mv layout in"},
     {write_oci, "tar -cf in -C layout ."},
+    {write_oci, "touch ._layout; tar -cf in ._layout layout"},
+    {write_oci, "mkdir -p a/b; mv layout a/b; tar -czf in a"},
+    {write_oci, TO_SKOPEO_DIR "mv layout in"},
+    {write_oci, TO_SKOPEO_DIR "tar -cf in layout"},
+    {write_docker,
+     TO_LEGACY "echo '{\"app\": {\"1\": \"'$top'\"}}' >repositories; tar -cf ../in *"},
+    {write_docker, TO_LEGACY "tar -cf ../in *"},
+    {write_docker, "tar -cf in layout"},
     {write_docker, "tar -cf in -C layout ."},
     {write_docker,
      "cd layout; mv 1/layer.tar shared; ln -s ../shared 1/layer.tar; tar -czf ../in *"},
@@ -65,6 +79,12 @@ static const struct {
     {{{BASE, MEMBERS({"d/.wh..", ""}, {"d/.wh...", ""}, {".wh.f", ""})}},
      "d d/old d/sub d/sub/old"},
     {{{BASE, (const struct member[]){{0}}, MEMBERS({".wh.d", ""})}}, "f"},
+    /* As umoci writes a directory that has become something else, or has gone. */
+    {{{BASE, MEMBERS({"d", "a file now"}, {"d/.wh.old", ""}, {"d/sub/.wh.old", ""})}}, "d f"},
+    {{{BASE, MEMBERS({"f", .symlink = "d"}, {"f/.wh.old", ""})}}, "d d/old d/sub d/sub/old f -> d"},
+    {{{BASE, MEMBERS({".wh.d", ""}, {"d/sub/.wh.old", ""})}}, "f"},
+    {{{BASE, MEMBERS({"d/sub/.wh.old", ""}, {".wh.d", ""})}}, "f"},
+    {{{BASE, MEMBERS({"f", .symlink = "d"}), MEMBERS({"f/.wh.sub", ""})}}, "d d/old f -> d"},
 };
 
 START_TEST(layers_merge)
@@ -107,51 +127,51 @@ START_TEST(a_manifest_cannot_name_the_hosts_files)
     assert_contains(fail_with_1("image resolve oci"), "is no SHA-256 or SHA-512 digest");
 }
 
-/* `descriptor` with more members. */
-static const char *extend(char buffer[JSON_BYTES], const char *descriptor, const char *members)
+static const struct {
+    const char *settings;
+    const char *description;
+} settings[] = {
+    {"{\"Entrypoint\": [\"\"], \"Cmd\": [\"\"]}", "\"entrypoint\": [], \"cmd\": [\"\"]}"},
+    {"{\"Entrypoint\": \"\"}", "\"entrypoint\": [], "},
+    {"{\"StopSignal\": \"SIGQUIT\"}", "\"stop_signal\": 3}"},
+    {"{\"StopSignal\": \"winch\"}", "\"stop_signal\": 28}"},
+    {"{\"StopSignal\": \"9\"}", "\"stop_signal\": 9}"},
+    {"{\"StopSignal\": \"SIGRTMIN+3\"}", "\"stop_signal\": 37}"},
+    {"{\"StopSignal\": \"RTMAX-1\"}", "\"stop_signal\": 63}"},
+    {"{\"StopSignal\": \"\"}", "\"cmd\": []}"},
+    {"{\"StopSignal\": \"65\"}", "StopSignal \"65\" is no signal"},
+    {"{\"StopSignal\": \"SIGSOON\"}", "StopSignal \"SIGSOON\" is no signal"},
+};
+
+START_TEST(settings_mean_what_they_do_to_docker)
 {
-    snprintf(buffer, JSON_BYTES, "{%s, %s", members, descriptor + 1);
-    return buffer;
+    write_oci("in", &(struct container){{BASE}, settings[_i].settings});
+    assert_contains(succeed("image resolve in || true"), settings[_i].description);
 }
 
-START_TEST(the_image_for_this_host_is_chosen)
+START_TEST(volumes_exist)
 {
-    struct container foreign = {{MEMBERS({"foreign", ""})}, .architecture = "s390x"};
-    char first[JSON_BYTES];
-    char index[2 * JSON_BYTES];
+    write_oci("in", &(struct container){
+                        {MEMBERS({"data", .mode = 0700, .uid = 7}, {"run", .symlink = "/var/run"})},
+                        "{\"Volumes\": {\"/data\": {}, \"/run/db/\": {}, \"/../up\": {}}}"});
 
-    write_oci("in", &foreign);
-    assert_contains(fail_with_1("image resolve in"), "it is for linux/s390x, and this host needs");
-
-    extend(first, write_oci_image("in", &foreign), "\"platform\": {\"architecture\": \"s390x\"}");
-    snprintf(index, sizeof(index), "{\"manifests\": [%s, %s]}", first,
-             write_oci_image("in", &application));
-    write_oci_index("in", write_oci_blob("in", index, ""));
-    ck_assert_str_eq(imported_names("in"), "etc etc/changed etc/kept");
+    ck_assert_str_eq(imported_names("in"), "data run -> /var/run up var var/run var/run/db");
+    ck_assert_str_eq(imported_attributes("data"), "drwx------ 7/7");
+    ck_assert_str_eq(imported_attributes("var/run/db"), "drwxr-xr-x 0/0");
 }
 
-START_TEST(a_tag_chooses_among_several_images)
+START_TEST(a_layer_may_stop_after_its_last_byte_as_umocis_do)
 {
-    char first[JSON_BYTES];
-    char both[2 * JSON_BYTES];
+    const char *store = "hash=$(sha256sum <layer | cut -c1-64); mv layer in/0/layer.tar; "
+                        "echo '{\"rootfs\": {\"diff_ids\": [\"sha256:'$hash'\"]}}' >in/config";
 
-    extend(first, write_oci_image("in", &(struct container){{MEMBERS({"tagged", ""})}}),
-           "\"annotations\": {\"org.opencontainers.image.ref.name\": \"v2\"}");
-    snprintf(both, sizeof(both), "%s, %s", write_oci_image("in", &application), first);
-    write_oci_index("in", both);
-
-    assert_contains(fail_with_1("image resolve in"), "several images");
-    assert_contains(fail_with_1("image resolve --tag v3 in"), "no image tagged v3");
-    ck_assert_str_eq(imported_names("--tag v2 in"), "tagged");
-    write_docker("docker", &application);
-    assert_contains(fail_with_1("image resolve --tag pp:1 docker"), "no image tagged pp:1");
-    ck_assert_str_eq(imported_names("--tag app:1 docker"), "etc etc/changed etc/kept");
-}
-
-START_TEST(a_root_may_have_a_manifest_of_its_own)
-{
-    write_tar("in.tar", MEMBERS({"manifest.json", "{\"name\": \"site\"}"}, {"index.json", "[]"}));
-    ck_assert_str_eq(imported_names("in.tar"), "index.json manifest.json");
+    succeed("mkdir -p in/0; echo hello >f; tar -c f | head -c 518 >layer; %s; "
+            "echo '[{\"Config\": \"config\", \"Layers\": [\"0/layer.tar\"]}]' >in/manifest.json",
+            store);
+    ck_assert_str_eq(imported_names("in"), "f");
+    ck_assert_str_eq(imported_text("f"), "hello");
+    succeed("tar -c f | head -c 517 >layer; %s", store);
+    assert_contains(fail_with_1("image resolve in"), "it ends within a file");
 }
 
 void add_container_tests(TCase *tests)
@@ -161,7 +181,7 @@ void add_container_tests(TCase *tests)
     tcase_add_test(tests, a_directory_that_a_layer_only_implies_keeps_its_mode);
     tcase_add_test(tests, any_changed_blob_is_refused);
     tcase_add_test(tests, a_manifest_cannot_name_the_hosts_files);
-    tcase_add_test(tests, the_image_for_this_host_is_chosen);
-    tcase_add_test(tests, a_tag_chooses_among_several_images);
-    tcase_add_test(tests, a_root_may_have_a_manifest_of_its_own);
+    tcase_add_loop_test(tests, settings_mean_what_they_do_to_docker, 0, ARRAY_SIZE(settings));
+    tcase_add_test(tests, volumes_exist);
+    tcase_add_test(tests, a_layer_may_stop_after_its_last_byte_as_umocis_do);
 }

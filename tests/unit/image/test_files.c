@@ -1,8 +1,10 @@
 /* What becomes of the files of tar archives and directories, hostile ones included. */
 #include "tests/unit/image/fixtures.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <sys/xattr.h>
 
 static const char *repeated(char *buffer, char letter, size_t count)
 {
@@ -113,7 +115,7 @@ START_TEST(sizes_past_the_limits_are_refused)
                     "passes the limit of 256 GiB");
 }
 
-static const char *const compressors[] = {"cat", "gzip", "xz", "lz4"};
+static const char *const compressors[] = {"cat", "gzip", "xz", "lz4", "bzip2", "zstd"};
 
 START_TEST(a_whole_archive_is_read_and_a_truncated_one_refused)
 {
@@ -126,6 +128,107 @@ START_TEST(a_whole_archive_is_read_and_a_truncated_one_refused)
     succeed("cat in | image import - piped.img; unsquashfs -cat piped.img numbers | cmp - numbers");
     assert_contains(fail_with_1("head -c 9000 in >cut; image import cut cut.img"),
                     "cannot import cut");
+}
+
+START_TEST(a_wrong_or_missing_checksum_is_refused)
+{
+    /* It does not compress, so a changed byte within it changes nothing but the checksum. */
+    succeed("head -c 200000 /dev/urandom >noise; tar -c noise | %s >whole", compressors[_i]);
+    assert_contains(fail_with_1("cp whole in; printf wrong | dd of=in bs=1 seek=100000 "
+                                "conv=notrunc status=none; image import in out.img"),
+                    "cut short or damaged");
+    ck_assert_str_eq(succeed("for n in 1 4 8; do head -c -$n whole >in; image import in out.img || "
+                             "true; done 2>&1 | grep -c 'cut short or damaged'"),
+                     "3");
+    succeed("test ! -e out.img");
+}
+
+START_TEST(gzip_may_have_several_members_and_padding)
+{
+    succeed("seq 100000 >numbers; tar -cf tar numbers; "
+            "{ head -c 1000 tar | gzip; tail -c +1001 tar | gzip; head -c 99 /dev/zero; } >in");
+    ck_assert_str_eq(imported_names("in"), "numbers");
+    succeed("unsquashfs -cat out.img numbers | cmp - numbers");
+}
+
+START_TEST(a_tar_that_is_cut_anywhere_is_refused)
+{
+    /* Each member has a pax header, and the tenth block is the first of the end's mark. */
+    succeed("seq 200 >a; echo >b; tar --format=pax -cf tar a b");
+    ck_assert_str_eq(succeed("for n in $(seq 512 256 4864); do head -c $n tar >in; "
+                             "image import in out.img >/dev/null 2>&1 && echo $n; done; true"),
+                     "");
+    assert_contains(fail_with_1("head -c 2560 tar | gzip | image import - out.img"), "cut short");
+    ck_assert_str_eq(imported_names("tar"), "a b");
+}
+
+/* A rule of an ACL as Linux stores it: a tag, rights and an ID. */
+#define RULE(tag, rights) tag "\0" rights "\0\7\0\0\0"
+/* user::rw-, user:7:rwx, group::r--, mask::rwx, other::--- */
+static const char acl[] = "\2\0\0\0" RULE("\1", "\6") RULE("\2", "\7") RULE("\4", "\4")
+    RULE("\20", "\7") RULE("\40", "\0");
+
+static const char *const acl_packers[] = {
+    "mv root in",
+    "tar --acls -cf in -C root .",
+    "tar --xattrs --xattrs-include='*' -cf in -C root .",
+};
+
+START_TEST(a_group_gets_its_own_rights_and_not_the_acls_mask)
+{
+    succeed("mkdir root; touch root/file");
+    ck_assert_int_eq(setxattr("root/file", "system.posix_acl_access", acl, sizeof(acl) - 1, 0), 0);
+    ck_assert_str_eq(succeed("stat -c %%a root/file; %s", acl_packers[_i]), "670");
+
+    imported_names("in");
+    assert_contains(imported_attributes("file"), "-rw-r----- ");
+}
+
+START_TEST(an_acls_mask_still_limits_the_group)
+{
+    write_tar("in",
+              MEMBERS({"file", "", .acl = "user::rw-,user:7:r--,group::rw-,mask::r--,other::---"}));
+    imported_names("in");
+    ck_assert_str_eq(imported_attributes("file"), "-rw-r----- 0/0");
+}
+
+static const char *const swaps[] = {
+    "mv root/sub away; ln -s ../outside root/sub",
+    "rm root/sub/file; ln -s ../../outside/file root/sub/file",
+    "rm root/sub/file; mkfifo root/sub/file",
+};
+
+START_TEST(an_import_never_leaves_a_directory_that_changes)
+{
+    succeed("mkdir -p root/sub outside state/.images; echo public | tee root/a >root/sub/file; "
+            "echo secret >outside/file; sleep 0.05");
+    /* The tool takes this lock when it has listed the files, and before it reads them. */
+    int lock = open("state/.images/lock", O_RDWR | O_CREAT | O_CLOEXEC, S_IRWXU);
+    ck_assert_int_eq(fcntl(lock, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}), 0);
+    succeed("mkfifo result; timeout 20 \"$IMAGE_TOOL\" resolve root 3<>result >&3 2>&3 & "
+            "until grep -q -- \"-> .*:$(stat -c %%i state/.images/lock) \" /proc/locks; "
+            "do sleep 0.01; done; %s",
+            swaps[_i]);
+    AUTO_CLOSE int result = open("result", O_RDONLY | O_CLOEXEC);
+    char message[PATH_MAX] = "";
+    close(lock);
+
+    ck_assert_int_gt(read(result, message, sizeof(message) - 1), 0);
+    assert_contains(message, "changed while it was read");
+}
+
+START_TEST(a_named_pipe_may_carry_a_tar_or_an_image)
+{
+    succeed("mkdir root; echo -n text >root/file; mkfifo pipe; image import root ready");
+
+    ck_assert_str_eq(
+        succeed(
+            "tar --owner 0 --group 0 -czf pipe -C root . & image import pipe out.img >/dev/null; "
+            "cmp ready out.img; rm out.img; "
+            "cat ready >pipe & image import pipe out.img >/dev/null; "
+            "cmp ready out.img; cmp ready $(cat ready | image resolve --path -)"),
+        "");
+    assert_contains(fail_with_1("head -c 150 ready | image import - cut.img"), "truncated");
 }
 
 START_TEST(what_is_no_source_is_named)
@@ -158,6 +261,15 @@ void add_file_tests(TCase *tests)
     tcase_add_test(tests, sizes_past_the_limits_are_refused);
     tcase_add_loop_test(tests, a_whole_archive_is_read_and_a_truncated_one_refused, 0,
                         ARRAY_SIZE(compressors));
+    tcase_add_loop_test(tests, a_wrong_or_missing_checksum_is_refused, 1, ARRAY_SIZE(compressors));
+    tcase_add_test(tests, gzip_may_have_several_members_and_padding);
+    tcase_add_test(tests, a_tar_that_is_cut_anywhere_is_refused);
+    tcase_add_loop_test(tests, a_group_gets_its_own_rights_and_not_the_acls_mask, 0,
+                        ARRAY_SIZE(acl_packers));
+    tcase_add_test(tests, an_acls_mask_still_limits_the_group);
+    tcase_add_loop_test(tests, an_import_never_leaves_a_directory_that_changes, 0,
+                        ARRAY_SIZE(swaps));
+    tcase_add_test(tests, a_named_pipe_may_carry_a_tar_or_an_image);
     tcase_add_test(tests, what_is_no_source_is_named);
     tcase_add_test(tests, a_directory_becomes_a_root_that_root_owns);
 }

@@ -75,6 +75,7 @@ START_TEST(imports_at_the_same_time_share_one_conversion)
 {
     /* Only a conversion makes temporary files. */
     ck_assert_str_eq(succeed(MAKE_ROOT LET_TIMES_SETTLE
+                             "export ASAN_OPTIONS=detect_leaks=0; "
                              "for i in 1 2 3 4; do strace -o calls$i -e openat \"$IMAGE_TOOL\" "
                              "resolve --path root & done | sort -u | wc -l"),
                      "1");
@@ -118,10 +119,22 @@ START_TEST(a_scratch_disk_is_sparse_and_never_replaced)
     assert_contains(succeed("image scratch small 8M; dumpe2fs -h small"), "has_journal");
 }
 
+START_TEST(the_tool_runs_no_other_program)
+{
+    ck_assert_str_eq(succeed(MAKE_ROOT "for action in 'import root a.img' 'scratch disk 8M'; do "
+                                       "ASAN_OPTIONS=detect_leaks=0 strace -f -e execve "
+                                       "\"$IMAGE_TOOL\" $action; done 2>&1 | grep -c 'execve('"),
+                     "2");
+    succeed("test -s a.img -a -s disk");
+}
+
 void unit_add_tests(TCase *tests)
 {
     add_file_tests(tests);
     add_container_tests(tests);
+    add_archive_tests(tests);
+    add_squash_tests(tests);
+    tcase_add_test(tests, the_tool_runs_no_other_program);
     tcase_add_test(tests, ready_images_are_used_as_they_are);
     tcase_add_loop_test(tests, stored_settings_are_checked, 0, ARRAY_SIZE(trailers));
     tcase_add_test(tests, the_cache_goes_by_content);
