@@ -1,0 +1,61 @@
+"""Writes a tar file of SHAPE with COUNT entries to stdout, for bench-import.sh."""
+
+import random
+import sys
+import tarfile
+from collections.abc import Iterator
+
+FILES_PER_DIRECTORY = 100
+chance = random.Random(1)
+
+Member = tuple[tarfile.TarInfo, bytes]
+
+
+def member(
+    name: str, content: bytes = b"", kind: bytes = tarfile.REGTYPE, link: str = ""
+) -> Member:
+    header = tarfile.TarInfo(name)
+    header.size, header.type, header.linkname = len(content), kind, link
+    return header, content
+
+
+def wide(count: int) -> Iterator[Member]:
+    """One directory, in no order."""
+    for number in chance.sample(range(count), count):
+        yield member(f"wide/file-{number}", chance.randbytes(number % 200))
+
+
+def one_size(count: int) -> Iterator[Member]:
+    """Files that differ only in their last bytes."""
+    for number in range(count):
+        yield member(f"{number // FILES_PER_DIRECTORY}/{number}", b"%01000d" % number)
+
+
+def mixed(count: int) -> Iterator[Member]:
+    """Directories at many depths, links of both kinds, equal files and a few large ones."""
+    directories = ["top"]
+    for number in range(count):
+        name = f"{directories[-1]}/{number:x}"
+        if number % 20 == 19:
+            directories.append(f"{chance.choice(directories)}/{number:x}")
+            yield member(directories[-1], kind=tarfile.DIRTYPE)
+        elif number % 20 in (1, 2):
+            yield member(name, kind=tarfile.SYMTYPE, link=f"../{number}")
+        elif number % 20 == 3:
+            yield member(name, kind=tarfile.LNKTYPE, link="top/0")
+        elif number % 20 == 4:
+            yield member(name, b"the same licence\n" * 50)
+        else:
+            size_bytes = 100_000 if number % 1000 == 5 else chance.randrange(1000)
+            yield member(name, chance.randbytes(size_bytes).hex().encode())
+
+
+def main(shape: str, count: str) -> None:
+    for header, content in {"wide": wide, "one-size": one_size, "mixed": mixed}[shape](int(count)):
+        padding = bytes(-len(content) % tarfile.BLOCKSIZE)
+        sys.stdout.buffer.write(header.tobuf(tarfile.GNU_FORMAT) + content + padding)
+    sys.stdout.buffer.write(bytes(2 * tarfile.BLOCKSIZE))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
