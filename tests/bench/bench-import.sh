@@ -6,7 +6,8 @@ source "$(dirname "$0")/lib.sh"
 
 readonly tool=${TOOL:-$BUILD/libexec/thimble/thimble-image} few=${FEW:-20000} runs=5
 [[ $ARCH == "$HOST_ARCH" ]] || { say "imports are timed only on their own architecture" && exit; }
-work=$(mktemp -d)
+# In memory, or the disk would be measured: an import ends with a sync.
+work=$(mktemp -d -p /dev/shm)
 trap 'rm -rf "$work"' EXIT
 
 # time_import TAR: the least wall time and the least CPU time of some runs, in milliseconds.

@@ -82,32 +82,30 @@ void candidate_free(struct candidate *candidate)
     *candidate = (struct candidate){0};
 }
 
-void choice_offer(struct choice *choice, struct candidate *candidate, const json_t *names)
+void choice_offer(struct choice *choice, const struct candidate *image, const json_t *names)
 {
-    AUTO_CANDIDATE struct candidate offered = *candidate;
     json_t *name = json_array_get(names, 0) ?: json_null();
     enum tag_match match = choice_match(choice, names);
 
-    *candidate = (struct candidate){0};
-    if (!offered.configuration || match < choice->best_match)
+    if (!image->configuration || match < choice->best_match)
         return;
     if (match > choice->best_match) {
         choice->has_rival = false;
     } else {
-        if (json_equal(offered.configuration, choice->best.configuration) &&
-            json_equal(offered.layers, choice->best.layers))
+        if (json_equal(image->configuration, choice->best.configuration) &&
+            json_equal(image->layers, choice->best.layers))
             return;
         choice->has_rival |= !json_equal(name, choice->best_name);
-        choice->has_tie |= offered.rank == choice->best.rank;
-        if (offered.rank <= choice->best.rank)
+        choice->has_tie |= image->rank == choice->best.rank;
+        if (image->rank <= choice->best.rank)
             return;
     }
     choice_free(choice);
-    choice->best = offered;
+    choice->best = (struct candidate){json_incref(image->configuration), json_incref(image->layers),
+                                      image->rank};
     choice->best_name = json_incref(name);
     choice->best_match = match;
     choice->has_tie = false;
-    offered = (struct candidate){0};
 }
 
 void choice_pass_platform(struct choice *choice, const json_t *platform)

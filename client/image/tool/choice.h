@@ -45,8 +45,8 @@ struct choice {
 /* How well any of `names`, an array, matches. With no tag asked for, all are the same. */
 enum tag_match choice_match(struct choice *choice, const json_t *names);
 
-/* Takes over `candidate`, which may be no image. */
-void choice_offer(struct choice *choice, struct candidate *candidate, const json_t *names);
+/* `image` may be none. */
+void choice_offer(struct choice *choice, const struct candidate *image, const json_t *names);
 
 /* Notes that an image is for a platform that the host cannot run. */
 void choice_pass_platform(struct choice *choice, const json_t *platform);
