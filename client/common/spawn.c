@@ -61,5 +61,13 @@ pid_t spawn_program(const struct spawn *spawn, struct error *err)
     for (size_t i = 0; i < spawn->fd_count; i++)
         close_fd(&moved[i]);
     errno = failure;
-    return failure ? error_host(err, "cannot run %s: %m", spawn->argv[0]) : pid;
+    return failure ? spawn_failure(spawn->argv[0], err) : pid;
+}
+
+int spawn_failure(const char *what, struct error *err)
+{
+    return error_host(err, "cannot run %s: %m%s", what,
+                      errno == EAGAIN ? "; raise the limit on processes (ulimit -u, or the "
+                                        "cgroup's pids.max)"
+                                      : "");
 }

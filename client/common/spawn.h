@@ -21,3 +21,6 @@ struct spawn {
  * ignored signal.
  */
 pid_t spawn_program(const struct spawn *spawn, struct error *err);
+
+/* For a process that could not be started, with errno. Returns -1. */
+int spawn_failure(const char *what, struct error *err);

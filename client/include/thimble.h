@@ -15,7 +15,8 @@
  *
  * Your process. The library starts no thread, prints nothing, never exits, installs no signal
  * handler, raises no SIGPIPE and maps no guest memory. Its descriptors are close-on-exec. A guest
- * that is not detached is one child process of yours, which thimble_close() reaps.
+ * that is not detached is one child process of yours, which thimble_close() reaps. A copy out that
+ * replaces files has a child process while it runs, which raises no SIGCHLD.
  *
  * Timeouts are in milliseconds: 0 does not wait, and -1 waits without limit.
  */
@@ -181,9 +182,9 @@ int thimble_snapshot(thimble_guest *guest, const char *directory, unsigned flags
 char *thimble_list(struct thimble_error *error);
 
 /*
- * Copies a file or a tree as `cp -r` would, and returns how many devices, sockets and pipes were
- * left out. A relative `guest_path` starts at the guest's "workdir". Whatever the guest sends,
- * nothing is written outside `host_path`.
+ * Copies a file or a tree much as `cp -a` would (see docs/copying.md), and returns how many
+ * devices, sockets and pipes were left out. A relative `guest_path` starts at the guest's
+ * "workdir". Whatever the guest sends, nothing is written outside `host_path`.
  */
 int thimble_copy_in(thimble_guest *guest, const char *host_path, const char *guest_path,
                     struct thimble_error *error);

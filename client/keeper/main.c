@@ -1,6 +1,7 @@
 /* The keeper from its start to its end. libthimble runs it; see keeper.h. */
 #include "client/common/endings.h"
 #include "client/common/registry.h"
+#include "client/common/spawn.h"
 #include "client/keeper/agent.h"
 #include "client/keeper/clients.h"
 #include "client/keeper/forward.h"
@@ -46,7 +47,7 @@ static int set_up_process(struct keeper *keeper, struct error *err)
     sigset_t stopping;
 
     if (child < 0)
-        return error_host(err, "cannot start the guest's keeper: %m");
+        return spawn_failure("the guest's keeper", err);
     if (child > 0)
         _exit(0);
 
