@@ -113,6 +113,22 @@ static enum ending handle_exit(struct vcpu *vcpu)
                       min_u64(run->mmio.len, sizeof(run->mmio.data)));
 }
 
+/* With immediate_exit, all that can fail is the worker's start: the guest has no say in it. */
+static enum ending report_failed_run(struct vcpu *vcpu)
+{
+    int cause = errno;
+
+    set_immediate_exit(vcpu, 1);
+    if (ioctl(vcpu->fd, KVM_RUN, 0) < 0 && (errno == EAGAIN || errno == ENOMEM)) {
+        vcpu_report(vcpu, "KVM cannot start its worker thread: %m; raise the limit on processes "
+                          "(ulimit -u, or the cgroup's pids.max)");
+        return ENDING_HOST_ERROR;
+    }
+    errno = cause;
+    vcpu_report(vcpu, "KVM cannot run vCPU %u: %m", vcpu->index);
+    return ENDING_CRASH;
+}
+
 static enum ending run_guest(struct vcpu *vcpu)
 {
     enum ending ending = ENDING_NONE;
@@ -126,8 +142,7 @@ static enum ending run_guest(struct vcpu *vcpu)
             if (wait_until_running(vcpu))
                 arch_vcpu_resumed(vcpu);
         } else if ((errno != EAGAIN && errno != ENOMEM) || ++retries > RUN_RETRIES_MAX) {
-            vcpu_report(vcpu, "KVM cannot run vCPU %u: %m", vcpu->index);
-            ending = ENDING_CRASH;
+            ending = report_failed_run(vcpu);
         }
     }
     return ending;

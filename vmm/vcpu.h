@@ -31,7 +31,7 @@ struct vcpu {
     struct state *saving;
 
     _Atomic uint64_t exits[VCPU_EXITS];
-    char report[VCPU_REPORT_BYTES]; /* Lines on a crash; to be read once the vCPU has settled. */
+    char report[VCPU_REPORT_BYTES]; /* Why it ended badly; to be read once it has settled. */
 };
 
 _Noreturn void vcpu_run(struct vcpu *vcpu);
