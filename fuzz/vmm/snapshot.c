@@ -26,6 +26,10 @@ int __wrap_ioctl(int fd, unsigned long request, void *argument)
     (void)fd;
     if (request == KVM_GET_SUPPORTED_CPUID)
         ((struct cpuid_table *)argument)->count = 0;
+    if (request == KVM_GET_MSR_INDEX_LIST)
+        ((struct msr_indexes *)argument)->count = 0;
+    if (request == KVM_CHECK_EXTENSION)
+        return 1;
     if (request == TUNGETIFF)
         ((struct ifreq *)argument)->ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR;
     return request == KVM_SET_MSRS ? (int)((struct msr_list *)argument)->count : 0;
@@ -55,8 +59,8 @@ static void adopt_cpu(struct machine *machine, struct state body)
 {
     struct error err;
 
-    if (arch_cpu_model_state(machine, &body, &err) == 0 && body.failure)
-        machine->arch->cpu_model.count = 0;
+    if (arch_cpu_model_state(machine, &body, &err) < 0 || !body.failure)
+        machine->arch->host.cpuid = machine->arch->cpu_model;
 }
 
 static void restore(struct saved_guest *saved, struct config *config)

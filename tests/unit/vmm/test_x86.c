@@ -6,7 +6,7 @@
 #define AMD   0x68747541
 
 static struct ioapic ioapic;
-static struct cpuid_table model, table;
+static struct cpuid_table supported, model, table;
 
 static bool set_register(uint8_t index, uint32_t value)
 {
@@ -52,18 +52,18 @@ static void make_model(uint32_t vendor)
     };
     uint32_t caches = vendor == INTEL ? 4 : 0x8000001d;
 
-    model = (struct cpuid_table){9,
-                                 0,
-                                 {{0, .eax = 0x1f, .ebx = vendor},
-                                  {1, .ecx = UINT32_MAX},
-                                  {0xb, .ebx = 99},
-                                  {caches, 0, INDEXED, .eax = 0xffffc021},
-                                  {caches, 1, INDEXED, .eax = 0xffffc063},
-                                  {0x80000000, .eax = 0x8000001e},
-                                  {0x80000001, .ecx = UINT32_MAX},
-                                  {0x80000008},
-                                  {0x8000001e}}};
-    cpuid_make_model(&model);
+    supported = (struct cpuid_table){9,
+                                     0,
+                                     {{0, .eax = 0x1f, .ebx = vendor},
+                                      {1, .ecx = UINT32_MAX},
+                                      {0xb, .ebx = 99},
+                                      {caches, 0, INDEXED, .eax = 0xffffc021},
+                                      {caches, 1, INDEXED, .eax = 0xffffc063},
+                                      {0x80000000, .eax = 0x8000001e},
+                                      {0x80000001, .ecx = UINT32_MAX},
+                                      {0x80000008},
+                                      {0x8000001e}}};
+    cpuid_make_model(&supported, &model);
     cpuid_for_vcpu(&model, (struct cpuid_topology){6, 2}, 5, &table);
 }
 
@@ -98,12 +98,12 @@ START_TEST(no_guest_gets_vmx_or_svm_even_from_a_snapshot)
     ck_assert(!(cpuid_read(&table, 0x80000001, 0, CPUID_ECX) & BIT(2)));
 
     table = model;
-    ck_assert_int_eq(cpuid_check_model(&table, &model, &err), 0);
+    ck_assert_int_eq(cpuid_check_model(&table, &supported, &err), 0);
     table.leaves[5].ecx |= BIT(2);
-    ck_assert_int_eq(cpuid_check_model(&table, &model, &err), -1);
+    ck_assert_int_eq(cpuid_check_model(&table, &supported, &err), -1);
     assert_contains(err.message, "leaf 0x80000001.0, ECX bit 2");
     table.leaves[0].ebx = INTEL;
-    ck_assert_int_eq(cpuid_check_model(&table, &model, &err), -1);
+    ck_assert_int_eq(cpuid_check_model(&table, &supported, &err), -1);
     assert_contains(err.message, "vendor");
 }
 
@@ -116,9 +116,9 @@ START_TEST(a_host_may_lack_what_only_makes_string_instructions_fast)
     struct kvm_cpuid_entry2 *leaf = &table.leaves[table.count++];
     *leaf = (struct kvm_cpuid_entry2){7, .ebx = BIT(9), .edx = BIT(4)};
     leaf->flags = KVM_CPUID_FLAG_SIGNIFCANT_INDEX;
-    ck_assert_int_eq(cpuid_check_model(&table, &model, &err), 0);
+    ck_assert_int_eq(cpuid_check_model(&table, &supported, &err), 0);
     leaf->ebx |= BIT(8);
-    ck_assert_int_eq(cpuid_check_model(&table, &model, &err), -1);
+    ck_assert_int_eq(cpuid_check_model(&table, &supported, &err), -1);
     assert_contains(err.message, "leaf 0x7.0, EBX bit 8");
 }
 

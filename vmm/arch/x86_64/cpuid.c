@@ -8,14 +8,14 @@
 #define LEAF_CACHES       0x4
 #define LEAF_PMU          0xa
 #define LEAF_TOPOLOGY     0xb
+#define LEAF_XSAVE        0xd
 #define LEAF_TOPOLOGY_V2  0x1f
 #define LEAF_AMD_MAX      0x80000000
 #define LEAF_AMD_FEATURES 0x80000001
 #define LEAF_AMD_SIZES    0x80000008
-#define LEAF_AMD_SVM      0x8000000a
 #define LEAF_AMD_CACHES   0x8000001d
 #define LEAF_AMD_TOPOLOGY 0x8000001e
-#define LEAF_AMD_PMU      0x80000022
+#define LEAF_AMD_MORE     0x80000021
 
 #define EDX_MANY_THREADS BIT(28)
 #define AMD_ECX_CORES    BIT(1)
@@ -33,49 +33,122 @@ enum {
      BIT(KVM_FEATURE_NOP_IO_DELAY) | BIT(KVM_FEATURE_PV_EOI) | BIT(KVM_FEATURE_PV_UNHALT) |        \
      BIT(KVM_FEATURE_PV_SEND_IPI) | BIT(KVM_FEATURE_POLL_CONTROL))
 
-static const struct cpuid_edit {
-    uint32_t leaf, subleaf;
-    enum cpuid_register which;
-    uint32_t clear, set;
-} edits[] = {
-    /* Hide VMX and the PMU's capabilities; show the TSC deadline timer and the hypervisor. */
-    {LEAF_FEATURES, 0, CPUID_ECX, BIT(5) | BIT(15), BIT(24) | BIT(31)},
-    /* Hide SGX, and shadow stacks and branch tracking, whose registers are not saved. */
-    {0x7, 0, CPUID_EBX, BIT(2)},
-    {0x7, 0, CPUID_ECX, BIT(7) | BIT(30)},
-    {0x7, 0, CPUID_EDX, BIT(20)},
-    {KVM_CPUID_FEATURES, 0, CPUID_EAX, (uint32_t)~PARAVIRTUAL_FEATURES},
-    /* Hide SVM and the core performance counters. */
-    {LEAF_AMD_FEATURES, 0, CPUID_ECX, BIT(2) | BIT(23)},
-};
+/* The TSC deadline timer and the hypervisor, which KVM has but need not announce. */
+#define ECX_ALWAYS (BIT(24) | BIT(31))
 
-static const uint32_t hidden_leaves[] = {LEAF_PMU, LEAF_TOPOLOGY, LEAF_TOPOLOGY_V2, LEAF_AMD_SVM,
-                                         LEAF_AMD_PMU};
+#define BITS(first, last) (BIT((last) + 1) - BIT(first))
+#define ALL               UINT32_MAX
+#define WHOLE             {ALL, ALL, ALL, ALL}
+
+/* x87, SSE, AVX, the three parts of AVX-512, and protection keys. Not MPX, AMX or APX. */
+#define XSAVE_PARTS      (BITS(0, 2) | BITS(5, 7) | BIT(9))
+#define XSAVE_BASE_BYTES 576
+
+/*
+ * All that a new guest is offered, if KVM supports it; a new CPU or kernel adds nothing unseen. A
+ * feature belongs here only if a snapshot holds all of its state. The names are Linux's.
+ */
+static const struct offer {
+    uint32_t leaf;
+    uint32_t subleaves; /* A bit for each, or 0 for all. */
+    uint32_t registers[4];
+} offers[] = {
+    {LEAF_VENDOR, 0, WHOLE},
+    {LEAF_FEATURES,
+     0,
+     {ALL, ALL,
+      /* sse3 pclmulqdq, ssse3, fma cx16, pcid, sse4_1 to popcnt, aes xsave, avx f16c rdrand */
+      BITS(0, 1) | BIT(9) | BITS(12, 13) | BIT(17) | BITS(19, 23) | BITS(25, 26) | BITS(28, 30),
+      /* fpu to apic, sep to pse36, clflush, mmx to ss */
+      BITS(0, 9) | BITS(11, 17) | BIT(19) | BITS(23, 27)}},
+    {0x2, 0, WHOLE}, /* Caches and TLBs. */
+    {LEAF_CACHES, 0, WHOLE},
+    {0x6, 0, {BIT(2)}}, /* arat */
+    {0x7,
+     BIT(0),
+     {ALL,
+      /* fsgsbase tsc_adjust, bmi1 to rtm, zero_fcs_fds, avx512f to avx512ifma, clflushopt clwb,
+         avx512cd sha_ni avx512bw avx512vl */
+      BITS(0, 1) | BITS(3, 11) | BIT(13) | BITS(16, 21) | BITS(23, 24) | BITS(28, 31),
+      /* avx512vbmi umip pku, avx512_vbmi2, gfni to avx512_bitalg, avx512_vpopcntdq, la57, rdpid,
+         cldemote, movdiri movdir64b. Not waitpkg, with which a guest idles on the host's core. */
+      BITS(1, 3) | BIT(6) | BITS(8, 12) | BIT(14) | BIT(16) | BIT(22) | BIT(25) | BITS(27, 28),
+      /* fsrm, avx512_vp2intersect, md_clear, serialize, tsxldtrk, avx512_fp16, spec_ctrl stibp
+         flush_l1d arch_capabilities, ssbd */
+      BIT(4) | BIT(8) | BIT(10) | BIT(14) | BIT(16) | BIT(23) | BITS(26, 29) | BIT(31)}},
+    {0x7,
+     BIT(1),
+     {/* avx_vnni avx512_bf16, cmpccxadd, fzrm fsrs fsrc, avx_ifma */
+      BITS(4, 5) | BIT(7) | BITS(10, 12) | BIT(23), 0, 0,
+      /* avx_vnni_int8 avx_ne_convert, prefetchiti */
+      BITS(4, 5) | BIT(14)}},
+    {0x7, BIT(2), {0, 0, 0, BITS(0, 5)}},    /* More of SPEC_CTRL, and mcdt_no. */
+    {LEAF_XSAVE, BIT(0), {XSAVE_PARTS}},     /* Its sizes are worked out. */
+    {LEAF_XSAVE, BIT(1), {BITS(0, 3), ALL}}, /* xsaveopt xsavec xgetbv1 xsaves */
+    {LEAF_XSAVE, XSAVE_PARTS & ~BITS(0, 1), WHOLE},
+    {KVM_CPUID_SIGNATURE, 0, WHOLE},
+    {KVM_CPUID_FEATURES, 0, {PARAVIRTUAL_FEATURES}},
+    {LEAF_AMD_MAX, 0, WHOLE},
+    {LEAF_AMD_FEATURES,
+     0,
+     {ALL, ALL,
+      /* lahf_lm cmp_legacy, cr8_legacy to osvw, xop, fma4, tbm topoext */
+      BITS(0, 1) | BITS(4, 9) | BIT(11) | BIT(16) | BITS(21, 22),
+      /* fpu to apic, syscall to pse36, nx, mmxext to rdtscp, lm 3dnowext 3dnow */
+      BITS(0, 9) | BITS(11, 17) | BIT(20) | BITS(22, 27) | BITS(29, 31)}},
+    {0x80000002, 0, WHOLE}, /* The name. */
+    {0x80000003, 0, WHOLE},
+    {0x80000004, 0, WHOLE},
+    {0x80000005, 0, WHOLE}, /* Caches and TLBs. */
+    {0x80000006, 0, WHOLE},
+    {0x80000007, 0, {0, 0, 0, BIT(8)}}, /* An invariant TSC. */
+    {LEAF_AMD_SIZES,
+     0,
+     {ALL,
+      /* clzero, xsaveerptr, wbnoinvd, ibpb, ibrs stibp, stibp_always_on, ibrs_same_mode, ssbd
+         virt_ssbd ssb_no, psfd btc_no ibpb_ret */
+      BIT(0) | BIT(2) | BIT(9) | BIT(12) | BITS(14, 15) | BIT(17) | BIT(19) | BITS(24, 26) |
+          BITS(28, 30),
+      ALL}},
+    {0x80000019, 0, {ALL, ALL}},   /* TLBs. */
+    {0x8000001a, 0, {BITS(0, 2)}}, /* Hints on speed. */
+    {LEAF_AMD_CACHES, 0, WHOLE},
+    {LEAF_AMD_TOPOLOGY}, /* Each vCPU's is filled in. */
+    {LEAF_AMD_MORE,
+     0,
+     {/* no_nested_data_bp wrmsr_xx_base_ns lfence_rdtsc, verw_clear null_sel_clr_base, autoibrs
+         no_smm_ctl_msr, sbpb ibpb_brtype srso_no srso_user_kernel_no */
+      BITS(0, 2) | BITS(5, 6) | BITS(8, 9) | BITS(27, 30), 0,
+      /* tsa_sq_no tsa_l1_no, tsa_fill_no */
+      BITS(1, 2) | BIT(7)}},
+};
 
 /* Where a set bit promises the guest something. */
 static const struct feature_register {
     uint32_t leaf, subleaf;
     enum cpuid_register which;
-    uint32_t hints; /* These say only that string instructions are fast. */
+    uint32_t forbidden; /* Not even to a saved guest. */
+    uint32_t unneeded;  /* KVM need not support these: mostly, that string instructions are fast. */
 } feature_registers[] = {
-    {LEAF_FEATURES, 0, CPUID_ECX},
+    {LEAF_FEATURES, 0, CPUID_ECX, BIT(5) | BIT(15), ECX_ALWAYS}, /* VMX, the PMU's capabilities */
     {LEAF_FEATURES, 0, CPUID_EDX},
-    {0x7, 0, CPUID_EBX, BIT(9)},
-    {0x7, 0, CPUID_ECX},
-    {0x7, 0, CPUID_EDX, BIT(4)},
-    {0x7, 1, CPUID_EAX, BIT(10) | BIT(11) | BIT(12)},
+    {0x7, 0, CPUID_EBX, BIT(2), BIT(9)},   /* SGX */
+    {0x7, 0, CPUID_ECX, BIT(7) | BIT(30)}, /* Shadow stacks, SGX */
+    {0x7, 0, CPUID_EDX, BIT(20), BIT(4)},  /* Branch tracking */
+    {0x7, 1, CPUID_EAX, 0, BITS(10, 12)},
     {0x7, 1, CPUID_EDX},
     {0x7, 2, CPUID_EDX},
-    {LEAF_PMU, 0, CPUID_EAX},
-    {0xd, 0, CPUID_EAX},
-    {0xd, 0, CPUID_EDX},
-    {0xd, 1, CPUID_EAX},
-    {KVM_CPUID_FEATURES, 0, CPUID_EAX},
-    {LEAF_AMD_FEATURES, 0, CPUID_ECX},
+    {LEAF_PMU, 0, CPUID_EAX, ALL},
+    {LEAF_XSAVE, 0, CPUID_EAX},
+    {LEAF_XSAVE, 0, CPUID_EDX},
+    {LEAF_XSAVE, 1, CPUID_EAX},
+    {KVM_CPUID_FEATURES, 0, CPUID_EAX, (uint32_t)~PARAVIRTUAL_FEATURES},
+    {LEAF_AMD_FEATURES, 0, CPUID_ECX, BIT(2) | BIT(23)}, /* SVM, performance counters */
     {LEAF_AMD_FEATURES, 0, CPUID_EDX},
     {0x80000007, 0, CPUID_EDX},
     {LEAF_AMD_SIZES, 0, CPUID_EBX},
-    {0x80000021, 0, CPUID_EAX},
+    {LEAF_AMD_MORE, 0, CPUID_EAX},
+    {LEAF_AMD_MORE, 0, CPUID_ECX},
 };
 
 static uint32_t *find(const struct cpuid_table *table, uint32_t leaf, uint32_t subleaf,
@@ -99,28 +172,61 @@ uint32_t cpuid_read(const struct cpuid_table *table, uint32_t leaf, uint32_t sub
     return value ? *value : 0;
 }
 
-static bool is_hidden(uint32_t leaf)
+bool cpuid_has(const struct cpuid_table *table, const struct cpuid_feature *feature)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(hidden_leaves); i++)
-        if (hidden_leaves[i] == leaf)
-            return true;
-    return false;
+    return cpuid_read(table, feature->leaf, feature->subleaf, feature->which) & feature->bits;
 }
 
-void cpuid_make_model(struct cpuid_table *table)
+/* "AuthenticAMD" or "HygonGenuine": anything but "GenuineIntel". */
+bool cpuid_is_amd(const struct cpuid_table *table)
 {
-    uint32_t kept = 0;
+    return cpuid_read(table, LEAF_VENDOR, 0, CPUID_EBX) != 0x756e6547;
+}
 
-    for (uint32_t i = 0; i < table->count && kept < CPUID_MODEL_LEAVES_MAX; i++)
-        if (!is_hidden(table->leaves[i].function))
-            table->leaves[kept++] = table->leaves[i];
-    table->count = kept;
+unsigned cpuid_address_bits(const struct cpuid_table *table)
+{
+    return cpuid_read(table, LEAF_AMD_SIZES, 0, CPUID_EAX) & 0x3f;
+}
 
-    for (const struct cpuid_edit *edit = edits; edit < edits + ARRAY_SIZE(edits); edit++) {
-        uint32_t *value = find(table, edit->leaf, edit->subleaf, edit->which);
+static const struct offer *find_offer(const struct kvm_cpuid_entry2 *leaf)
+{
+    for (const struct offer *offer = offers; offer < offers + ARRAY_SIZE(offers); offer++)
+        if (offer->leaf == leaf->function &&
+            (!offer->subleaves || (leaf->index < 32 && offer->subleaves & BIT(leaf->index))))
+            return offer;
+    return NULL;
+}
 
-        if (value)
-            *value = (*value & ~edit->clear) | edit->set;
+/* Where the last of the offered parts ends. KVM itself keeps the sizes that follow XCR0. */
+static uint32_t xsave_bytes(const struct cpuid_table *supported)
+{
+    uint64_t end = XSAVE_BASE_BYTES;
+
+    for (uint32_t part = 2; BIT(part) <= XSAVE_PARTS; part++)
+        if (XSAVE_PARTS & BIT(part))
+            end = max_u64(end, cpuid_read(supported, LEAF_XSAVE, part, CPUID_EBX) +
+                                   cpuid_read(supported, LEAF_XSAVE, part, CPUID_EAX));
+    return (uint32_t)end;
+}
+
+void cpuid_make_model(const struct cpuid_table *supported, struct cpuid_table *model)
+{
+    model->count = model->padding = 0;
+    for (uint32_t i = 0; i < supported->count && model->count < CPUID_MODEL_LEAVES_MAX; i++) {
+        struct kvm_cpuid_entry2 leaf = supported->leaves[i];
+        const struct offer *offer = find_offer(&leaf);
+
+        if (!offer)
+            continue;
+        leaf.eax &= offer->registers[CPUID_EAX];
+        leaf.ebx &= offer->registers[CPUID_EBX];
+        leaf.ecx &= offer->registers[CPUID_ECX];
+        leaf.edx &= offer->registers[CPUID_EDX];
+        if (leaf.function == LEAF_FEATURES)
+            leaf.ecx |= ECX_ALWAYS;
+        if (leaf.function == LEAF_XSAVE && leaf.index == 0 && leaf.eax)
+            leaf.ebx = leaf.ecx = xsave_bytes(supported);
+        model->leaves[model->count++] = leaf;
     }
 }
 
@@ -155,8 +261,7 @@ static void describe_cache(struct kvm_cpuid_entry2 *leaf, struct cpuid_topology 
 static void describe_topology(struct kvm_cpuid_entry2 *leaf, struct cpuid_topology topology,
                               unsigned apic_id, const struct cpuid_table *model)
 {
-    /* "AuthenticAMD" or "HygonGenuine": anything but "GenuineIntel". */
-    bool amd = cpuid_read(model, LEAF_VENDOR, 0, CPUID_EBX) != 0x756e6547;
+    bool amd = cpuid_is_amd(model);
     bool many = topology.cpu_count > 1;
 
     if (leaf->function == LEAF_FEATURES) {
@@ -212,16 +317,18 @@ void cpuid_for_vcpu(const struct cpuid_table *model, struct cpuid_topology topol
     add_topology_leaf(table, LEAF_TOPOLOGY_V2, topology, apic_id);
 }
 
-int cpuid_check_model(const struct cpuid_table *saved, const struct cpuid_table *host,
+int cpuid_check_model(const struct cpuid_table *saved, const struct cpuid_table *supported,
                       struct error *err)
 {
-    if (cpuid_read(saved, LEAF_VENDOR, 0, CPUID_EBX) != cpuid_read(host, LEAF_VENDOR, 0, CPUID_EBX))
+    if (cpuid_read(saved, LEAF_VENDOR, 0, CPUID_EBX) !=
+        cpuid_read(supported, LEAF_VENDOR, 0, CPUID_EBX))
         return error_config(err, "it was taken on another vendor's CPU; restore it on such a CPU");
 
     for (size_t i = 0; i < ARRAY_SIZE(feature_registers); i++) {
         const struct feature_register *at = &feature_registers[i];
-        uint32_t missing = cpuid_read(saved, at->leaf, at->subleaf, at->which) &
-                           ~cpuid_read(host, at->leaf, at->subleaf, at->which) & ~at->hints;
+        uint32_t allowed = cpuid_read(supported, at->leaf, at->subleaf, at->which) & ~at->forbidden;
+        uint32_t missing =
+            cpuid_read(saved, at->leaf, at->subleaf, at->which) & ~(allowed | at->unneeded);
 
         if (missing)
             return error_config(err,

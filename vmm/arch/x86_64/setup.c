@@ -11,18 +11,11 @@
 #define EFER_LONG_MODE       (BIT(8) | BIT(10))
 #define RFLAGS_FIXED         BIT(1)
 
-/* What firmware would have set. Without them Linux turns off PAT and fast string copies. */
-#define MSR_MISC_ENABLE          0x1a0
-#define MISC_FAST_STRINGS_NO_PMU (BIT(0) | BIT(11) | BIT(12))
-#define MSR_MTRR_DEFAULT         0x2ff
-#define MTRR_ON_WRITE_BACK       (BIT(11) | 6)
 /*
- * The hole below 4 GiB is uncached. Else Linux maps ACPI's registers as write-back, and then
- * refuses pvpanic's driver an uncached mapping of the same page.
+ * KVM takes HWCR's bit 24 since Linux 6.7. No capability says so, and before that each attempt is
+ * an error in the host's log. This one, KVM_CAP_USER_MEMORY2, is of Linux 6.8.
  */
-#define MSR_MTRR_BASE   0x200
-#define MSR_MTRR_MASK   0x201
-#define MTRR_MASK_VALID BIT(11)
+#define CAP_OF_LINUX_6_8 231
 
 static int enable(const struct machine *machine, uint32_t capability, uint64_t argument)
 {
@@ -30,15 +23,33 @@ static int enable(const struct machine *machine, uint32_t capability, uint64_t a
                  &(struct kvm_enable_cap){.cap = capability, .args = {argument}});
 }
 
-static unsigned address_bits(const struct machine *machine)
+static bool has(const struct machine *machine, long capability)
 {
-    return cpuid_read(&machine->arch->cpu_model, 0x80000008, 0, CPUID_EAX) & 0x3f;
+    return ioctl(machine->kvm_fd, KVM_CHECK_EXTENSION, capability) > 0;
+}
+
+static int describe_host(const struct machine *machine, struct host_cpu *host, struct error *err)
+{
+    struct msr_list microcode = {.count = 1, .entries = {{.index = MSR_MICROCODE}}};
+
+    host->cpuid.count = CPUID_LEAVES_MAX;
+    host->msrs.count = HOST_MSRS_MAX;
+    if (kvm_call(machine->kvm_fd, KVM_GET_SUPPORTED_CPUID, &host->cpuid, err) < 0 ||
+        kvm_call(machine->kvm_fd, KVM_GET_MSR_INDEX_LIST, &host->msrs, err) < 0 ||
+        kvm_call(machine->kvm_fd, KVM_GET_MSRS, &microcode, err) < 0)
+        return -1;
+    host->microcode = microcode.entries[0].data;
+    /* KVM_CAP_XSAVE is always there: without XSAVE, KVM fills that struct from FXSAVE's. */
+    host->has_xcrs = has(machine, KVM_CAP_XCRS);
+    host->scales_tsc = has(machine, KVM_CAP_TSC_CONTROL);
+    host->takes_tsc_freq_sel = has(machine, CAP_OF_LINUX_6_8);
+    return 0;
 }
 
 static int check_address_width(const struct machine *machine, struct error *err)
 {
     const struct guest_region *last = &machine->memory.regions[machine->memory.region_count - 1];
-    unsigned bits = address_bits(machine);
+    unsigned bits = cpuid_address_bits(&machine->arch->cpu_model);
 
     if (bits > 32 && last->base.value + last->size_bytes > BIT(bits))
         return error_config(err, "this CPU can give a guest %" PRIu64 " GiB at most; ask for less",
@@ -67,11 +78,10 @@ int arch_create(struct machine *machine, struct error *err)
     /* Less of the host kernel for the guest to reach. Before Linux 5.18, CPUID alone hides it. */
     enable(machine, KVM_CAP_PMU_CAPABILITY, KVM_PMU_CAP_DISABLE);
 
-    arch->cpu_model.count = CPUID_LEAVES_MAX;
     if (kvm_call(machine->vm_fd, KVM_SET_TSS_ADDR, X86_KVM_TSS, err) < 0 ||
-        kvm_call(machine->kvm_fd, KVM_GET_SUPPORTED_CPUID, &arch->cpu_model, err) < 0)
+        describe_host(machine, &arch->host, err) < 0)
         return -1;
-    cpuid_make_model(&arch->cpu_model);
+    cpuid_make_model(&arch->host.cpuid, &arch->cpu_model);
     return check_address_width(machine, err);
 }
 
@@ -135,15 +145,9 @@ static int enter_long_mode(const struct vcpu *vcpu, const struct boot_entry *ent
 
 int arch_prepare_boot(struct machine *machine, struct error *err)
 {
-    uint64_t hole_mask = BIT(address_bits(machine)) - (X86_HOLE_END - X86_HOLE_START);
-    struct msr_list msrs = {
-        .count = 4,
-        .entries = {{.index = MSR_MTRR_DEFAULT, .data = MTRR_ON_WRITE_BACK},
-                    {.index = MSR_MISC_ENABLE, .data = MISC_FAST_STRINGS_NO_PMU},
-                    {.index = MSR_MTRR_BASE, .data = X86_HOLE_START},
-                    {.index = MSR_MTRR_MASK, .data = hole_mask | MTRR_MASK_VALID}},
-    };
+    struct msr_list msrs;
 
+    host_msrs_to_boot(&machine->arch->host, &machine->arch->cpu_model, &msrs);
     for_each_vcpu (vcpu, machine)
         if (x86_set_cpuid(vcpu, err) < 0 || kvm_call(vcpu->fd, KVM_SET_MSRS, &msrs, err) < 0)
             return -1;

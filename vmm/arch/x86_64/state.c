@@ -6,9 +6,7 @@
 #include <elf.h>
 #include <sys/ioctl.h>
 
-#define MSR_TSC          0x10
-#define MSR_TSC_DEADLINE 0x6e0
-#define PVCLOCK_ENABLED  BIT(0)
+#define PVCLOCK_ENABLED BIT(0)
 /* Far more than the second within which KVM takes a new TSC value for the old one. */
 #define TSC_FAR_OFF BIT(44)
 
@@ -20,70 +18,32 @@ static const struct vcpu_part parts_before_msrs[] = {
     VCPU_PART(XCRS),     VCPU_PART(DEBUGREGS), VCPU_PART(LAPIC)};
 static const struct vcpu_part part_after_msrs = VCPU_PART(VCPU_EVENTS);
 
-/* Every MSR that holds state of the guest's. Those that the host lacks are left out. */
-static const uint32_t saved_msrs[] = {
-    MSR_TSC,
-    0x3a,  /* FEATURE_CONTROL */
-    0x3b,  /* TSC_ADJUST */
-    0x48,  /* SPEC_CTRL */
-    0xe1,  /* UMWAIT_CONTROL */
-    0x10a, /* ARCH_CAPABILITIES, which newer hosts check against their own */
-    0x122, /* TSX_CTRL */
-    0x140, /* MISC_FEATURES_ENABLES */
-    0x174,
-    0x175,
-    0x176, /* SYSENTER */
-    0x17a, /* MCG_STATUS */
-    0x1a0, /* MISC_ENABLE */
-    0x1c4,
-    0x1c5, /* XFD */
-    0x277, /* PAT */
-    0x2ff, /* MTRR_DEF_TYPE; with no device memory, KVM ignores the other MTRRs */
-    0xd90, /* BNDCFGS */
-    0xda0, /* XSS */
-    0xc0000081,
-    0xc0000082, /* STAR, LSTAR */
-    0xc0000083,
-    0xc0000084, /* CSTAR, SFMASK */
-    0xc0000102,
-    0xc0000103, /* KERNEL_GS_BASE, TSC_AUX */
-    0xc0010015, /* HWCR */
-    0xc001011f, /* VIRT_SPEC_CTRL */
-    MSR_KVM_SYSTEM_TIME_NEW,
-    MSR_KVM_PV_EOI_EN,
-    MSR_KVM_POLL_CONTROL,
-    MSR_TSC_DEADLINE, /* Last, since it is measured against the TSC. */
-};
-
-_Static_assert(ARRAY_SIZE(saved_msrs) <= MSRS_MAX, "a list holds them all");
-
+/* One at a time, since only reading tells whether KVM has one that it does not list. */
 static void read_msrs(const struct vcpu *vcpu, struct msr_list *msrs)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(saved_msrs); i++) {
-        struct msr_list one = {.count = 1, .entries = {{.index = saved_msrs[i]}}};
+    struct arch_machine *arch = vcpu->machine->arch;
+    struct msr_list chosen;
+
+    host_msrs_to_save(&arch->host, &arch->cpu_model, &chosen);
+    for (uint32_t i = 0; i < chosen.count; i++) {
+        struct msr_list one = {.count = 1, .entries = {chosen.entries[i]}};
 
         if (ioctl(vcpu->fd, KVM_GET_MSRS, &one) != 1)
             continue;
         msrs->entries[msrs->count++] = one.entries[0];
-        if (vcpu->index == 0 && saved_msrs[i] == MSR_KVM_SYSTEM_TIME_NEW)
-            vcpu->machine->arch->pvclock_msr = one.entries[0].data;
+        if (vcpu->index == 0 && one.entries[0].index == MSR_KVM_SYSTEM_TIME_NEW)
+            arch->pvclock_msr = one.entries[0].data;
     }
 }
 
 static void msr_list_state(struct msr_list *msrs, struct state *state)
 {
-    size_t known = 0;
-
     state_u32(state, &msrs->count);
     for (uint32_t i = 0; i < msrs->count && state_check(state, i < MSRS_MAX, "too many MSRs");
          i++) {
         state_u32(state, &msrs->entries[i].index);
         state_bytes(state, &msrs->entries[i].data, sizeof(msrs->entries[i].data));
-        while (known < ARRAY_SIZE(saved_msrs) && saved_msrs[known] != msrs->entries[i].index)
-            known++;
-        state_check(state, known++ < ARRAY_SIZE(saved_msrs), "an MSR is unknown or out of order");
     }
-    state_check(state, msrs->count > 0 && msrs->entries[0].index == MSR_TSC, "the TSC is missing");
 }
 
 static void write_msrs(const struct vcpu *vcpu, struct msr_list *msrs, struct state *state)
@@ -91,6 +51,9 @@ static void write_msrs(const struct vcpu *vcpu, struct msr_list *msrs, struct st
     const struct arch_machine *arch = vcpu->machine->arch;
     struct kvm_msr_entry *tsc = &msrs->entries[0];
 
+    if (!state_check(state, host_msrs_to_restore(&arch->host, &arch->cpu_model, msrs),
+                     "an MSR is unknown or out of order, or the TSC is missing"))
+        return;
     tsc->data += (uint64_t)((unsigned __int128)arch->clock_skip_ns * arch->tsc_khz / NS_PER_MS);
     /*
      * Taking a near value for the old one keeps the vCPUs in step. But before Linux 6.7 it would
@@ -110,8 +73,12 @@ void arch_vcpu_state(struct vcpu *vcpu, struct state *state)
     /* Before the local APIC, or a timer that fires between the two would be in neither. */
     if (!state->loading)
         read_msrs(vcpu, &msrs);
-    for (size_t i = 0; i < ARRAY_SIZE(parts_before_msrs); i++)
-        arch_vcpu_part_state(vcpu, &parts_before_msrs[i], state);
+    for (size_t i = 0; i < ARRAY_SIZE(parts_before_msrs); i++) {
+        if (parts_before_msrs[i].get == KVM_GET_XCRS && !vcpu->machine->arch->host.has_xcrs)
+            state_bytes(state, &(struct kvm_xcrs){0}, sizeof(struct kvm_xcrs));
+        else
+            arch_vcpu_part_state(vcpu, &parts_before_msrs[i], state);
+    }
     msr_list_state(&msrs, state);
     if (state->loading && !state->failure)
         write_msrs(vcpu, &msrs, state);
@@ -140,14 +107,15 @@ static int adopt_cpu_model(struct machine *machine, struct error *err)
     uint32_t khz = machine->arch->tsc_khz;
 
     for_each_vcpu (vcpu, machine) {
-        int host_khz = ioctl(vcpu->fd, KVM_GET_TSC_KHZ, 0);
+        uint32_t host_khz = (uint32_t)ioctl(vcpu->fd, KVM_GET_TSC_KHZ, 0);
 
-        if ((uint32_t)host_khz != khz && (khz == 0 || ioctl(vcpu->fd, KVM_SET_TSC_KHZ, khz) < 0))
-            return error_config(
-                err,
-                "its TSC runs at %u kHz, which this host cannot make of its %d kHz; "
-                "restore it on the CPU model that it was taken on",
-                khz, host_khz);
+        if (host_khz != khz && (!host_keeps_tsc_rate(&machine->arch->host, host_khz, khz) ||
+                                ioctl(vcpu->fd, KVM_SET_TSC_KHZ, khz) < 0))
+            return error_config(err,
+                                "its TSC runs at %u kHz, which this host cannot make of its %u "
+                                "kHz; restore it on the CPU model that it was taken on, or on one "
+                                "with TSC scaling",
+                                khz, host_khz);
         if (x86_set_cpuid(vcpu, err) < 0)
             return -1;
     }
@@ -157,7 +125,6 @@ static int adopt_cpu_model(struct machine *machine, struct error *err)
 int arch_cpu_model_state(struct machine *machine, struct state *state, struct error *err)
 {
     struct arch_machine *arch = machine->arch;
-    struct cpuid_table host = arch->cpu_model;
 
     /* The guest then sees one long pause, on the TSC as on kvm-clock. */
     arch->clock_skip_ns = arch_wall_time_state(machine, state);
@@ -165,7 +132,7 @@ int arch_cpu_model_state(struct machine *machine, struct state *state, struct er
     cpuid_state(&arch->cpu_model, state);
     if (!state->loading || state->failure)
         return 0;
-    if (cpuid_check_model(&arch->cpu_model, &host, err) < 0)
+    if (cpuid_check_model(&arch->cpu_model, &arch->host.cpuid, err) < 0)
         return -1;
     return adopt_cpu_model(machine, err);
 }

@@ -2,17 +2,16 @@
 #pragma once
 
 #include "vmm/arch/common.h"
-#include "vmm/arch/x86_64/cpuid.h"
+#include "vmm/arch/x86_64/host.h"
 #include "vmm/arch/x86_64/ioapic.h"
 
 #include <pthread.h>
-
-#define MSRS_MAX 64
 
 #define PORT_EARLY_CONSOLE 0x3f8
 #define PORT_RESET         0xcf9
 
 struct arch_machine {
+    struct host_cpu host;
     struct cpuid_table cpu_model;
 
     /* vCPUs change the I/O APIC and count their changes; the control thread routes them. */
@@ -24,12 +23,6 @@ struct arch_machine {
     uint32_t tsc_khz;
     uint64_t clock_skip_ns; /* How far a restore moves the guest's clocks on. */
     uint64_t pvclock_msr;   /* The first vCPU's, at the last save. */
-};
-
-/* As struct kvm_msrs, with room. */
-struct msr_list {
-    uint32_t count, padding;
-    struct kvm_msr_entry entries[MSRS_MAX];
 };
 
 int x86_set_cpuid(const struct vcpu *vcpu, struct error *err);

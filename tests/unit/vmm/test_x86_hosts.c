@@ -1,0 +1,268 @@
+/* What guests get on each host of x86_hosts.c. A loop test runs once for each CPU and kernel. */
+#include "tests/unit/unit.h"
+#include "tests/unit/vmm/x86_hosts.h"
+
+#define HOSTS  (CPUS * KERNELS)
+#define ABSENT UINT64_MAX
+
+#define MSR_SPEC_CTRL 0x48
+#define MSR_UMWAIT    0xe1
+#define MSR_XFD       0x1c4
+#define MSR_HWCR      0xc0010015
+
+static struct host_cpu host;
+static struct cpuid_table model;
+static struct msr_list msrs;
+static struct error err;
+
+static void start_on(enum cpu cpu, enum kernel kernel)
+{
+    describe(&host, cpu, kernel);
+    cpuid_make_model(&host.cpuid, &model);
+}
+
+static enum cpu start_on_host(int number)
+{
+    start_on(number / KERNELS, number % KERNELS);
+    return number / KERNELS;
+}
+
+static uint64_t msr_value(uint32_t index)
+{
+    for (uint32_t i = 0; i < msrs.count; i++)
+        if (msrs.entries[i].index == index)
+            return msrs.entries[i].data;
+    return ABSENT;
+}
+
+static void assert_hidden(uint32_t leaf, uint32_t subleaf, enum cpuid_register which, uint32_t bits)
+{
+    uint32_t shown = cpuid_read(&model, leaf, subleaf, which) & bits;
+
+    ck_assert_msg(!shown, "leaf %#x.%u shows %#x in E%cX", leaf, subleaf, shown, 'A' + which);
+}
+
+/* Gives `msrs` the TSC and one more. */
+static bool restore_msr(uint32_t index, uint64_t value)
+{
+    msrs = (struct msr_list){2, 0, {{.index = MSR_TSC}, {.index = index, .data = value}}};
+    return host_msrs_to_restore(&host, &model, &msrs);
+}
+
+START_TEST(a_new_guest_gets_no_amx_waitpkg_mpx_or_nesting)
+{
+    start_on_host(_i);
+    assert_hidden(0x7, 0, CPUID_EDX, BIT(22) | BIT(24) | BIT(25));
+    assert_hidden(0xd, 0, CPUID_EAX, BIT(3) | BIT(4) | BIT(17) | BIT(18));
+    assert_hidden(0xd, 1, CPUID_EAX, BIT(4));
+    assert_hidden(0xd, 17, CPUID_EAX, UINT32_MAX);
+    assert_hidden(0x1d, 1, CPUID_EAX, UINT32_MAX);
+    assert_hidden(0x1e, 0, CPUID_EBX, UINT32_MAX);
+    assert_hidden(0x7, 0, CPUID_ECX, BIT(5));
+    assert_hidden(0x7, 0, CPUID_EBX, BIT(2) | BIT(14));
+    assert_hidden(0x1, 0, CPUID_ECX, BIT(5));
+    assert_hidden(0xa, 0, CPUID_EAX, UINT32_MAX);
+    assert_hidden(0x80000001, 0, CPUID_ECX, BIT(2));
+    assert_hidden(0x8000001f, 0, CPUID_EAX, UINT32_MAX);
+}
+
+START_TEST(a_new_guest_loses_nothing_else)
+{
+    /* The PMU, nesting, SGX, MPX, WAITPKG, bus lock traps and AMX. */
+    static const struct cpuid_feature withheld[] = {{0x1, 0, CPUID_ECX, 0x00008020},
+                                                    {0x1, 0, CPUID_EDX},
+                                                    {0x7, 0, CPUID_EBX, 0x00004004},
+                                                    {0x7, 0, CPUID_ECX, 0x41000020},
+                                                    {0x7, 0, CPUID_EDX, 0x03400000},
+                                                    {0x7, 1, CPUID_EAX},
+                                                    {0x7, 2, CPUID_EDX},
+                                                    {0xd, 0, CPUID_EAX, 0x00020018},
+                                                    {0xd, 1, CPUID_EAX, 0x00000010},
+                                                    {0x80000001, 0, CPUID_ECX, 0x00800004},
+                                                    {0x80000001, 0, CPUID_EDX},
+                                                    {0x80000007, 0, CPUID_EDX},
+                                                    {0x80000008, 0, CPUID_EBX},
+                                                    {0x80000021, 0, CPUID_EAX}};
+
+    start_on_host(_i);
+    for (const struct cpuid_feature *at = withheld; at < withheld + ARRAY_SIZE(withheld); at++) {
+        uint32_t lost = cpuid_read(&host.cpuid, at->leaf, at->subleaf, at->which) &
+                        ~cpuid_read(&model, at->leaf, at->subleaf, at->which) & ~at->bits;
+
+        ck_assert_msg(!lost, "leaf %#x.%u loses %#x", at->leaf, at->subleaf, lost);
+    }
+}
+
+START_TEST(the_xsave_area_ends_with_its_last_part)
+{
+    uint32_t expected = start_on_host(_i) >= ROME ? 2440 : 2696;
+
+    ck_assert_uint_eq(cpuid_read(&model, 0xd, 0, CPUID_ECX), expected);
+}
+
+START_TEST(a_future_cpu_adds_nothing)
+{
+    describe(&host, SAPPHIRE_RAPIDS, LINUX_6_12);
+    registers_of(&host.cpuid, 0x7, 1)[CPUID_EDX] = BIT(19) | BIT(21); /* AVX10, APX */
+    registers_of(&host.cpuid, 0x7, 1)[CPUID_EAX] |= BIT(17);          /* FRED */
+    registers_of(&host.cpuid, 0xd, 0)[CPUID_EAX] |= BIT(19);
+    registers_of(&host.cpuid, 0xd, 1)[CPUID_ECX] = BIT(11) | BIT(12); /* Shadow stacks */
+    registers_of(&host.cpuid, 0xd, 19)[CPUID_EAX] = 128;
+    registers_of(&host.cpuid, 0xd, 40)[CPUID_EAX] = 128;
+    registers_of(&host.cpuid, 0x7, 3)[CPUID_EAX] = 1;
+    registers_of(&host.cpuid, 0x24, 0)[CPUID_EBX] = 1;
+
+    struct cpuid_table future;
+    cpuid_make_model(&host.cpuid, &future);
+    start_on(SAPPHIRE_RAPIDS, LINUX_6_12);
+    ck_assert_uint_eq(future.count, model.count);
+    ck_assert_mem_eq(future.leaves, model.leaves, model.count * sizeof(*model.leaves));
+}
+
+START_TEST(a_guest_is_restored_on_its_own_kernel_and_newer_ones)
+{
+    enum cpu cpu = start_on_host(_i);
+
+    for (enum kernel kernel = _i % KERNELS; kernel < KERNELS; kernel++) {
+        describe(&host, cpu, kernel);
+        ck_assert_msg(cpuid_check_model(&model, &host.cpuid, &err) == 0, "%s", err.message);
+        host_msrs_to_save(&host, &model, &msrs);
+        uint32_t saved = msrs.count;
+        ck_assert(host_msrs_to_restore(&host, &model, &msrs));
+        ck_assert_uint_eq(msrs.count, saved + 1);
+        ck_assert_uint_eq(msr_value(MSR_MICROCODE), host.microcode);
+    }
+}
+
+START_TEST(a_guest_moves_to_a_newer_cpu_and_not_back)
+{
+    for (enum cpu cpu = SKYLAKE; cpu < GENOA; cpu++) {
+        start_on(cpu, LINUX_6_12);
+        describe(&host, cpu + 1, LINUX_6_12);
+        ck_assert_int_eq(cpuid_check_model(&model, &host.cpuid, &err), cpu + 1 == ROME ? -1 : 0);
+        start_on(cpu + 1, LINUX_6_12);
+        describe(&host, cpu, LINUX_6_12);
+        ck_assert_int_eq(cpuid_check_model(&model, &host.cpuid, &err), -1);
+    }
+}
+
+/* Before there was a list of offers, a guest got all that KVM supports but for these. */
+static void make_unlisted_model(void)
+{
+    model = host.cpuid;
+    registers_of(&model, 0x1, 0)[CPUID_ECX] &= ~(BIT(5) | BIT(15));
+    registers_of(&model, 0x1, 0)[CPUID_ECX] |= BIT(24) | BIT(31);
+    registers_of(&model, 0x7, 0)[CPUID_EBX] &= ~BIT(2);
+    registers_of(&model, 0x7, 0)[CPUID_ECX] &= ~BIT(30);
+    registers_of(&model, 0xa, 0)[CPUID_EAX] = 0;
+    registers_of(&model, 0x40000001, 0)[CPUID_EAX] &= 0x010018ca;
+    registers_of(&model, 0x80000001, 0)[CPUID_ECX] &= ~(BIT(2) | BIT(23));
+}
+
+START_TEST(a_saved_guest_keeps_features_that_are_no_longer_offered)
+{
+    start_on_host(_i);
+    make_unlisted_model();
+    ck_assert_msg(cpuid_check_model(&model, &host.cpuid, &err) == 0, "%s", err.message);
+}
+
+START_TEST(such_a_guest_keeps_their_msrs_too)
+{
+    start_on(SAPPHIRE_RAPIDS, LINUX_6_12);
+    host_msrs_to_save(&host, &model, &msrs);
+    ck_assert(msr_value(MSR_UMWAIT) == ABSENT && msr_value(MSR_XFD) == ABSENT);
+
+    make_unlisted_model();
+    host_msrs_to_save(&host, &model, &msrs);
+    ck_assert(msr_value(MSR_UMWAIT) != ABSENT && msr_value(MSR_XFD) != ABSENT);
+    ck_assert(restore_msr(MSR_UMWAIT, 100000));
+    ck_assert_uint_eq(msr_value(MSR_UMWAIT), 100000);
+}
+
+START_TEST(a_snapshot_holds_the_msrs_of_every_guest)
+{
+    static const uint32_t needed[] = {MSR_SPEC_CTRL, 0x3b,       0x277,      0x2ff,     0x6e0,
+                                      0xc0000082,    0xc0000102, 0xc0000103, 0x4b564d01};
+    bool amd = start_on_host(_i) >= ROME;
+
+    host_msrs_to_save(&host, &model, &msrs);
+    for (size_t i = 0; i < ARRAY_SIZE(needed); i++)
+        ck_assert_msg(msr_value(needed[i]) != ABSENT, "MSR %#x is not saved", needed[i]);
+    ck_assert_int_eq(msr_value(0x3a) != ABSENT, !amd);
+    ck_assert_int_eq(msr_value(0xc001011f) != ABSENT, amd);
+    ck_assert(amd || msr_value(0x122) != ABSENT);
+    /* Format 1 has no place for it. */
+    ck_assert(msr_value(MSR_MICROCODE) == ABSENT);
+}
+
+/* As under a hypervisor that hides the MSR, and may or may not hide its features. */
+START_TEST(a_host_without_spec_ctrl_neither_saves_nor_restores_it)
+{
+    start_on(ROME, _i);
+    remove_msr(&host, MSR_SPEC_CTRL);
+    host_msrs_to_save(&host, &model, &msrs);
+    ck_assert(msr_value(MSR_SPEC_CTRL) == ABSENT);
+    ck_assert(restore_msr(MSR_SPEC_CTRL, 0) && msr_value(MSR_SPEC_CTRL) == ABSENT);
+    /* A mitigation that the guest turned on is not dropped in silence. */
+    ck_assert(restore_msr(MSR_SPEC_CTRL, 4) && msr_value(MSR_SPEC_CTRL) == 4);
+
+    start_on(ROME, _i);
+    registers_of(&model, 0x7, 0)[CPUID_EDX] = 0;
+    registers_of(&model, 0x80000008, 0)[CPUID_EBX] = 0;
+    host_msrs_to_save(&host, &model, &msrs);
+    ck_assert(msr_value(MSR_SPEC_CTRL) == ABSENT);
+    ck_assert(restore_msr(MSR_SPEC_CTRL, 0) && msr_value(MSR_SPEC_CTRL) == ABSENT);
+}
+
+START_TEST(a_snapshot_sets_no_other_msr)
+{
+    start_on(ROME, LINUX_6_12);
+    ck_assert(!restore_msr(MSR_MICROCODE, 1));
+    ck_assert(!restore_msr(MSR_TSC, 1));
+    msrs = (struct msr_list){1, 0, {{.index = MSR_SPEC_CTRL}}};
+    ck_assert(!host_msrs_to_restore(&host, &model, &msrs));
+    msrs = (struct msr_list){0, 0, {{.index = MSR_TSC}}};
+    ck_assert(!host_msrs_to_restore(&host, &model, &msrs));
+}
+
+START_TEST(a_guest_learns_the_microcode_and_that_its_tsc_is_steady)
+{
+    bool amd = start_on_host(_i) >= ROME;
+    bool new_kernel = _i % KERNELS == LINUX_6_12;
+
+    host_msrs_to_boot(&host, &model, &msrs);
+    ck_assert_uint_eq(msr_value(MSR_MICROCODE), host.microcode);
+    ck_assert_uint_eq(msr_value(MSR_HWCR), amd && new_kernel ? BIT(24) : ABSENT);
+    ck_assert(restore_msr(MSR_HWCR, BIT(24) | BIT(18)));
+    ck_assert_uint_eq(msr_value(MSR_HWCR), new_kernel ? BIT(24) | BIT(18) : BIT(18));
+}
+
+START_TEST(another_tsc_rate_needs_scaling)
+{
+    start_on(SKYLAKE, LINUX_6_12);
+    ck_assert(host_keeps_tsc_rate(&host, 2000000, 3000000));
+    ck_assert(host_keeps_tsc_rate(&host, 2000000, 1000000));
+    ck_assert(!host_keeps_tsc_rate(&host, 2000000, 0));
+    host.scales_tsc = false;
+    ck_assert(host_keeps_tsc_rate(&host, 2000000, 2000500));
+    ck_assert(host_keeps_tsc_rate(&host, 2000000, 1999500));
+    ck_assert(!host_keeps_tsc_rate(&host, 2000000, 2000501));
+    ck_assert(!host_keeps_tsc_rate(&host, 2000000, 1999499));
+}
+
+void unit_add_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, a_new_guest_gets_no_amx_waitpkg_mpx_or_nesting, 0, HOSTS);
+    tcase_add_loop_test(tests, a_new_guest_loses_nothing_else, 0, HOSTS);
+    tcase_add_loop_test(tests, the_xsave_area_ends_with_its_last_part, 0, HOSTS);
+    tcase_add_test(tests, a_future_cpu_adds_nothing);
+    tcase_add_loop_test(tests, a_guest_is_restored_on_its_own_kernel_and_newer_ones, 0, HOSTS);
+    tcase_add_test(tests, a_guest_moves_to_a_newer_cpu_and_not_back);
+    tcase_add_loop_test(tests, a_saved_guest_keeps_features_that_are_no_longer_offered, 0, HOSTS);
+    tcase_add_test(tests, such_a_guest_keeps_their_msrs_too);
+    tcase_add_loop_test(tests, a_snapshot_holds_the_msrs_of_every_guest, 0, HOSTS);
+    tcase_add_loop_test(tests, a_host_without_spec_ctrl_neither_saves_nor_restores_it, 0, KERNELS);
+    tcase_add_test(tests, a_snapshot_sets_no_other_msr);
+    tcase_add_loop_test(tests, a_guest_learns_the_microcode_and_that_its_tsc_is_steady, 0, HOSTS);
+    tcase_add_test(tests, another_tsc_rate_needs_scaling);
+}
