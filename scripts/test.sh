@@ -31,7 +31,17 @@ stage_lint() {
 }
 
 stage_system() {
-    tests/system/run.sh "$BUILD_DIR" "${pytest_arguments[@]}"
+    tests/system/run.sh "$BUILD_DIR" "${pytest_arguments[@]}" || return
+    [[ $slow == 0 || $ARCH != x86_64 ]] ||
+        THIMBLE_RIG_HOST=noxsave tests/system/run.sh "$BUILD_DIR" tests/system/test_host_cpu.py -k restored
+}
+
+# Bochs keeps virtual time, so its tests pass at any speed. They take what the other stages leave idle.
+stage_intel() {
+    local arguments=(tests/intel)
+    ((slow == 0)) || arguments+=(-m "")
+    ((${#system[@]})) || arguments+=("${pytest_arguments[@]}")
+    PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 nice -n 19 /usr/bin/python3 -s -m pytest "${arguments[@]}"
 }
 
 # On x86-64: the cross build and a short pass. With --slow, every test, and two other kinds of host.
@@ -61,23 +71,25 @@ run_stages() {
 
 take_arch "$@"
 set -- "${ARGUMENTS[@]}"
-native=() arm64=() system=() pytest_arguments=() slow=0
+native=() arm64=() intel=() system=() pytest_arguments=() slow=0
 while (($#)); do
     case $1 in
     unit | sanitize | lint) native+=("$1") ;;
     arm64) arm64=(arm64) ;;
+    intel) intel=(intel) ;;
     system) system=(system) ;;
     --slow) pytest_arguments+=(-m "") && slow=1 ;;
     --) pytest_arguments+=("${@:2}") && break ;;
-    *) die "no stage '$1'; there are: unit, sanitize, lint, arm64, system" ;;
+    *) die "no stage '$1'; there are: unit, sanitize, lint, arm64, intel, system" ;;
     esac
     shift
 done
-if ((${#native[@]} + ${#arm64[@]} + ${#system[@]} == 0)); then
+if ((${#native[@]} + ${#arm64[@]} + ${#intel[@]} + ${#system[@]} == 0)); then
     native=(unit) system=(system)
     [[ -n $CROSS ]] || native+=(sanitize lint)
-    [[ $ARCH == arm64 ]] || arm64=(arm64)
+    [[ $ARCH == arm64 ]] || arm64=(arm64) intel=(intel)
 fi
+[[ ${#intel[@]} == 0 || $ARCH == x86_64 ]] || die "the intel stage needs x86-64"
 
 cd "$ROOT"
 scripts/build.sh
@@ -85,10 +97,12 @@ results=$(mktemp)
 trap 'rm -f "$results"' EXIT
 # Lint would otherwise make the cross build's folder at the same time.
 ((${#arm64[@]} == 0)) || (use_arch arm64 && configure_release)
+run_stages "${intel[@]}" &
 run_stages "${arm64[@]}" &
 run_stages "${native[@]}"
 wait $!
 # These get the cores to themselves: an emulated CPU spins while it waits for one that has no core.
 run_stages "${system[@]}"
+wait
 cat "$results"
 ! grep -q FAILED "$results"
