@@ -1,11 +1,8 @@
 add_library(copy STATIC copy.c sweeper.c)
 target_link_libraries(copy PUBLIC wire)
 
-# By name, so that a static program gets the archives.
-pkg_check_modules(COPY_TAR REQUIRED libarchive libacl)
 add_library(copy_tar STATIC tar_in.c tar_out.c)
-target_include_directories(copy_tar SYSTEM PUBLIC ${COPY_TAR_INCLUDE_DIRS})
-target_link_libraries(copy_tar PUBLIC copy ${COPY_TAR_LDFLAGS})
+target_link_libraries(copy_tar PUBLIC copy expander archive_libraries)
 
 add_executable(thimble-tar ../cli/cp_tar.c)
 target_link_libraries(thimble-tar PRIVATE copy_tar cli)

@@ -6,7 +6,8 @@
 
 #include "client/copy/copy.h"
 
-/* Unpacks into the directory `destination`, which is made if it is missing. */
+/* Unpacks a plain or compressed archive into the directory `destination`, which is made if it is
+ * missing. */
 copy_function copy_tar_to_guest;
 
 /*

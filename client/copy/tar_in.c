@@ -1,4 +1,6 @@
+#include "base/io.h"
 #include "client/copy/tar.h"
+#include "client/image/tool/expander.h"
 
 #include <archive.h>
 #include <archive_entry.h>
@@ -10,20 +12,59 @@
 
 struct unpacker {
     struct tree_writer writer;
+    int fd;
+    struct expander *expander;
+    bool has_failed; /* The expander has, and the writer's `err` says why. */
     struct archive *archive;
     struct archive_entry *entry; /* NULL after the last. */
     /* These paths start at the destination, and have no empty, "." or ".." component. */
     char path[PATH_MAX];      /* The entry's. */
     char directory[PATH_MAX]; /* The one that the guest has open. */
     void *symlinks;           /* Those that the archive has made, for tsearch(). */
+    char chunk[FRAME_DATA_MAX_BYTES];
 };
 
 static int cannot_read(struct unpacker *unpacker)
 {
     const char *reason = archive_error_string(unpacker->archive);
 
+    if (unpacker->has_failed)
+        return error_prefix(unpacker->writer.err, "cannot read the tar stream");
     return error_config(unpacker->writer.err, "cannot read the tar stream: %s",
                         reason ? reason : "it is cut short or damaged");
+}
+
+static ssize_t read_stored(void *context, const void **bytes, struct error *err)
+{
+    struct unpacker *unpacker = context;
+    ssize_t got = read_full(unpacker->fd, unpacker->chunk, sizeof(unpacker->chunk));
+
+    *bytes = unpacker->chunk;
+    return got < 0 ? error_host(err, "%m") : got;
+}
+
+static la_ssize_t read_expanded(struct archive *archive, void *context, const void **bytes)
+{
+    struct unpacker *unpacker = context;
+    ssize_t got = expander_next(unpacker->expander, bytes);
+
+    (void)archive;
+    unpacker->has_failed |= got < 0;
+    return got;
+}
+
+/* A compressed stream's checksum comes last, and its producer may still be writing padding. */
+static int read_to_end(struct unpacker *unpacker)
+{
+    const void *rest;
+
+    if (archive_filter_bytes(unpacker->archive, 0) <=
+        archive_read_header_position(unpacker->archive))
+        return error_config(unpacker->writer.err,
+                            "the tar stream has no end marker, so it was cut short");
+    while (!unpacker->has_failed && read_expanded(NULL, unpacker, &rest) > 0)
+        continue;
+    return unpacker->has_failed ? cannot_read(unpacker) : 0;
 }
 
 static int refuse(struct unpacker *unpacker, const char *why)
@@ -85,11 +126,7 @@ static int next_entry(struct unpacker *unpacker)
 
     if (result == ARCHIVE_EOF) {
         unpacker->entry = NULL;
-        if (archive_filter_bytes(unpacker->archive, 0) >
-            archive_read_header_position(unpacker->archive))
-            return 0;
-        return error_config(unpacker->writer.err,
-                            "the tar stream has no end marker, so it was cut short");
+        return read_to_end(unpacker);
     }
     if ((result != ARCHIVE_OK && result != ARCHIVE_WARN) ||
         !archive_entry_pathname(unpacker->entry))
@@ -244,9 +281,11 @@ static int unpack_all(struct unpacker *unpacker, const struct copy_request *requ
 {
     struct tree_writer *writer = &unpacker->writer;
 
+    unpacker->expander = expander_open(read_stored, unpacker, writer->err);
+    if (!unpacker->expander)
+        return error_prefix(writer->err, "cannot read the tar stream");
     if (archive_read_support_format_tar(unpacker->archive) != ARCHIVE_OK ||
-        archive_read_open_fd(unpacker->archive, request->tar_fd, FRAME_DATA_MAX_BYTES) !=
-            ARCHIVE_OK)
+        archive_read_open(unpacker->archive, unpacker, NULL, read_expanded, NULL) != ARCHIVE_OK)
         return cannot_read(unpacker);
     if (next_entry(unpacker) < 0 ||
         copy_begin_put(writer->link, request, ".", &writer->is_level_2, writer->err) < 0)
@@ -277,9 +316,11 @@ int copy_tar_to_guest(struct wire_link *link, const struct copy_request *request
         return error_host(err, "out of memory");
     *totals = (struct copy_totals){0};
     unpacker->writer = (struct tree_writer){link, false, totals, err};
+    unpacker->fd = request->tar_fd;
 
     int result = unpack_all(unpacker, request);
     archive_read_free(unpacker->archive);
+    expander_close(unpacker->expander);
     tdestroy(unpacker->symlinks, free);
     wire_buffer_free(&unpacker->writer.frames);
     return result;

@@ -84,6 +84,14 @@ START_TEST(an_archive_in_any_order_goes_in)
     shell("test $(stat -c %b dst/holes) -lt 1024");
 }
 
+START_TEST(a_compressed_archive_goes_in)
+{
+    make_tree();
+    shell("tar -czf tar -H posix --xattrs -C src .");
+    ck_assert_msg(unpack() == 0, "%s", err.message);
+    assert_same_trees();
+}
+
 START_TEST(an_archive_need_not_list_its_directories)
 {
     shell("mkdir -p a/b dst/a; echo new >a/b/f; chmod 700 dst/a; echo old >dst/kept;"
@@ -120,6 +128,8 @@ static const struct {
     {"tar -cf tar --transform s,^f,., f", "has no name"},
     {"tar -cf tar big; truncate -s 200000 tar", "Truncated"},
     {"tar -cf tar f big; truncate -s 1024 tar", "cut short"},
+    {"tar -czf tar f; truncate -s -8 tar; printf 12345678 >>tar", "cannot read the tar stream"},
+    {"tar -czf tar big; truncate -s 100000 tar", "cannot read the tar stream"},
     {"seq 1000 >tar", "cannot read the tar stream"},
     {": >tar", "cannot read the tar stream"},
 };
@@ -187,6 +197,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, tar_unpacks_what_comes_out);
     tcase_add_test(tests, members_are_named_as_by_docker);
     tcase_add_loop_test(tests, an_archive_in_any_order_goes_in, 0, ARRAY_SIZE(orders));
+    tcase_add_test(tests, a_compressed_archive_goes_in);
     tcase_add_test(tests, an_archive_need_not_list_its_directories);
     tcase_add_test(tests, an_earlier_guest_takes_all_but_hard_links);
     tcase_add_loop_test(tests, a_bad_archive_is_refused, 0, ARRAY_SIZE(bad_archives));
