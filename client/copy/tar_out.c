@@ -225,8 +225,9 @@ int copy_tar_from_guest(struct wire_link *link, const struct copy_request *reque
     int result = pack_all(packer);
     if (result < 0)
         wire_make_printable(err);
-    /* Or freeing would fill a cut file up with zeros, and end the archive as if it were whole. */
+    /* Or closing would fill a cut file up with zeros, and end the archive as if it were whole. */
     packer->has_failed = true;
+    archive_write_close(packer->archive);
     archive_write_free(packer->archive);
     archive_entry_free(packer->entry);
     tdestroy(packer->members, free);
