@@ -10,6 +10,7 @@ add_library(client_common OBJECT
     common/endings.c
     common/error.c
     common/files.c
+    common/greeting.c
     common/paths.c
     common/registry.c
     common/settings.c
@@ -47,40 +48,60 @@ add_dependencies(libthimble thimble-keeper)
 add_library(client STATIC)
 target_link_libraries(client PUBLIC client_objects client_common)
 
+add_library(api_client STATIC common/api_client.c)
+target_link_libraries(api_client PUBLIC client)
+
+add_library(reactor STATIC common/reactor.c)
+target_link_libraries(reactor PUBLIC base)
+
 add_library(keeper STATIC
     keeper/agent.c
-    keeper/api.c
     keeper/arguments.c
     keeper/clients.c
+    keeper/clock_steps.c
     keeper/clone.c
     keeper/disks.c
-    keeper/forward.c
+    keeper/forwards.c
+    keeper/guest_plan.c
     keeper/huge_pages.c
+    keeper/image_tool.c
+    keeper/job.c
     keeper/json.c
     keeper/keeper.c
-    keeper/lifecycle.c
+    keeper/keeper_process.c
+    keeper/life.c
+    keeper/link_plan.c
     keeper/manifest.c
-    keeper/monitor.c
-    keeper/network.c
+    keeper/monitor_arguments.c
+    keeper/monitor_calls.c
+    keeper/monitor_process.c
+    keeper/passt.c
     keeper/record.c
+    keeper/relay_process.c
     keeper/resolvers.c
-    keeper/snapshot.c
-    keeper/splice.c
+    keeper/snapshot_job.c
     keeper/storage.c
     keeper/tail.c
+    keeper/talk.c
     keeper/written.c
 )
-target_link_libraries(keeper PUBLIC client image)
+target_link_libraries(keeper PUBLIC api_client client image reactor)
 
-add_executable(thimble-keeper keeper/main.c)
-target_link_libraries(thimble-keeper PRIVATE keeper)
-set_target_properties(thimble-keeper PROPERTIES
-    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/thimble)
-thimble_link_static(thimble-keeper)
+add_library(relay STATIC relay/splice.c)
+target_link_libraries(relay PUBLIC client reactor)
+
+foreach(program keeper relay)
+    add_executable(thimble-${program} ${program}/main.c)
+    target_link_libraries(thimble-${program} PRIVATE ${program})
+    set_target_properties(thimble-${program} PROPERTIES
+        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/thimble)
+    thimble_link_static(thimble-${program})
+endforeach()
+add_dependencies(thimble-keeper thimble-relay)
 
 # Command lines and complaints, for `thimble` and the programs in tools/.
 add_library(cli STATIC cli/complain.c cli/docker.c cli/flags.c)
-target_link_libraries(cli PUBLIC client)
+target_link_libraries(cli PUBLIC api_client client)
 
 add_executable(thimble
     cli/attach.c

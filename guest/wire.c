@@ -57,6 +57,11 @@ void wire_add_bytes(struct wire_buffer *buffer, const void *bytes, size_t length
            sizeof(field));
 }
 
+void wire_add_frames(struct wire_buffer *buffer, const void *frames, size_t length)
+{
+    append(buffer, frames, length);
+}
+
 void wire_add_text(struct wire_buffer *buffer, const char *key, const char *value)
 {
     if (!value)

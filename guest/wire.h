@@ -19,6 +19,8 @@ struct wire_buffer {
 /* Starts a frame, which is complete after each of the calls that add to it. */
 void wire_begin(struct wire_buffer *buffer, enum frame_type type);
 void wire_add_bytes(struct wire_buffer *buffer, const void *bytes, size_t length);
+/* Adds frames that are already complete. Nothing can be added to the last of them. */
+void wire_add_frames(struct wire_buffer *buffer, const void *frames, size_t length);
 /* A NULL value adds nothing. */
 void wire_add_text(struct wire_buffer *buffer, const char *key, const char *value);
 void wire_add_number(struct wire_buffer *buffer, const char *key, uint64_t value);

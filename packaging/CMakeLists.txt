@@ -22,7 +22,7 @@ add_custom_target(kernel
     USES_TERMINAL VERBATIM)
 
 install(TARGETS thimble thimble-vmm DESTINATION bin)
-install(TARGETS thimble-image thimble-keeper DESTINATION libexec/thimble)
+install(TARGETS thimble-image thimble-keeper thimble-relay DESTINATION libexec/thimble)
 install(FILES ${share}/vmlinux ${share}/vmlinux.config ${share}/System.map ${share}/init.cpio
         ${share}/busybox.img
         DESTINATION share/thimble)

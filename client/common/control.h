@@ -41,6 +41,8 @@ enum control_type {
     CONTROL_STOP = 138,     /* [lazy]: the caller is leaving. CONTROL_END is the only answer. */
     /* On an attachment's socket pair, and not answered: command (its first argument). */
     CONTROL_OUT_OF_MEMORY = 139,
+    /* To thimble-relay, with the host's and the guest's socket: [answer_due]. See its protocol. */
+    CONTROL_RELAY = 150,
 };
 
 /* The descriptors with which a keeper starts. */

@@ -13,30 +13,17 @@
 /* This file has the time of the last pruning. No guest's name starts with a dot. */
 #define PRUNED_NAME ".pruned"
 
-static bool is_recent(int directory_fd, const char *name)
-{
-    struct stat info;
-
-    return fstatat(directory_fd, name, &info, AT_SYMLINK_NOFOLLOW) == 0 &&
-           llabs(time(NULL) - info.st_mtime) < ENDINGS_KEPT_S;
-}
-
-static int create_entry(int directory_fd, const char *name)
-{
-    return openat(directory_fd, name, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
-}
-
 static void prune_if_due(int directory_fd)
 {
-    if (is_recent(directory_fd, PRUNED_NAME))
+    if (is_recent(directory_fd, PRUNED_NAME, ENDINGS_KEPT_S))
         return;
+    stamp(directory_fd, PRUNED_NAME);
 
-    AUTO_CLOSE int stamp_fd = create_entry(directory_fd, PRUNED_NAME);
-    DIR *listing = stamp_fd < 0 ? NULL : list_directory(directory_fd);
+    DIR *listing = list_directory(directory_fd);
     if (!listing)
         return;
     for (const char *name; (name = next_entry(listing));) {
-        if (!is_recent(directory_fd, name))
+        if (!is_recent(directory_fd, name, ENDINGS_KEPT_S))
             unlinkat(directory_fd, name, 0);
     }
     closedir(listing);
@@ -48,7 +35,7 @@ void endings_add(int registry_fd, const char *name, const struct thimble_end *en
 
     mkdirat(registry_fd, ENDINGS_DIRECTORY, 0700);
     AUTO_CLOSE int directory_fd = open_directory(registry_fd, ENDINGS_DIRECTORY);
-    AUTO_CLOSE int fd = directory_fd < 0 ? -1 : create_entry(directory_fd, name);
+    AUTO_CLOSE int fd = directory_fd < 0 ? -1 : create_empty(directory_fd, name);
     if (fd < 0)
         return;
     control_begin_end(&frame, end);
@@ -72,7 +59,7 @@ bool endings_find(int registry_fd, const char *name, struct thimble_end *end)
     struct error ignored;
     struct frame frame;
 
-    if (directory_fd < 0 || !is_recent(directory_fd, name))
+    if (directory_fd < 0 || !is_recent(directory_fd, name, ENDINGS_KEPT_S))
         return false;
     AUTO_CLOSE int fd = open_regular(directory_fd, name, &ignored);
     if (fd < 0 || frame_from_file(fd, CONTROL_END, &frame, &storage, &ignored) < 0)

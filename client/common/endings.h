@@ -8,6 +8,7 @@
 
 #define ENDINGS_KEPT_S 3600
 
+#define ENDING_STOPPED_MESSAGE "the guest was stopped"
 /* What a client concludes when a keeper has gone without a word. */
 #define ENDING_KEEPER_KILLED "the guest's keeper was killed"
 

@@ -101,6 +101,26 @@ int remove_tree(int parent_fd, const char *name)
     return 0;
 }
 
+int create_empty(int directory_fd, const char *name)
+{
+    return openat(directory_fd, name, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+}
+
+void stamp(int directory_fd, const char *name)
+{
+    int fd = create_empty(directory_fd, name);
+
+    close_fd(&fd);
+}
+
+bool is_recent(int directory_fd, const char *name, time_t age_s)
+{
+    struct stat info;
+
+    return fstatat(directory_fd, name, &info, AT_SYMLINK_NOFOLLOW) == 0 &&
+           llabs(time(NULL) - info.st_mtime) < age_s;
+}
+
 int open_regular(int directory_fd, const char *name, struct error *err)
 {
     struct stat info;

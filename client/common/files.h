@@ -15,6 +15,13 @@ int open_directory(int parent_fd, const char *name);
 DIR *list_directory(int directory_fd);
 const char *next_entry(DIR *listing);
 
+/* Makes or empties a private file that is no link, and opens it for writing. Sets errno. */
+int create_empty(int directory_fd, const char *name);
+
+/* For work that is due now and then: an empty file has the time at which it was last done. */
+void stamp(int directory_fd, const char *name);
+bool is_recent(int directory_fd, const char *name, time_t age_s);
+
 /* Opens for reading what must be a regular file, and no link. */
 int open_regular(int directory_fd, const char *name, struct error *err);
 

@@ -1,205 +1,199 @@
 #include "client/keeper/agent.h"
 
-#include "client/common/files.h"
-#include "client/common/greeting.h"
-#include "client/keeper/forward.h"
+#include "client/keeper/guest_files.h"
+#include "client/keeper/monitor_process.h"
 
-#include <stdio.h>
+#include <string.h>
 #include <sys/random.h>
 
-#define BOOT_TIMEOUT_MS  120000
-#define CLOCK_TIMEOUT_MS 5000
-#define ANSWER_MAX_BYTES 4096
-
-struct conversation {
-    int fd;
-    bool greeting;
-    uint64_t deadline_ns;
-    size_t length;
-    char received[sizeof(struct frame_header) + ANSWER_MAX_BYTES];
-};
-
-int agent_connect(struct keeper *keeper, struct error *err)
+int agent_connect(struct error *err)
 {
-    AUTO_CLOSE int fd = connect_at(keeper->monitor.directory_fd, MONITOR_VSOCK_SOCKET, SOCK_STREAM);
+    AUTO_CLOSE int fd = monitor_connect(MONITOR_VSOCK_SOCKET);
 
     if (fd < 0 || send(fd, GREETING_REQUEST, strlen(GREETING_REQUEST), 0) < 0)
         return error_host(err, "cannot connect to the guest: %m");
     return take_fd(&fd);
 }
 
-static void consume(struct conversation *talk, size_t length)
+static int judge_answers(struct talk *talk, struct error *err)
 {
-    talk->length -= length;
-    memmove(talk->received, talk->received + length, talk->length);
-}
+    struct agent *agent = CONTAINER_OF(talk, struct agent, talk);
+    struct frame frame;
 
-static int expect(struct keeper *keeper, struct conversation *talk, enum frame_type type,
-                  struct error *err)
-{
-    struct frame frame = {0};
+    while (agent->answers_due > 0) {
+        ssize_t size = wire_parse(talk->received, talk->length, TALK_ANSWER_BYTES, &frame, err);
 
-    for (;;) {
-        ssize_t size = talk->greeting ? greeting_parse(talk->received, talk->length, err)
-                                      : wire_parse(talk->received, talk->length, ANSWER_MAX_BYTES,
-                                                   &frame, err);
         if (size < 0)
             return error_blame_guest(err);
-        if (size == 0 || (size_t)size > talk->length) {
-            size = keeper_receive(keeper, talk->fd, talk->received + talk->length,
-                                  sizeof(talk->received) - talk->length, talk->deadline_ns,
-                                  "the guest", err);
-            if (size < 0)
-                return -1;
-            talk->length += (size_t)size;
-            continue;
-        }
-
+        if ((size_t)size > talk->length)
+            return 0;
         if (frame.type == FRAME_ERROR) {
             frame_error(&frame, err);
             return error_blame_guest(err);
         }
-        consume(talk, (size_t)size);
-        if (!talk->greeting)
-            return frame.type == type ? 0 : error_guest(err, "the guest answered out of turn");
-        talk->greeting = false;
+        if (frame.type != (agent->hello_due ? FRAME_HELLO : FRAME_OK))
+            return error_guest(err, "the guest answered out of turn");
+        agent->answers_due -= !agent->hello_due;
+        agent->hello_due = false;
+        talk_consume(talk, (size_t)size);
     }
+    return 1;
 }
 
-/* Sends and frees `requests`, and takes an OK for each. */
-static int converse(struct keeper *keeper, struct conversation *talk, struct wire_buffer *requests,
-                    size_t count, struct error *err)
+static void take_end(struct talk *talk, int *fd, const struct error *err)
 {
-    struct wire_link link = {.fd = talk->fd, .deadline_ns = talk->deadline_ns};
-    int result = wire_send(&link, requests, err);
+    struct agent *agent = CONTAINER_OF(talk, struct agent, talk);
 
-    wire_buffer_free(requests);
-    for (size_t i = 0; i < count && result == 0; i++)
-        result = expect(keeper, talk, FRAME_OK, err);
-    return result;
+    if (!err && agent->introduces) {
+        agent->is_set_up = true;
+        agent->spare_fd = take_fd(fd);
+    }
+    agent->listener->ended(agent->listener, err);
 }
 
-static int add_entropy_and_time(struct wire_buffer *request, struct error *err)
+/* Sends and frees `requests`, on a new connection. */
+static enum step_result ask(struct agent *agent, struct wire_buffer *requests, size_t count,
+                            bool introduces, struct error *err)
+{
+    int fd = agent_connect(err);
+
+    if (fd < 0) {
+        wire_buffer_free(requests);
+        return STEP_FAILED;
+    }
+    agent->answers_due = count;
+    agent->hello_due = false;
+    agent->introduces = introduces;
+    return talk_start(&agent->talk, fd, true, requests, err);
+}
+
+/* Starts a SETUP or a REFRESH, with the fields that must be fresh. */
+static void begin_fresh(struct wire_buffer *request, enum frame_type type)
 {
     static const char digits[] = "0123456789abcdef";
-    uint8_t entropy[PROTOCOL_ENTROPY_BYTES];
+    uint8_t entropy[PROTOCOL_ENTROPY_BYTES] = {0};
     char text[2 * sizeof(entropy) + 1] = "";
 
-    if (getrandom(entropy, sizeof(entropy), 0) != sizeof(entropy))
-        return error_host(err, "cannot get random bytes: %m");
+    request->failed |= getrandom(entropy, sizeof(entropy), 0) != sizeof(entropy);
     for (size_t i = 0; i < sizeof(entropy); i++) {
         text[2 * i] = digits[entropy[i] >> 4];
         text[2 * i + 1] = digits[entropy[i] & 0xf];
     }
+    wire_begin(request, type);
     wire_add_text(request, "entropy", text);
     wire_add_number(request, "time_ns", clock_ns(CLOCK_REALTIME));
-    return 0;
 }
 
-/* Completes the SETUP or REFRESH in `request`, and keeps the connection for the first command. */
-static int introduce(struct keeper *keeper, struct conversation *talk, struct wire_buffer *request,
-                     bool new_identity, struct error *err)
+/* The first frame of the introduction gains the fresh fields only now, as it is sent. */
+static struct wire_buffer take_introduction(struct agent *agent)
 {
-    const char *hostname = keeper->settings.hostname;
-    size_t count = 1;
+    struct wire_buffer *prepared = &agent->introduction, requests = {.failed = prepared->failed};
+    struct error ignored;
+    struct frame first;
 
-    if (add_entropy_and_time(request, err) < 0) {
-        wire_buffer_free(request);
-        return -1;
+    if (!prepared->failed) {
+        size_t size = (size_t)wire_parse(prepared->data, prepared->length, FRAME_REQUEST_MAX_BYTES,
+                                         &first, &ignored);
+
+        begin_fresh(&requests, first.type);
+        wire_add_bytes(&requests, first.payload, first.length);
+        wire_add_frames(&requests, prepared->data + size, prepared->length - size);
     }
-    if (new_identity) {
-        wire_add_text(request, "hostname", hostname ? hostname : keeper->name);
-        network_add_identity(&keeper->network, request);
-        count += forwards_add_requests(keeper, request);
+    wire_buffer_free(prepared);
+    return requests;
+}
+
+static void accept_init(struct fd_watch *watch)
+{
+    struct agent *agent = CONTAINER_OF(watch, struct agent, arrival);
+    int fd = reactor_accept(agent->talk.reactor, watch->fd);
+    struct error err;
+
+    if (fd < 0)
+        return;
+
+    struct wire_buffer requests = take_introduction(agent);
+    agent->hello_due = agent->introduces = true;
+    enum step_result result = talk_start(&agent->talk, fd, false, &requests, &err);
+    reactor_close(agent->talk.reactor, watch);
+    if (result == STEP_FAILED)
+        agent->listener->ended(agent->listener, &err);
+}
+
+void agent_init(struct agent *agent, struct reactor *reactor, struct step_listener *listener)
+{
+    static const struct talk_rules rules = {"the guest", judge_answers, take_end};
+
+    agent->listener = listener;
+    agent->arrival = (struct fd_watch){-1, accept_init};
+    agent->spare_fd = -1;
+    talk_init(&agent->talk, reactor, &rules);
+}
+
+/* It is watched only once there is something to say. */
+int agent_listen(struct agent *agent, struct error *err)
+{
+    agent->arrival.fd = monitor_listen(PROTOCOL_PORT, err);
+    return agent->arrival.fd < 0 ? -1 : 0;
+}
+
+enum step_result agent_introduce(struct agent *agent, const struct guest_plan *plan,
+                                 struct wire_buffer *listens, size_t listen_count,
+                                 struct error *err)
+{
+    const struct settings *settings = &plan->settings;
+    struct wire_buffer *request = &agent->introduction;
+
+    wire_begin(request, settings->from ? FRAME_REFRESH : FRAME_SETUP);
+    if (!settings->from) {
+        disks_add_setup(&plan->disks, request);
+        wire_add_text(request, "init", settings->init);
     }
-    if (converse(keeper, talk, request, count, err) < 0)
-        return -1;
-    keeper->set_up = true;
-    keeper->spare_fd = take_fd(&talk->fd);
-    return 0;
-}
+    wire_add_text(request, "hostname", settings->hostname ? settings->hostname : plan->name);
+    link_add_identity(&plan->link, request);
+    wire_add_frames(request, listens->data, listens->length);
+    request->failed |= listens->failed;
+    wire_buffer_free(listens);
 
-static int accept_init(struct keeper *keeper, int listener_fd, uint64_t deadline_ns,
-                       struct error *err)
-{
-    while (!deadline_passed(deadline_ns)) {
-        if (keeper_await(keeper, listener_fd, POLLIN, deadline_ns, err) < 0)
-            return -1;
-
-        int fd = accept4(listener_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        if (fd >= 0)
-            return fd;
-        if (errno != EAGAIN)
-            return error_host(err, "cannot accept the guest's connection: %m");
+    if (settings->from) {
+        struct wire_buffer requests = take_introduction(agent);
+        return ask(agent, &requests, 1 + listen_count, true, err);
     }
-    return error_guest(err,
-                       "the guest did not boot within %d s; see why with --console FILE, and check "
-                       "that its kernel has virtio-mmio and vsock built in",
-                       BOOT_TIMEOUT_MS / 1000);
+    agent->answers_due = 1 + listen_count;
+    if (reactor_watch(agent->talk.reactor, &agent->arrival, agent->arrival.fd, EPOLLIN) < 0)
+        return error_host(err, "cannot wait for the guest: %m");
+    return STEP_PENDING;
 }
 
-int agent_set_up(struct keeper *keeper, int listener_fd, struct error *err)
-{
-    struct conversation talk = {.deadline_ns = deadline_after(BOOT_TIMEOUT_MS)};
-    struct wire_buffer request = {0};
-
-    talk.fd = accept_init(keeper, listener_fd, talk.deadline_ns, err);
-    int result = talk.fd < 0 ? -1 : expect(keeper, &talk, FRAME_HELLO, err);
-    if (result == 0) {
-        wire_begin(&request, FRAME_SETUP);
-        disks_add_setup(&keeper->disks, &request);
-        wire_add_text(&request, "init", keeper->settings.init);
-        result = introduce(keeper, &talk, &request, true, err);
-    }
-    close_fd(&talk.fd);
-    return result;
-}
-
-/* All the waits of a guest's end share one limit. */
-static uint64_t deadline_for(const struct keeper *keeper, uint64_t timeout_ms)
-{
-    return keeper->finishing ? keeper->finish_deadline_ns : deadline_after(timeout_ms);
-}
-
-int agent_refresh(struct keeper *keeper, bool is_clone, struct error *err)
-{
-    struct conversation talk = {agent_connect(keeper, err), true,
-                                deadline_for(keeper, BOOT_TIMEOUT_MS)};
-    struct wire_buffer request = {0};
-
-    if (talk.fd < 0)
-        return -1;
-    wire_begin(&request, FRAME_REFRESH);
-    int result = introduce(keeper, &talk, &request, is_clone, err);
-    close_fd(&talk.fd);
-    return result;
-}
-
-/* Sends and frees one request, on a connection of its own. */
-static int ask(struct keeper *keeper, struct wire_buffer *request, uint64_t timeout_ms,
-               struct error *err)
-{
-    struct conversation talk = {agent_connect(keeper, err), true, deadline_for(keeper, timeout_ms)};
-    int result = talk.fd < 0 ? -1 : converse(keeper, &talk, request, 1, err);
-
-    wire_buffer_free(request);
-    close_fd(&talk.fd);
-    return result;
-}
-
-int agent_write_out(struct keeper *keeper, bool shut_down, struct error *err)
+enum step_result agent_refresh(struct agent *agent, struct error *err)
 {
     struct wire_buffer request = {0};
 
-    wire_begin(&request, shut_down ? FRAME_SHUTDOWN : FRAME_SYNC);
-    return ask(keeper, &request, WRITE_OUT_TIMEOUT_MS, err);
+    begin_fresh(&request, FRAME_REFRESH);
+    return ask(agent, &request, 1, true, err);
 }
 
-int agent_set_clock(struct keeper *keeper, struct error *err)
+enum step_result agent_set_clock(struct agent *agent, struct error *err)
 {
     struct wire_buffer request = {0};
 
     wire_begin(&request, FRAME_REFRESH);
     wire_add_number(&request, "time_ns", clock_ns(CLOCK_REALTIME));
-    return ask(keeper, &request, CLOCK_TIMEOUT_MS, err);
+    return ask(agent, &request, 1, false, err);
+}
+
+enum step_result agent_write_out(struct agent *agent, enum frame_type type, struct error *err)
+{
+    struct wire_buffer request = {0};
+
+    wire_begin(&request, type);
+    return ask(agent, &request, 1, false, err);
+}
+
+void agent_close(struct agent *agent)
+{
+    talk_cancel(&agent->talk);
+    reactor_close(agent->talk.reactor, &agent->arrival);
+    wire_buffer_free(&agent->introduction);
+    close_fd(&agent->spare_fd);
 }

@@ -1,125 +1,134 @@
 #include "client/keeper/clients.h"
 
 #include "base/unix_socket.h"
-#include "client/keeper/agent.h"
+#include "client/common/endings.h"
 #include "client/keeper/json.h"
-#include "client/keeper/lifecycle.h"
-#include "client/keeper/snapshot.h"
 
+#include <poll.h>
 #include <string.h>
-#include <sys/epoll.h>
+#include <sys/socket.h>
 
 /* A handle, or the socket pair of an attachment. */
 struct client {
-    struct watch watch;
-    bool attachment;
+    struct clients *clients;
+    struct fd_watch watch;
+    bool is_attachment;
     struct client *next;
 };
 
-static void serve(struct keeper *keeper, struct watch *watch);
+struct client_request {
+    struct life_request request;
+    struct clients *clients;
+    int answer_fd;
+    char path[];
+};
 
-static int add_client(struct keeper *keeper, int fd, bool attachment)
+static void serve(struct fd_watch *watch);
+
+/* Takes over `fd`. */
+static struct client *add_client(struct clients *clients, int fd, bool is_attachment)
 {
     struct client *client = malloc(sizeof(*client));
 
-    if (client) {
-        *client = (struct client){{fd, serve}, attachment, keeper->clients};
-        if (keeper_watch(keeper, EPOLL_CTL_ADD, &client->watch, EPOLLIN) == 0) {
-            keeper->clients = client;
-            return 0;
-        }
+    if (!client) {
+        close_fd(&fd);
+        return NULL;
     }
-    free(client);
-    close_fd(&fd);
-    return -1;
+    *client = (struct client){clients, {-1, serve}, is_attachment, clients->first};
+    if (reactor_watch(clients->reactor, &client->watch, fd, EPOLLIN) < 0) {
+        free(client);
+        return NULL;
+    }
+    return clients->first = client;
 }
 
-int clients_add(struct keeper *keeper, int fd)
+static void remove_client(struct client *client)
 {
-    return add_client(keeper, fd, false);
-}
-
-static void remove_client(struct keeper *keeper, struct client *client)
-{
-    struct client **link = &keeper->clients;
+    struct clients *clients = client->clients;
+    struct client **link = &clients->first;
+    bool was_attachment = client->is_attachment, was_owner = client == clients->owner;
 
     while (*link != client)
         link = &(*link)->next;
     *link = client->next;
-    if (client->attachment) {
-        keeper->idle_since_ns = monotonic_ns();
-        written_note_command(keeper);
-    }
-    if (client->watch.fd == keeper->owner_fd) {
-        keeper_end(keeper, THIMBLE_END_STOPPED, "the guest was stopped");
-        keeper->owner_fd = -1;
-    }
-    /* Closing is not enough: a child of the caller's may hold a copy. */
-    keeper_watch(keeper, EPOLL_CTL_DEL, &client->watch, 0);
-    close_fd(&client->watch.fd);
+    if (client == clients->starter)
+        clients->starter = NULL;
+    reactor_close(clients->reactor, &client->watch);
     free(client);
+    if (was_attachment)
+        clients->rules->detached(clients);
+    if (was_owner) {
+        clients->owner = NULL;
+        clients->rules->owner_left(clients);
+    }
 }
 
-/* The main loop may not have come to an attachment that has just been closed. */
-bool clients_busy(const struct keeper *keeper)
+/* The loop may not have come to an attachment that has just been closed. */
+bool clients_are_busy(const struct clients *clients)
 {
-    for (const struct client *client = keeper->clients; client; client = client->next) {
-        if (client->attachment && !readable_by(client->watch.fd, 0))
+    for (const struct client *client = clients->first; client; client = client->next) {
+        if (client->is_attachment && poll(&(struct pollfd){client->watch.fd, POLLRDHUP}, 1, 0) == 0)
             return true;
     }
-    return keeper->splice_count > 0;
+    return false;
 }
 
-static int attach(struct keeper *keeper, int *answer_fd, struct error *err)
+static int attach(struct clients *clients, int *answer_fd, struct error *err)
 {
     struct wire_buffer answer = {0};
+    struct attach_grant grant;
 
-    if (keeper->state == GUEST_PAUSED)
-        return error_busy(err, "guest %s is paused; resume it first", keeper->name);
-    if (guest_wake(keeper, err) < 0)
+    if (clients->rules->attach(clients, &grant, err) < 0)
         return -1;
 
-    bool fresh = keeper->spare_fd < 0;
-    AUTO_CLOSE int fd = fresh ? agent_connect(keeper, err) : take_fd(&keeper->spare_fd);
-    if (fd < 0)
-        return -1;
+    AUTO_CLOSE int fd = grant.fd;
     wire_begin(&answer, FRAME_OK);
-    wire_add_text(&answer, "greeting", fresh ? "1" : NULL);
-    wire_add_number(&answer, "deadline_ns", keeper->deadline_ns);
-    wire_add_number(&answer, "copy_limit_bytes", keeper->settings.copy_limit_bytes);
-    if (control_send(*answer_fd, &answer, (int[]){fd, keeper->defaults_fd}, 2, MSG_DONTWAIT) < 0)
+    wire_add_text(&answer, "greeting", grant.greeting_due ? "1" : NULL);
+    wire_add_number(&answer, "deadline_ns", grant.deadline_ns);
+    wire_add_number(&answer, "copy_limit_bytes", grant.copy_limit_bytes);
+    if (control_send(*answer_fd, &answer, (int[]){fd, grant.defaults_fd}, 2, MSG_DONTWAIT) < 0)
         return error_host(err, "cannot pass on the connection to the guest: %m");
-    add_client(keeper, take_fd(answer_fd), true);
+    add_client(clients, take_fd(answer_fd), true);
     return 0;
 }
 
-static json_t *json_time(time_t time)
+static void answer_request(struct life_request *request, const struct error *err)
 {
-    char text[sizeof("1970-01-01T00:00:00Z")];
-    struct tm parts;
+    AUTO_FREE struct client_request *own = CONTAINER_OF(request, struct client_request, request);
+    AUTO_CLOSE int answer_fd = own->answer_fd;
+    struct error failure;
 
-    strftime(text, sizeof(text), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&time, &parts));
-    return json_string(text);
+    if (!err && request->kind == REQUEST_ATTACH && attach(own->clients, &answer_fd, &failure) < 0)
+        err = &failure;
+    if (answer_fd >= 0)
+        control_answer(answer_fd, err);
 }
 
-static int describe(const struct keeper *keeper, int *answer_fd, struct error *err)
+static int submit(struct clients *clients, enum request_kind kind, struct control_message *message,
+                  struct error *err)
 {
-    static const char *const states[] = {
-        [GUEST_RUNNING] = "running", [GUEST_PAUSED] = "paused", [GUEST_ASLEEP] = "asleep"};
-    const struct settings *settings = &keeper->settings;
-    uint64_t left_ns = keeper->deadline_ns - min_u64(monotonic_ns(), keeper->deadline_ns);
-    const char *source = settings->from ? settings->from : settings->rootfs;
+    const char *path = kind == REQUEST_SNAPSHOT ? frame_text(&message->frame, "path") : "/";
+
+    if (!path || path[0] != '/')
+        return error_config(err, "a snapshot needs an absolute path");
+
+    struct client_request *own = malloc(sizeof(*own) + strlen(path) + 1);
+    if (!own)
+        return error_memory(err);
+    own->request = (struct life_request){kind, answer_request, own->path,
+                                         frame_text(&message->frame, "diff") != NULL};
+    own->clients = clients;
+    own->answer_fd = take_fd(&message->fds[0]);
+    memcpy(own->path, path, strlen(path) + 1);
+    life_submit(clients->life, &own->request);
+    return 0;
+}
+
+static int describe(struct clients *clients, int *answer_fd, struct error *err)
+{
+    AUTO_FREE char *text = json_take_text(clients->rules->describe(clients));
     struct wire_buffer answer = {0};
 
-    AUTO_FREE char *text = json_take_text(json_pack(
-        "{ss ss sb sI sI so? so so so? si so?}", "name", keeper->name, "state",
-        states[keeper->state], "detached", keeper->detached, "cpus", (json_int_t)keeper->cpus,
-        "memory_bytes", (json_int_t)keeper->memory_bytes, "source", json_text(source), "addresses",
-        json_texts(&keeper->network.addresses, "/"), "started", json_time(keeper->started),
-        "time_left_ms",
-        keeper->deadline_ns == NEVER_NS ? NULL : json_integer((json_int_t)(left_ns / NS_PER_MS)),
-        "keeper_pid", getpid(), "monitor_pid",
-        keeper->monitor.pid ? json_integer(keeper->monitor.pid) : NULL));
     if (!text)
         return error_memory(err);
     wire_begin(&answer, FRAME_OK);
@@ -129,123 +138,120 @@ static int describe(const struct keeper *keeper, int *answer_fd, struct error *e
     return 0;
 }
 
-static int sleep_unless_busy(struct keeper *keeper, struct error *err)
+/* A message that is answered elsewhere gives up its first descriptor. */
+static int carry_out(struct clients *clients, struct control_message *message, struct error *err)
 {
-    if (clients_busy(keeper))
-        return error_busy(err,
-                          "guest %s has a command, a copy or a forwarded connection attached; let "
-                          "that end first",
-                          keeper->name);
-    return guest_sleep(keeper, err);
-}
-
-static int snapshot(struct keeper *keeper, const struct frame *request, struct error *err)
-{
-    const char *path = frame_text(request, "path");
-
-    if (!path || path[0] != '/')
-        return error_config(err, "a snapshot needs an absolute path");
-    if (guest_wake(keeper, err) < 0 ||
-        snapshot_save(keeper, path, frame_text(request, "diff") != NULL, err) < 0)
-        return -1;
-    keeper->idle_since_ns = monotonic_ns();
-    return 0;
-}
-
-/* A request that answers by itself sets *answer_fd to -1. */
-static int carry_out(struct keeper *keeper, const struct frame *request, int *answer_fd,
-                     struct error *err)
-{
-    switch ((int)request->type) {
+    switch ((int)message->frame.type) {
     case CONTROL_DESCRIBE:
-        return describe(keeper, answer_fd, err);
+        return describe(clients, &message->fds[0], err);
     case CONTROL_ATTACH:
-        return attach(keeper, answer_fd, err);
+        return submit(clients, REQUEST_ATTACH, message, err);
     case CONTROL_PAUSE:
-        return guest_pause(keeper, err);
+        return submit(clients, REQUEST_PAUSE, message, err);
     case CONTROL_RESUME:
-        return guest_resume(keeper, err);
+        return submit(clients, REQUEST_RESUME, message, err);
     case CONTROL_SLEEP:
-        return sleep_unless_busy(keeper, err);
+        return submit(clients, REQUEST_SLEEP, message, err);
     case CONTROL_WAKE:
-        return guest_wake(keeper, err);
+        return submit(clients, REQUEST_WAKE, message, err);
     case CONTROL_SNAPSHOT:
-        return snapshot(keeper, request, err);
+        return submit(clients, REQUEST_SNAPSHOT, message, err);
     case CONTROL_OUT_OF_MEMORY:
-        record_event(&keeper->record, "out_of_memory",
-                     json_pack("{so*}", "command", json_text(frame_text(request, "command"))));
+        clients->rules->out_of_memory(clients, frame_text(&message->frame, "command"));
         return 0;
     case CONTROL_STOP:
-        keeper->lazy_stop = frame_text(request, "lazy") != NULL;
-        keeper_end(keeper, THIMBLE_END_STOPPED, "the guest was stopped");
+        clients->owner_is_exiting = frame_text(&message->frame, "lazy") != NULL;
+        life_stop(clients->life, THIMBLE_END_STOPPED, ENDING_STOPPED_MESSAGE);
         return 0;
     default:
-        return error_config(err,
-                            "guest %s was started by release " THIMBLE_VERSION ", which "
-                            "cannot do that",
-                            keeper->name);
+        return error_config(
+            err, "guest %s was started by release " THIMBLE_VERSION ", which cannot do that",
+            clients->life->name);
     }
 }
 
-static void serve(struct keeper *keeper, struct watch *watch)
+static void serve(struct fd_watch *watch)
 {
-    struct control_message request;
+    struct client *client = CONTAINER_OF(watch, struct client, watch);
+    struct control_message message;
     struct error err;
-    int received = control_receive(watch->fd, &request, MSG_DONTWAIT);
+    int received = control_receive(watch->fd, &message, MSG_DONTWAIT);
 
     if (received == 0)
-        remove_client(keeper, CONTAINER_OF(watch, struct client, watch));
+        remove_client(client);
     if (received <= 0)
         return;
 
-    int result = carry_out(keeper, &request.frame, &request.fds[0], &err);
-    if (request.fds[0] >= 0)
-        control_answer(request.fds[0], result < 0 ? &err : NULL);
-    control_close_fds(&request);
+    int result = carry_out(client->clients, &message, &err);
+    if (message.fds[0] >= 0)
+        control_answer(message.fds[0], result < 0 ? &err : NULL);
+    control_close_fds(&message);
 }
 
-static bool accept_one(struct keeper *keeper)
+static bool accept_one(struct clients *clients)
 {
-    int fd = keeper_accept(keeper, keeper->listener.fd);
+    int fd = reactor_accept(clients->reactor, clients->listener.fd);
 
-    return fd >= 0 && clients_add(keeper, fd) == 0;
+    return fd >= 0 && add_client(clients, fd, false);
 }
 
-static void accept_client(struct keeper *keeper, struct watch *listener)
+static void accept_client(struct fd_watch *listener)
 {
-    (void)listener;
-    accept_one(keeper);
+    accept_one(CONTAINER_OF(listener, struct clients, listener));
 }
 
-int clients_listen(struct keeper *keeper, struct error *err)
+void clients_init(struct clients *clients, struct reactor *reactor, struct life *life,
+                  const struct clients_rules *rules)
 {
-    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    *clients = (struct clients){reactor, life, rules, {-1, accept_client}};
+}
+
+int clients_add_starter(struct clients *clients, int fd, struct error *err)
+{
+    clients->starter = clients->owner = add_client(clients, fd, false);
+    return clients->starter ? 0 : error_host(err, "cannot watch the guest's starter: %m");
+}
+
+int clients_listen(struct clients *clients, struct error *err)
+{
+    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     struct sockaddr_un address = {AF_UNIX, CONTROL_SOCKET_NAME};
 
-    keeper->listener = (struct watch){fd, accept_client};
     if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
         listen(fd, SOMAXCONN) < 0 ||
-        keeper_watch(keeper, EPOLL_CTL_ADD, &keeper->listener, EPOLLIN) < 0)
+        reactor_watch(clients->reactor, &clients->listener, take_fd(&fd), EPOLLIN) < 0)
         return error_host(err, "cannot make a socket in the state directory: %m; set "
                                "THIMBLE_STATE_DIR to a local directory");
     return 0;
 }
 
-void clients_tell_end(struct keeper *keeper)
+/* A starter that has gone stays the owner, so that its leaving is still seen to end the guest. */
+void clients_tell_start(struct clients *clients, struct wire_buffer *answer, bool detached)
 {
-    while (keeper->listener.fd >= 0 && accept_one(keeper))
-        ;
-    for (const struct client *client = keeper->clients; client; client = client->next) {
-        struct wire_buffer end = {0};
+    if (control_send(clients->starter->watch.fd, answer, NULL, 0, MSG_DONTWAIT) == 0 && detached)
+        clients->owner = NULL;
+    clients->starter = NULL;
+}
 
-        if (client->attachment)
+void clients_tell_end(struct clients *clients, const struct thimble_end *end,
+                      const struct error *loss, const struct error *failure)
+{
+    while (clients->listener.fd >= 0 && accept_one(clients))
+        ;
+    reactor_close(clients->reactor, &clients->listener);
+    for (const struct client *client = clients->first; client; client = client->next) {
+        struct wire_buffer message = {0};
+
+        if (client == clients->starter)
+            control_answer(client->watch.fd, failure);
+        if (client == clients->starter || client->is_attachment)
             continue;
-        control_begin_end(&end, &keeper->end);
-        if (keeper->loss.message[0]) {
-            wire_add_text(&end, "unwritten", "1");
-            wire_add_number(&end, "code", error_code(&keeper->loss));
-            wire_add_text(&end, "loss", keeper->loss.message);
+        control_begin_end(&message, end);
+        if (loss) {
+            wire_add_text(&message, "unwritten", "1");
+            wire_add_number(&message, "code", error_code(loss));
+            wire_add_text(&message, "loss", loss->message);
         }
-        control_send(client->watch.fd, &end, NULL, 0, MSG_DONTWAIT);
+        control_send(client->watch.fd, &message, NULL, 0, MSG_DONTWAIT);
     }
 }

@@ -1,7 +1,7 @@
 #include "client/keeper/disks.h"
 
 #include "client/common/values.h"
-#include "client/keeper/monitor.h"
+#include "client/keeper/guest_files.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -81,13 +81,29 @@ void disk_explain_loss(const struct disk *disk, int number, struct error *err)
         disk->name, is_full ? "make room on that file system" : "check the host's disk");
 }
 
+static int try_lock(const struct disk *disk)
+{
+    return flock(disk->fd, (disk->read_only ? LOCK_SH : LOCK_EX) | LOCK_NB);
+}
+
+bool disks_any_taken(const struct disks *disks)
+{
+    for (const struct disk *disk = disks->items; disk < disks->items + disks->count; disk++) {
+        if (disk->role != DISK_DATA && !disk->persistent)
+            continue;
+        if (try_lock(disk) < 0)
+            return true;
+        flock(disk->fd, LOCK_UN);
+    }
+    return false;
+}
+
 int disks_set_locked(const struct disks *disks, bool locked, struct error *err)
 {
-    for (size_t i = 0; i < disks->count; i++) {
-        const struct disk *disk = &disks->items[i];
-        int lock = disk->read_only ? LOCK_SH : LOCK_EX;
-
-        if (flock(disk->fd, locked ? lock | LOCK_NB : LOCK_UN) < 0 && locked)
+    for (const struct disk *disk = disks->items; disk < disks->items + disks->count; disk++) {
+        if (!locked)
+            flock(disk->fd, LOCK_UN);
+        else if (try_lock(disk) < 0)
             return error_host(err, "another guest has taken disk %s", disk->name);
     }
     return 0;

@@ -45,6 +45,8 @@ uint64_t disks_scratch_bytes(const struct disks *disks);
 /* Tells the user that the host failed a write to the disk with errno `number`. */
 void disk_explain_loss(const struct disk *disk, int number, struct error *err);
 
+/* Whether another process has locked one that the user named. */
+bool disks_any_taken(const struct disks *disks);
 /* Holds or gives up the locks that the monitor takes, for the time that there is none. */
 int disks_set_locked(const struct disks *disks, bool locked, struct error *err);
 

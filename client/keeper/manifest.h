@@ -5,7 +5,7 @@
 #pragma once
 
 #include "client/keeper/disks.h"
-#include "client/keeper/network.h"
+#include "client/keeper/link_plan.h"
 
 #define MANIFEST_NAME      "manifest.json"
 #define MANIFEST_MAX_BYTES (64 * KIB)

@@ -5,12 +5,21 @@
 #include <fcntl.h>
 #include <string.h>
 
+static void await_room(struct record *record, bool wanted)
+{
+    if (!wanted)
+        reactor_close(record->reactor, &record->room);
+    else if (record->room.fd < 0)
+        reactor_watch(record->reactor, &record->room, fcntl(record->fd, F_DUPFD_CLOEXEC, 0),
+                      EPOLLOUT);
+}
+
 /* Returns false if no byte was taken. Otherwise what is left of the line is kept. */
 static bool start_line(struct record *record, const char *line, size_t length)
 {
     ssize_t written = write(record->fd, line, length);
 
-    record->awaits_room = written < 0 ? errno == EAGAIN : (size_t)written < length;
+    await_room(record, written < 0 ? errno == EAGAIN : (size_t)written < length);
     if (written <= 0)
         return false;
 
@@ -45,7 +54,7 @@ static json_t *new_event(const struct record *record, const char *name, json_t *
     return event;
 }
 
-void record_take_room(struct record *record)
+static void catch_up(struct record *record)
 {
     size_t length;
 
@@ -60,11 +69,21 @@ void record_take_room(struct record *record)
         record->lost = 0;
 }
 
+static void take_room(struct fd_watch *watch)
+{
+    catch_up(CONTAINER_OF(watch, struct record, room));
+}
+
+void record_init(struct record *record, struct reactor *reactor, int fd, const char *name)
+{
+    *record = (struct record){reactor, fd, name, .room = {-1, take_room}};
+}
+
 void record_line(struct record *record, const char *line, size_t length)
 {
     if (record->fd < 0)
         return;
-    record_take_room(record);
+    catch_up(record);
     if (record->unsent_bytes > 0 || record->lost > 0 || !line || !start_line(record, line, length))
         record->lost++;
 }
@@ -85,10 +104,22 @@ void record_event(struct record *record, const char *event, json_t *members)
         json_decref(members);
 }
 
-void record_make_room(const struct record *record)
+void record_end(struct record *record, const struct thimble_end *end)
 {
-    int size_bytes = record->fd < 0 ? -1 : fcntl(record->fd, F_GETPIPE_SZ);
+    static const char *const reasons[] = {
+        [THIMBLE_END_STOPPED] = "stopped", [THIMBLE_END_POWEROFF] = "poweroff",
+        [THIMBLE_END_TIMEOUT] = "timeout", [THIMBLE_END_CRASH] = "crash",
+        [THIMBLE_END_ERROR] = "error",
+    };
 
+    if (record->fd < 0)
+        return;
+
+    /* A pipe is enlarged, since there is no later chance to write to it. */
+    int size_bytes = fcntl(record->fd, F_GETPIPE_SZ);
     if (size_bytes > 0)
         fcntl(record->fd, F_SETPIPE_SZ, size_bytes + (int)record->unsent_bytes + 1);
+    record_event(
+        record, "end",
+        json_pack("{ss so*}", "reason", reasons[end->reason], "message", json_text(end->message)));
 }

@@ -1,99 +1,47 @@
 #include "client/keeper/storage.h"
 
 #include "client/common/control.h"
-#include "client/common/spawn.h"
 #include "client/image/image.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <signal.h>
 #include <stdio.h>
-#include <string.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
 
 #define DEFAULT_WORKSPACE_BYTES (4 * GIB)
 #define SCRATCH_NAME            "scratch.img"
-/* What sets the tool's progress apart from the reason for its failure. */
-#define PROGRESS_PREFIX    "thimble: "
-#define TOOL_ARGUMENTS_MAX 5
 
-/* Follows the tool's stderr until that ends. */
-static int follow_tool(struct keeper *keeper, struct tail *messages, struct error *err)
+static enum step_result done_unless(int result)
 {
-    while (messages->fd >= 0) {
-        if (keeper_await(keeper, messages->fd, POLLIN, NEVER_NS, err) < 0)
-            return -1;
-
-        char line[256];
-        if (tail_read(messages) > 0 && messages->text[messages->length - 1] == '\n' &&
-            tail_find_line(messages, NULL, NULL, line, sizeof(line)) &&
-            skip_prefix(line, PROGRESS_PREFIX))
-            dprintf(KEEPER_FD_PROGRESS, "%s\n", line);
-    }
-    return 0;
+    return result < 0 ? STEP_FAILED : STEP_DONE;
 }
 
-/* Runs thimble-image. `arguments` ends with NULL. Either descriptor may be -1. */
-static int run_tool(struct keeper *keeper, const char *const *arguments, int input_fd,
-                    int output_fd, struct error *err)
+static void take_tool_end(struct step_listener *listener, const struct error *err)
 {
-    char path[PATH_MAX], reason[ERROR_MESSAGE_BYTES];
-    const char *argv[TOOL_ARGUMENTS_MAX + 3] = {path, "--progress"};
-    struct tail messages;
-    int status = 0;
+    struct storage *storage = CONTAINER_OF(listener, struct storage, tool_listener);
+    struct error failure;
 
-    for (size_t next = keeper->shows_progress ? 2 : 1; *arguments; next++)
-        argv[next] = *arguments++;
-    if (installed_path(IMAGE_TOOL_PATH, path, err) < 0)
-        return -1;
-    int messages_fd = tail_open(&messages, err);
-    if (messages_fd < 0)
-        return -1;
-    pid_t pid = spawn_program(&(struct spawn){.argv = argv,
-                                              .fds = (int[]){input_fd, output_fd, messages_fd},
-                                              .fd_count = 3,
-                                              .new_session = true},
-                              err);
-    close_fd(&messages_fd);
-
-    int result = pid < 0 ? -1 : follow_tool(keeper, &messages, err);
-    close_fd(&messages.fd);
-    if (pid > 0 && result < 0)
-        kill(-pid, SIGTERM);
-    if (pid > 0)
-        (void)TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
-    if (result < 0 || status == 0)
-        return result;
-    if (!tail_find_line(&messages, NULL, NULL, reason, sizeof(reason)))
-        return error_host(err, "%s failed without a reason", path);
-    return error_config(err, "%s", reason);
+    if (!err && storage->then(storage, &failure) < 0)
+        err = &failure;
+    close_fd(&storage->answer_fd);
+    storage->listener->ended(storage->listener, err);
 }
 
-/* Returns the imported image, open, and its name in `path`. */
-static int resolve_image(struct keeper *keeper, int source_fd, char path[PATH_MAX],
-                         struct error *err)
+void storage_init(struct storage *storage, struct reactor *reactor, struct step_listener *listener,
+                  struct guest_plan *plan, struct wire_buffer *defaults,
+                  const struct keeper_files *files)
 {
-    const char *arguments[] = {"resolve", "--send", "--stdin-name", keeper->settings.rootfs,
-                               "-",       NULL};
-    struct control_message answer;
-    int ends[2];
+    storage->listener = listener;
+    storage->plan = plan;
+    storage->defaults = defaults;
+    storage->rootfs_fd = files->rootfs_fd;
+    storage->answer_fd = -1;
+    storage->tool_listener.ended = take_tool_end;
+    image_tool_init(&storage->tool, reactor, &storage->tool_listener, files->progress_fd);
+}
 
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-        return error_host(err, "cannot make a socket pair: %m");
-    AUTO_CLOSE int ours = ends[0];
-    AUTO_CLOSE int theirs = ends[1];
-    if (run_tool(keeper, arguments, source_fd, theirs, err) < 0)
-        return -1;
-
-    const char *name = control_receive(ours, &answer, MSG_DONTWAIT) == 1
-                           ? frame_text(&answer.frame, "path")
-                           : NULL;
-    AUTO_CLOSE int fd = take_fd(&answer.fds[0]);
-    control_close_fds(&answer);
-    if (!name || fd < 0)
-        return error_host(err, "the import of %s gave no image", keeper->settings.rootfs);
-    return path_format(path, err, "%s", name) < 0 ? -1 : take_fd(&fd);
+void storage_cancel(struct storage *storage)
+{
+    image_tool_cancel(&storage->tool);
 }
 
 static void add_all(struct wire_buffer *buffer, const char *key, const char **texts)
@@ -107,33 +55,18 @@ static const char *unless_empty(const char *text)
     return text && text[0] ? text : NULL;
 }
 
-static int add_root(struct keeper *keeper, struct wire_buffer *defaults, struct error *err)
+/* Returns 1 and takes over *fd if that is an image; 0 if it is something else; or -1. */
+static int add_image(struct storage *storage, int *fd, const char *path, bool immutable,
+                     struct error *err)
 {
-    const char *source = keeper->settings.rootfs;
-    struct disk disk = {.role = DISK_ROOT, .read_only = true, .raw = true};
-    char path[PATH_MAX];
+    struct disk disk = {.role = DISK_ROOT, .read_only = true, .raw = true, .immutable = immutable};
+    struct wire_buffer *defaults = storage->defaults;
     struct image image;
+    int found = image_read_open(*fd, path, &image, err);
 
-    if (source ? path_format(path, err, "%s", source)
-               : installed_path(IMAGE_DEFAULT_ROOT_PATH, path, err))
-        return -1;
-    AUTO_CLOSE int fd = keeper->rootfs_fd >= 0
-                            ? fcntl(keeper->rootfs_fd, F_DUPFD_CLOEXEC, 0)
-                            : open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    if (fd < 0)
-        return error_config(err, "cannot open the image %s: %m", path);
-    int ready = image_read_open(fd, path, &image, err);
-    if (ready == 0 && source) {
-        AUTO_CLOSE int source_fd = take_fd(&fd);
-
-        disk.immutable = true;
-        fd = resolve_image(keeper, source_fd, path, err);
-        ready = fd < 0 ? -1 : image_read_open(fd, path, &image, err);
-    }
-    if (ready <= 0)
-        return ready < 0 ? -1 : error_host(err, "%s is damaged; remove it", path);
-
-    keeper->disks.root_type = image.type;
+    if (found <= 0)
+        return found;
+    storage->plan->disks.root_type = image.type;
     add_all(defaults, "env", image.env);
     add_all(defaults, "entrypoint", image.entrypoint);
     add_all(defaults, "cmd", image.cmd);
@@ -142,35 +75,79 @@ static int add_root(struct keeper *keeper, struct wire_buffer *defaults, struct 
     if (image.stop_signal)
         wire_add_number(defaults, "stop_signal", (uint64_t)image.stop_signal);
     image_free(&image);
-    disk.fd = take_fd(&fd);
-    return disks_add_open(&keeper->disks, path, disk, err);
+    disk.fd = take_fd(fd);
+    return disks_add_open(&storage->plan->disks, path, disk, err) < 0 ? -1 : 1;
 }
 
-static int make_scratch(struct keeper *keeper, const char *path, uint64_t size_bytes,
-                        struct error *err)
+static int damaged(const char *path, struct error *err)
 {
-    char size[32];
-
-    snprintf(size, sizeof(size), "%" PRIu64 "K", align_up(size_bytes, KIB) / KIB);
-    return run_tool(keeper, (const char *[]){"scratch", path, size, NULL}, -1, -1, err);
+    return error_host(err, "%s is damaged; remove it", path);
 }
 
-static int add_workspace(struct keeper *keeper, struct disk disk, struct error *err)
+/* The importer sends the image open, so that no pruning can come between. */
+static int add_imported(struct storage *storage, struct error *err)
 {
-    const char *path = keeper->settings.workspace;
-    uint64_t size_bytes = keeper->settings.scratch_bytes;
+    struct control_message answer;
+    bool answered = control_receive(storage->answer_fd, &answer, MSG_DONTWAIT) == 1;
+    const char *path = answered ? frame_text(&answer.frame, "path") : NULL;
+    AUTO_CLOSE int fd = take_fd(&answer.fds[0]);
 
-    disk.persistent = true;
-    if (access(path, F_OK) < 0 &&
-        make_scratch(keeper, path, size_bytes ? size_bytes : DEFAULT_WORKSPACE_BYTES, err) < 0)
-        return -1;
-    if (disks_add_path(&keeper->disks, path, disk, err) < 0)
+    control_close_fds(&answer);
+    if (!path || fd < 0)
+        return error_host(err, "the import of %s gave no image", storage->plan->settings.rootfs);
+
+    int found = add_image(storage, &fd, path, true, err);
+    return found == 0 ? damaged(path, err) : found;
+}
+
+static enum step_result start_import(struct storage *storage, int source_fd, struct error *err)
+{
+    const char *name = storage->plan->settings.rootfs;
+    const char *arguments[] = {"resolve", "--send", "--stdin-name", name, "-", NULL};
+    int pair[2];
+
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_host(err, "cannot create a socket: %m");
+    AUTO_CLOSE int its_fd = pair[1];
+    storage->answer_fd = pair[0];
+    storage->then = add_imported;
+    return image_tool_run(&storage->tool, arguments, source_fd, its_fd, err);
+}
+
+enum step_result storage_add_root(struct storage *storage, struct error *err)
+{
+    const char *source = storage->plan->settings.rootfs;
+    char path[PATH_MAX];
+
+    if (source ? path_format(path, err, "%s", source)
+               : installed_path(IMAGE_DEFAULT_ROOT_PATH, path, err))
+        return STEP_FAILED;
+
+    AUTO_CLOSE int fd = storage->rootfs_fd >= 0
+                            ? take_fd(&storage->rootfs_fd)
+                            : open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0)
+        return error_config(err, "cannot open the image %s: %m", path);
+
+    int found = add_image(storage, &fd, path, false, err);
+    if (found != 0)
+        return done_unless(found);
+    return source ? start_import(storage, fd, err) : damaged(path, err);
+}
+
+static int add_workspace(struct storage *storage, struct error *err)
+{
+    const struct settings *settings = &storage->plan->settings;
+    struct disk disk = {.role = DISK_SCRATCH, .raw = true, .persistent = true};
+    const char *path = settings->workspace;
+
+    if (disks_add_path(&storage->plan->disks, path, disk, err) < 0)
         return -1;
 
-    uint64_t actual_bytes = disks_scratch_bytes(&keeper->disks);
+    uint64_t actual_bytes = disks_scratch_bytes(&storage->plan->disks);
     if (actual_bytes == 0)
         return error_config(err, "workspace %s is empty; remove it, and it will be made", path);
-    if (size_bytes && actual_bytes > align_up(size_bytes, MIB))
+    if (settings->scratch_bytes && actual_bytes > align_up(settings->scratch_bytes, MIB))
         return error_config(err,
                             "workspace %s has %" PRIu64 "M, which is more than --scratch allows; "
                             "leave that out or use a new workspace",
@@ -178,30 +155,35 @@ static int add_workspace(struct keeper *keeper, struct disk disk, struct error *
     return 0;
 }
 
-static int add_layer(struct keeper *keeper, struct error *err)
+static int add_scratch(struct storage *storage, struct error *err)
 {
     struct disk disk = {.role = DISK_SCRATCH, .raw = true};
 
-    if (keeper->settings.workspace)
-        return add_workspace(keeper, disk, err);
-    if (!keeper->settings.scratch_bytes)
-        return 0;
-    if (make_scratch(keeper, SCRATCH_NAME, keeper->settings.scratch_bytes, err) < 0 ||
-        disks_add_path(&keeper->disks, SCRATCH_NAME, disk, err) < 0)
+    if (disks_add_path(&storage->plan->disks, SCRATCH_NAME, disk, err) < 0)
         return -1;
     unlink(SCRATCH_NAME); /* So it goes with its last user, however that ends. */
     return 0;
 }
 
-int storage_prepare(struct keeper *keeper, struct wire_buffer *defaults, struct error *err)
+enum step_result storage_add_others(struct storage *storage, struct error *err)
 {
-    const struct text_list *given = &keeper->settings.disks;
+    const struct settings *settings = &storage->plan->settings;
+    const char *workspace = settings->workspace;
+    uint64_t size_bytes = settings->scratch_bytes;
+    char size[32];
 
-    if (add_root(keeper, defaults, err) < 0)
-        return -1;
-    for (size_t i = 0; i < given->count; i++) {
-        if (disks_add_option(&keeper->disks, given->items[i], err) < 0)
-            return -1;
+    for (size_t i = 0; i < settings->disks.count; i++) {
+        if (disks_add_option(&storage->plan->disks, settings->disks.items[i], err) < 0)
+            return STEP_FAILED;
     }
-    return add_layer(keeper, err);
+    if (workspace && access(workspace, F_OK) == 0)
+        return done_unless(add_workspace(storage, err));
+    if (!workspace && !size_bytes)
+        return STEP_DONE;
+
+    size_bytes = size_bytes ? size_bytes : DEFAULT_WORKSPACE_BYTES;
+    snprintf(size, sizeof(size), "%" PRIu64 "K", align_up(size_bytes, KIB) / KIB);
+    storage->then = workspace ? add_workspace : add_scratch;
+    const char *arguments[] = {"scratch", workspace ? workspace : SCRATCH_NAME, size, NULL};
+    return image_tool_run(&storage->tool, arguments, -1, -1, err);
 }

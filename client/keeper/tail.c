@@ -9,42 +9,65 @@
 /* More than a pipe holds, and a limit for a program that is still writing. */
 #define DRAIN_READS_MAX 32
 
-int open_output_pipe(int *read_fd, struct error *err)
+int open_output_pipe(struct reactor *reactor, struct fd_watch *watch, struct error *err)
 {
     int ends[2];
 
     if (pipe2(ends, O_CLOEXEC) < 0)
         return error_host(err, "cannot make a pipe: %m");
+
+    AUTO_CLOSE int write_fd = ends[1];
     fcntl(ends[0], F_SETFL, O_NONBLOCK);
-    *read_fd = ends[0];
-    return ends[1];
+    if (reactor_watch(reactor, watch, ends[0], EPOLLIN) < 0)
+        return error_host(err, "cannot watch a pipe: %m");
+    return take_fd(&write_fd);
 }
 
-int tail_open(struct tail *tail, struct error *err)
+void tail_close(struct tail *tail)
 {
-    tail->length = 0;
-    return open_output_pipe(&tail->fd, err);
+    reactor_close(tail->reactor, &tail->pipe);
 }
 
-size_t tail_read(struct tail *tail)
+/* Returns whether there may be more. */
+static bool read_once(struct tail *tail)
 {
     if (tail->length > TAIL_BYTES - READ_BYTES) {
         memmove(tail->text, tail->text + tail->length - READ_BYTES, READ_BYTES);
         tail->length = READ_BYTES;
     }
 
-    ssize_t length = tail->fd < 0 ? 0 : read(tail->fd, tail->text + tail->length, READ_BYTES);
+    ssize_t length = read(tail->pipe.fd, tail->text + tail->length, READ_BYTES);
     if (length == 0 || (length < 0 && errno != EAGAIN))
-        close_fd(&tail->fd);
+        tail_close(tail);
     if (length <= 0)
-        return 0;
+        return false;
     tail->length += (size_t)length;
-    return (size_t)length;
+    if (tail->grew)
+        tail->grew(tail, (size_t)length);
+    return true;
+}
+
+static void attend(struct fd_watch *watch)
+{
+    read_once(CONTAINER_OF(watch, struct tail, pipe));
+}
+
+void tail_init(struct tail *tail, struct reactor *reactor, void (*grew)(struct tail *, size_t))
+{
+    tail->reactor = reactor;
+    tail->grew = grew;
+    tail->pipe = (struct fd_watch){-1, attend};
+}
+
+int tail_open(struct tail *tail, struct error *err)
+{
+    tail->length = 0;
+    return open_output_pipe(tail->reactor, &tail->pipe, err);
 }
 
 void tail_drain(struct tail *tail)
 {
-    for (int i = 0; i < DRAIN_READS_MAX && tail_read(tail) > 0; i++)
+    for (int i = 0; i < DRAIN_READS_MAX && tail->pipe.fd >= 0 && read_once(tail); i++)
         ;
 }
 

@@ -1,10 +1,10 @@
 #include "client/keeper/written.h"
 
+#include "base/io.h"
 #include "base/pagemap.h"
 #include "base/prefault.h"
 #include "base/snapshot_file.h"
 #include "client/common/files.h"
-#include "client/keeper/keeper.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -23,17 +23,28 @@
 #define LISTED_PAGES_MAX 512
 _Static_assert(LISTED_PAGES_MAX <= PREFAULT_RUNS_MAX, "each page may be a run");
 
-struct list {
+struct page_list {
     size_t pages;
     size_t count;
-    struct prefault_run runs[PREFAULT_RUNS_MAX];
+    struct prefault_run runs[LISTED_PAGES_MAX];
 };
 
-void written_open(struct keeper *keeper, int snapshot_fd)
+void written_init(struct written *written)
 {
-    struct written *written = &keeper->written;
+    written->list_fd = written->memory_fd = -1;
+}
+
+void written_close(struct written *written)
+{
+    close_fd(&written->list_fd);
+    close_fd(&written->memory_fd);
+}
+
+void written_open(struct written *written, int registry_fd, int snapshot_fd)
+{
     struct stat info;
 
+    written->registry_fd = registry_fd;
     if (fstatat(snapshot_fd, SNAPSHOT_MEMORY_NAME, &info, 0) < 0)
         return;
     snprintf(written->name, sizeof(written->name), LISTS_DIRECTORY "/%jx-%jx-%jx.%lx",
@@ -42,34 +53,34 @@ void written_open(struct keeper *keeper, int snapshot_fd)
 
     struct error ignored;
     written->list_fd =
-        openat(keeper->registry_fd, written->name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+        openat(written->registry_fd, written->name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (written->list_fd < 0)
         written->memory_fd = open_regular(snapshot_fd, SNAPSHOT_MEMORY_NAME, &ignored);
 }
 
 /* The address of the monitor's one mapping of a file as large as the guest's memory, or 0. */
-static uint64_t find_guest_memory(const struct keeper *keeper)
+static uint64_t find_guest_memory(const struct written *written)
 {
     char path[PROC_PATH_BYTES], *rest;
     AUTO_FREE char *line = NULL;
     size_t capacity = 0;
     uint64_t address = 0;
 
-    snprintf(path, sizeof(path), "/proc/%d/maps", keeper->monitor.pid);
+    snprintf(path, sizeof(path), "/proc/%d/maps", written->monitor_pid);
     FILE *maps = fopen(path, "re");
     if (!maps)
         return 0;
     while (!address && getline(&line, &capacity, maps) > 0) {
         uint64_t start = strtoull(line, &rest, 16);
 
-        if (strtoull(rest + 1, &rest, 16) - start == keeper->memory_bytes && strchr(rest, '/'))
+        if (strtoull(rest + 1, &rest, 16) - start == written->memory_bytes && strchr(rest, '/'))
             address = start;
     }
     fclose(maps);
     return address;
 }
 
-static bool add_page(struct list *list, uint64_t offset, uint64_t page_bytes)
+static bool add_page(struct page_list *list, uint64_t offset, uint64_t page_bytes)
 {
     struct prefault_run *run = &list->runs[list->count ? list->count - 1 : 0];
 
@@ -84,25 +95,25 @@ static bool add_page(struct list *list, uint64_t offset, uint64_t page_bytes)
 }
 
 /* Returns whether the list is whole. It passes over the file's large holes, to stay quick. */
-static bool list_private_pages(const struct keeper *keeper, struct list *list)
+static bool list_private_pages(const struct written *written, struct page_list *list)
 {
-    uint64_t page_bytes = (uint64_t)getpagesize(), address = find_guest_memory(keeper);
+    uint64_t page_bytes = (uint64_t)getpagesize(), address = find_guest_memory(written);
     uint64_t entries[PAGEMAP_BATCH];
     char path[PROC_PATH_BYTES];
 
-    snprintf(path, sizeof(path), "/proc/%d/pagemap", keeper->monitor.pid);
+    snprintf(path, sizeof(path), "/proc/%d/pagemap", written->monitor_pid);
     AUTO_CLOSE int fd = address ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     if (fd < 0)
         return false;
-    for (uint64_t offset = 0; offset < keeper->memory_bytes;) {
-        off_t data = lseek(keeper->written.memory_fd, (off_t)offset, SEEK_DATA);
+    for (uint64_t offset = 0; offset < written->memory_bytes;) {
+        off_t data = lseek(written->memory_fd, (off_t)offset, SEEK_DATA);
 
         if (data < 0)
             break;
         offset = align_down((uint64_t)data, PAGEMAP_BATCH * page_bytes);
         if (!pagemap_read(fd, address + offset, entries))
             return false;
-        for (size_t i = 0; i < PAGEMAP_BATCH && offset < keeper->memory_bytes; i++) {
+        for (size_t i = 0; i < PAGEMAP_BATCH && offset < written->memory_bytes; i++) {
             if ((entries[i] & (PAGEMAP_PRESENT | PAGEMAP_FILE)) == PAGEMAP_PRESENT &&
                 !add_page(list, offset, page_bytes))
                 return false;
@@ -129,33 +140,35 @@ static void make_room(int registry_fd)
     mkdirat(registry_fd, LISTS_DIRECTORY, 0700);
 }
 
-static void publish(const struct keeper *keeper, const struct list *list)
+static void publish(const struct written *written, const struct page_list *list)
 {
     AUTO_CLOSE int fd = open(DRAFT_NAME, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 
     if (fd >= 0 && write_full(fd, list->runs, list->count * sizeof(*list->runs)) == 0)
-        renameat(AT_FDCWD, DRAFT_NAME, keeper->registry_fd, keeper->written.name);
+        renameat(AT_FDCWD, DRAFT_NAME, written->registry_fd, written->name);
 }
 
-void written_note_start(struct keeper *keeper)
+void written_note_start(struct written *written, pid_t monitor_pid, uint64_t memory_bytes)
 {
-    close_fd(&keeper->written.list_fd);
-    if (keeper->written.memory_fd < 0)
+    written->monitor_pid = monitor_pid;
+    written->memory_bytes = memory_bytes;
+    close_fd(&written->list_fd);
+    if (written->memory_fd < 0)
         return;
 
-    struct list list = {0};
-    list_private_pages(keeper, &list);
-    make_room(keeper->registry_fd);
-    publish(keeper, &list);
+    struct page_list list = {0};
+    list_private_pages(written, &list);
+    make_room(written->registry_fd);
+    publish(written, &list);
 }
 
-void written_note_command(struct keeper *keeper)
+void written_note_command(struct written *written)
 {
-    if (keeper->written.memory_fd < 0)
+    if (written->memory_fd < 0)
         return;
 
-    struct list list = {0};
-    if (list_private_pages(keeper, &list))
-        publish(keeper, &list);
-    close_fd(&keeper->written.memory_fd);
+    struct page_list list = {0};
+    if (list_private_pages(written, &list))
+        publish(written, &list);
+    close_fd(&written->memory_fd);
 }

@@ -7,22 +7,18 @@
 /* How long a guest may send and take nothing before a copy is given up. */
 #define COPY_IDLE_MS 120000
 
-/* A byte at a time, since all that follows the line belongs to the copy. */
 static int read_greeting(const struct attachment *attachment, struct wire_link *link,
                          struct error *err)
 {
     uint64_t deadline_ns = min_u64(deadline_after(COPY_IDLE_MS), attachment->deadline_ns);
-    char line[GREETING_MAX_BYTES];
-    ssize_t parsed = 0;
 
-    for (size_t length = 0; parsed == 0; parsed = greeting_parse(line, ++length, err)) {
+    for (struct greeting greeting = {.due = true}; greeting.due;) {
         if (!readable_by(link->fd, deadline_ns))
             return wire_blame(link, WIRE_TIMED_OUT, error_guest(err, "the guest does not answer"));
-        if (recv(link->fd, &line[length], 1, MSG_DONTWAIT) != 1)
-            return wire_blame(link, WIRE_BROKEN,
-                              error_guest(err, "the guest closed the connection"));
+        if (greeting_receive(&greeting, link->fd, err) < 0)
+            return wire_blame(link, errno == ECONNRESET ? WIRE_BROKEN : WIRE_LOCAL, -1);
     }
-    return parsed < 0 ? -1 : 0;
+    return 0;
 }
 
 /* Gives `err` its public code. Returns -1. */
@@ -66,7 +62,7 @@ int copy_with_guest(thimble_guest *guest, copy_function *copy, bool is_inward,
     struct attachment attachment;
     struct error err;
 
-    int result = guest_attach(guest, &attachment, &err);
+    int result = guest_attach(guest, NEVER_NS, &attachment, &err);
     if (result == 0)
         result = copy_attached(guest, &attachment, copy, is_inward, request, &err);
     attachment_close(&attachment);

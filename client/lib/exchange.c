@@ -1,7 +1,6 @@
 #include "client/lib/exchange.h"
 
-#include "client/common/greeting.h"
-
+#include <string.h>
 #include <sys/socket.h>
 
 #define EXIT_CANNOT_RUN 126
@@ -131,7 +130,7 @@ static int take_frame(struct exchange *exchange, const struct frame *frame, stru
     }
 }
 
-/* Takes the greeting or one frame from what was received. Returns 1, 0 if more is needed, or -1. */
+/* Takes one frame from what was received. Returns 1, 0 if more is needed, or -1. */
 static int take_received(struct exchange *exchange, struct error *err)
 {
     const char *bytes = exchange->incoming + exchange->parsed;
@@ -139,24 +138,24 @@ static int take_received(struct exchange *exchange, struct error *err)
     struct frame frame;
     struct error cause;
 
-    ssize_t size = exchange->greeting
-                       ? greeting_parse(bytes, available, &cause)
-                       : wire_parse(bytes, available, FRAME_DATA_MAX_BYTES, &frame, &cause);
+    ssize_t size = wire_parse(bytes, available, FRAME_DATA_MAX_BYTES, &frame, &cause);
     if (size < 0)
         return error_guest(err, "the guest broke the protocol: %s", cause.message);
-    if (size == 0 || (size_t)size > available)
+    if ((size_t)size > available)
         return 0;
     exchange->parsed += (size_t)size;
-    if (exchange->greeting) {
-        exchange->greeting = false;
-        return 1;
-    }
     return take_frame(exchange, &frame, err) < 0 ? -1 : 1;
 }
 
 /* What is left is less than a frame, so there is room for more. */
 static int receive(struct exchange *exchange, struct error *err)
 {
+    if (greeting_receive(&exchange->greeting, exchange->fd, err) < 0) {
+        exchange->broken = errno == ECONNRESET;
+        return error_blame_guest(err);
+    }
+    if (exchange->greeting.due)
+        return 0;
     if (exchange->parsed > 0) {
         exchange->received -= exchange->parsed;
         memmove(exchange->incoming, exchange->incoming + exchange->parsed, exchange->received);

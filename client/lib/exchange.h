@@ -5,13 +5,14 @@
 #pragma once
 
 #include "client/common/error.h"
+#include "client/common/greeting.h"
 #include "guest/wire.h"
 
 #define EXIT_TIMEOUT 124
 
 struct exchange {
     int fd;
-    bool greeting; /* The monitor's line is still to come. */
+    struct greeting greeting;
     bool detached; /* OK is the last frame. */
     bool started, exited;
     bool broken; /* A failure came from the connection's end, not from what was sent on it. */

@@ -270,14 +270,15 @@ int thimble_abandon(thimble_guest *guest, struct thimble_error *error)
     return result < 0 ? error_export(&err, error) : 0;
 }
 
-int guest_attach(const thimble_guest *guest, struct attachment *attachment, struct error *err)
+int guest_attach(const thimble_guest *guest, uint64_t deadline_ns, struct attachment *attachment,
+                 struct error *err)
 {
     struct wire_buffer request = {0};
     struct control_message answer;
 
     control_begin(&request, CONTROL_ATTACH);
     *attachment = (struct attachment){.fd = -1};
-    attachment->token_fd = guest_call(guest, &request, NEVER_NS, &answer, err);
+    attachment->token_fd = guest_call(guest, &request, deadline_ns, &answer, err);
     if (attachment->token_fd < 0)
         return -1;
 

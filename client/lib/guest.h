@@ -47,5 +47,6 @@ struct attachment {
 };
 
 /* Wakes the guest if it sleeps. Call attachment_close() also after a failure. */
-int guest_attach(const thimble_guest *guest, struct attachment *attachment, struct error *err);
+int guest_attach(const thimble_guest *guest, uint64_t deadline_ns, struct attachment *attachment,
+                 struct error *err);
 void attachment_close(struct attachment *attachment);

@@ -5,7 +5,7 @@
 #include <jansson.h>
 #include <string.h>
 
-/* For all guests together. One that is starting or saving for longer is listed as busy. */
+/* For all guests together. One whose keeper does not answer by then is listed as busy. */
 #define DESCRIBE_TIMEOUT_MS 5000
 /* For each guest after that. */
 #define DESCRIBE_LEAST_MS 200
@@ -35,7 +35,7 @@ static json_t *describe(int registry_fd, const char *name, uint64_t deadline_ns)
         if (answer_fd >= 0)
             return json_loads(frame_text(&answer.frame, "json"), 0, NULL);
     }
-    if (error_code(&err) != THIMBLE_ERROR_BUSY && error_code(&err) != THIMBLE_ERROR_HOST)
+    if (!registry_is_held(registry_fd, name))
         return NULL;
     return json_pack("{ss ss}", "name", name, "state", "busy");
 }

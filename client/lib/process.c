@@ -68,7 +68,7 @@ thimble_process *process_start(const thimble_guest *guest, const thimble_command
 
     struct exchange *exchange = &process->exchange;
     exchange_init(exchange, attachment->fd);
-    exchange->greeting = attachment->greeting;
+    exchange->greeting.due = attachment->greeting;
     exchange->detached = command->detach;
     exchange->stdin_open = command->pass_stdin;
     if (command_encode(command, &attachment->defaults, &exchange->outgoing, err) < 0 ||
@@ -80,17 +80,35 @@ thimble_process *process_start(const thimble_guest *guest, const thimble_command
     return process;
 }
 
+/* A command whose time passed while the guest was still starting, falling asleep or waking. */
+static thimble_process *start_too_late(const thimble_guest *guest, const thimble_command *command,
+                                       struct error *err)
+{
+    struct attachment nothing = {socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), -1,
+                                 .deadline_ns = NEVER_NS};
+    thimble_process *process = process_start(guest, command, &nothing, err);
+
+    if (process)
+        process_time_out(process);
+    return process;
+}
+
 thimble_process *thimble_exec(thimble_guest *guest, const thimble_command *command,
                               struct thimble_error *error)
 {
+    uint64_t deadline_ns = command->timeout_ms ? deadline_after(command->timeout_ms) : NEVER_NS;
     thimble_process *process = NULL;
     struct attachment attachment;
     struct error err;
 
-    if (guest_attach(guest, &attachment, &err) < 0)
-        attachment_close(&attachment);
-    else
+    if (guest_attach(guest, deadline_ns, &attachment, &err) == 0) {
         process = process_start(guest, command, &attachment, &err);
+    } else {
+        bool is_late = error_code(&err) == THIMBLE_ERROR_BUSY && deadline_passed(deadline_ns);
+
+        attachment_close(&attachment);
+        process = is_late ? start_too_late(guest, command, &err) : NULL;
+    }
     if (!process)
         error_export(&err, error);
     return process;

@@ -9,6 +9,7 @@
 
 #include <assert.h>
 #include <string.h>
+#include <sys/socket.h>
 
 const struct record_format record_format = {
     1, sizeof(struct frame_header), offsetof(struct frame_header, length), sizeof(uint32_t)};
@@ -18,19 +19,26 @@ static struct {
     size_t step_bytes;
     unsigned calls;
     bool stalls;
+    char peeked; /* The byte that a peek has seen, and that the next read gets; or 0. */
 } peer;
 
 WRAP(ssize_t, recv, int fd, void *buffer, size_t length, int flags)
 {
     size_t left_bytes;
 
-    (void)fd, (void)flags;
+    (void)fd;
+    if (peer.peeked) {
+        *(char *)buffer = peer.peeked;
+        peer.peeked = 0;
+        return 1;
+    }
     errno = EAGAIN;
     if (++peer.calls % 3 == 0)
         return -1;
-    if (*peer.greeting) {
-        *(char *)buffer = *peer.greeting++;
-        return 1;
+    if (flags & MSG_PEEK) {
+        peer.peeked = (char)(*peer.greeting ? *peer.greeting++ : input_byte());
+        *(char *)buffer = peer.peeked;
+        return peer.peeked != 0;
     }
     input_rest(&left_bytes);
     length = min_u64(min_u64(length, peer.step_bytes), left_bytes);
@@ -65,10 +73,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
     size_t step = BIT(flags & 15);
     AUTO_FREE char *buffer = calloc(1, step);
     exchange_init(&exchange, -1);
-    exchange.greeting = flags & 16;
+    exchange.greeting.due = flags & 16;
     exchange.detached = flags & 32;
-    peer =
-        (typeof(peer)){exchange.greeting && step > 1 ? "OK 1\n" : "", step, .stalls = flags & 128};
+    peer = (typeof(peer)){exchange.greeting.due && step > 1 ? "OK 1\n" : "", step,
+                          .stalls = flags & 128};
 
     while (event >= 0 && event != THIMBLE_EVENT_EXIT) {
         size_t length = 0;

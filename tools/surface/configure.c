@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "base/unix_socket.h"
+#include "client/common/api_client.h"
 #include "client/common/deadline.h"
 #include "client/common/error.h"
 #include "vmm/config/schema.h"
@@ -86,20 +87,25 @@ static int connect_to_api(const char *path, pid_t pid, struct error *err)
 /* The API may have added to what the flags say. Its answer has a snapshot's devices too. */
 static int ask_api(struct config *config, pid_t pid, struct error *err)
 {
-    static const char request[] = "GET /vm/config HTTP/1.1\r\nConnection: close\r\n\r\n";
     static char answer[ANSWER_BYTES];
     uint64_t deadline_ns = deadline_after(ANSWER_TIMEOUT_MS);
-    AUTO_CLOSE int fd = connect_to_api(config->api_socket, pid, err);
-    ssize_t more = fd < 0 ? -1 : send(fd, request, strlen(request), MSG_NOSIGNAL);
+    AUTO_FREE char *request = api_format_request("GET /vm/config", "");
+    AUTO_CLOSE int fd = request ? connect_to_api(config->api_socket, pid, err) : error_memory(err);
+    const char *body = NULL;
+    int verdict = 0;
 
     if (fd < 0)
         return -1;
-    for (size_t length = 0; more > 0 && readable_by(fd, deadline_ns); length += (size_t)more)
-        more = read(fd, answer + length, sizeof(answer) - 1 - length);
-
-    const char *body = strstr(answer, "\r\n\r\n");
-    if (!body || strncmp(answer, "HTTP/1.1 200", strlen("HTTP/1.1 200")) != 0)
-        return error_host(err, "its API does not answer");
+    ssize_t more = send(fd, request, strlen(request), MSG_NOSIGNAL);
+    for (size_t length = 0; verdict == 0;) {
+        if (more <= 0 || !readable_by(fd, deadline_ns) ||
+            (more = read(fd, answer + length, sizeof(answer) - 1 - length)) <= 0)
+            return error_host(err, "its API does not answer");
+        length += (size_t)more;
+        verdict = api_judge_answer(answer, length, &body, err);
+    }
+    if (verdict < 0)
+        return -1;
 
     ARENA_SCOPE;
     int owner_fd = config->owner_fd;

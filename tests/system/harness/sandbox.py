@@ -27,9 +27,9 @@ def environment_of(pid):
 
 
 def keepers_environment(entry, for_orphans):
-    """A monitor or passt has none of its own, but is in its keeper's session."""
+    """A monitor, a relay or passt has none of its own, but is in its keeper's session."""
     program = (entry / "cmdline").read_bytes().split(b"\0")[0].rpartition(b"/")[2]
-    if not program.startswith((b"thimble-vmm", b"passt")):
+    if not program.startswith((b"thimble-vmm", b"thimble-relay", b"passt")):
         return b""
     return environment_of(os.getsid(int(entry.name))) or for_orphans
 
@@ -93,7 +93,8 @@ class Sandbox:
     def files(self):
         """What the state directory holds beside its caches."""
         return sorted(
-            {path.name for path in self.state.glob("*")} - {".ended", ".images", ".written"}
+            {path.name for path in self.state.glob("*")}
+            - {".ended", ".images", ".swept", ".written"}
         )
 
     def wait_until_clean(self):

@@ -1,6 +1,7 @@
 #include "tools/bench/monitors/api.h"
 
 #include "base/io.h"
+#include "client/common/api_client.h"
 #include "client/common/files.h"
 
 #include <stdio.h>
@@ -47,38 +48,46 @@ int api_send(struct launch *launch, const char *text, struct error *err)
 
 int api_send_request(struct launch *launch, const char *target, const char *body, struct error *err)
 {
-    char request[MESSAGE_BYTES];
+    AUTO_FREE char *request = api_format_request(target, body);
 
-    snprintf(request, sizeof(request), "%s HTTP/1.1\r\nContent-Length: %zu\r\n\r\n%s", target,
-             strlen(body), body);
-    return api_send(launch, request, err);
+    return request ? api_send(launch, request, err) : error_host(err, "out of memory");
+}
+
+/* Adds to the text in `answer`. */
+static int read_more(struct launch *launch, char answer[MESSAGE_BYTES], struct error *err)
+{
+    size_t length = strlen(answer);
+
+    if (launch_wait(launch, launch->api_fd, "its API answered", err) < 0)
+        return -1;
+    if (read(launch->api_fd, answer + length, MESSAGE_BYTES - 1 - length) <= 0)
+        return error_host(err, "the monitor's API broke off after: %s", answer);
+    return 0;
 }
 
 int api_expect(struct launch *launch, const char *success, const char *failure, struct error *err)
 {
     char answer[MESSAGE_BYTES] = "";
 
-    for (size_t length = 0; !strstr(answer, success);) {
+    while (!strstr(answer, success)) {
         const char *fault = strstr(answer, failure);
 
         if (fault && strchr(fault, '}'))
             return error_host(err, "the monitor refused: %s", fault);
-        if (launch_wait(launch, launch->api_fd, "its API answered", err) < 0)
+        if (read_more(launch, answer, err) < 0)
             return -1;
-
-        ssize_t more = read(launch->api_fd, answer + length, sizeof(answer) - 1 - length);
-        if (more <= 0)
-            return error_host(err, "the monitor's API broke off after: %s", answer);
-        length += (size_t)more;
     }
     return 0;
 }
 
 static int call(struct launch *launch, const char *target, const char *body, struct error *err)
 {
-    if (api_send_request(launch, target, body, err) < 0)
-        return -1;
-    return api_expect(launch, "HTTP/1.1 204", "fault_message", err);
+    char answer[MESSAGE_BYTES] = "";
+    int verdict = api_send_request(launch, target, body, err);
+
+    while (verdict == 0 && (verdict = read_more(launch, answer, err)) == 0)
+        verdict = api_judge_answer(answer, strlen(answer), NULL, err);
+    return verdict < 0 ? error_prefix(err, "%s", target) : 0;
 }
 
 int api_save(struct launch *launch, struct error *err)

@@ -1,14 +1,17 @@
 /* The parts of the keeper that need no guest: manifests, the link's rules, and forwarded bytes. */
 #include "base/io.h"
+#include "client/common/control.h"
+#include "client/keeper/guest_files.h"
 #include "client/keeper/manifest.h"
-#include "client/keeper/splice.h"
+#include "client/keeper/monitor_process.h"
+#include "client/relay/splice.h"
 #include "tests/unit/unit.h"
 
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/epoll.h>
 
-static struct keeper keeper;
+static struct reactor reactor;
+static struct splices splices = {&reactor};
 static struct manifest manifest;
 static struct error err;
 
@@ -61,13 +64,11 @@ END_TEST
 static void assert_rules(const char *rule, const char *dns, const char *expected)
 {
     AUTO_ARGUMENTS struct arguments arguments = {0};
+    struct settings settings = {.allow = {&rule, rule != NULL}, .dns = {&dns, dns != NULL}};
+    struct link_plan link = {0};
 
-    keeper.settings.allow = (struct text_list){&rule, rule != NULL};
-    keeper.settings.dns = (struct text_list){&dns, dns != NULL};
-    ck_assert_int_eq(network_plan(&keeper, LINK_USER, &err), 0);
-    network_add_arguments(&keeper, &arguments);
-    keeper.settings = (struct settings){0};
-    keeper.network.dns = (struct text_list){0};
+    ck_assert_int_eq(link_plan_make(&link, &settings, LINK_USER, &err), 0);
+    link_add_monitor_arguments(&link, &settings, &arguments);
 
     const char *flag = arguments.items[1], *rules = strstr(flag, ",allow=");
     assert_contains(flag, ",filter,source=100.");
@@ -96,17 +97,27 @@ START_TEST(messages_name_disks_as_the_user_did)
 }
 END_TEST
 
+/* A handler that spins would never let this return. */
+static void settle(void)
+{
+    while (reactor_turn(&reactor, 0))
+        ;
+}
+
 START_TEST(a_console_flood_is_cut_off)
 {
     static char flood[TAIL_BYTES / 2];
+    static struct guest_plan plan = {.settings.console = "console"};
+    static struct monitor_process process;
 
     /* First, so that nothing opened later has the keeper's number. */
     ck_assert_int_eq(dup2(creat("console", 0600), KEEPER_FD_CONSOLE), KEEPER_FD_CONSOLE);
-    int pipe_fd = tail_open(&keeper.monitor.console, &err);
-    keeper.settings.console = "console";
+    ck_assert_int_eq(reactor_open(&reactor, &err), 0);
+    monitor_process_init(&process, &reactor, NULL, NULL, &plan, NULL);
+    int pipe_fd = tail_open(&process.console, &err);
     for (size_t sent = 0; sent < 9 * MIB; sent += sizeof(flood)) {
         if (write_full(pipe_fd, flood, sizeof(flood)) == 0)
-            monitor_read_console(&keeper);
+            settle();
     }
     ck_assert_int_eq(lseek(KEEPER_FD_CONSOLE, 0, SEEK_END), 8 * MIB);
 }
@@ -120,17 +131,10 @@ static void open_splice(void)
 
     ck_assert_int_eq(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, host), 0);
     ck_assert_int_eq(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, guest), 0);
-    keeper.epoll_fd = epoll_create1(0);
-    splice_start(&keeper, host[1], guest[1], true);
+    ck_assert_int_eq(reactor_open(&reactor, &err), 0);
+    splice_start(&splices, host[1], guest[1], true);
     host_fd = host[0];
     guest_fd = guest[0];
-}
-
-/* A splice that spins would never let this return. */
-static void settle(void)
-{
-    for (struct epoll_event event; epoll_wait(keeper.epoll_fd, &event, 1, 0) == 1;)
-        ((struct watch *)event.data.ptr)->ready(&keeper, event.data.ptr);
 }
 
 static const char accepted[] = "OK 5\n\1\2\0\0\0\0\0\0";
@@ -150,7 +154,7 @@ START_TEST(a_splice_drops_the_answer_and_passes_half_closes)
     settle();
     ck_assert_int_eq(read_full(host_fd, text, sizeof(text)), 5);
     ck_assert_str_eq(text, "reply");
-    ck_assert_uint_eq(keeper.splice_count, 0);
+    ck_assert_uint_eq(splices.counts.finished, 1);
 }
 END_TEST
 
@@ -171,7 +175,7 @@ START_TEST(a_slow_reader_gets_all_that_a_closed_guest_sent)
     ck_assert_uint_eq(received, sent);
     close(host_fd);
     settle();
-    ck_assert_uint_eq(keeper.splice_count, 0);
+    ck_assert_uint_eq(splices.counts.finished, 1);
 }
 END_TEST
 
@@ -184,7 +188,7 @@ START_TEST(a_refused_connection_is_closed_with_no_bytes)
     ck_assert_int_eq(write_full(guest_fd, refused, sizeof(refused) - 1), 0);
     settle();
     ck_assert_int_eq(read(host_fd, &byte, 1), 0);
-    ck_assert_uint_eq(keeper.splice_count, 0);
+    ck_assert_uint_eq(splices.counts.finished, 1);
 }
 END_TEST
 

@@ -1,18 +1,28 @@
-#include "client/keeper/snapshot.h"
+#include "client/keeper/snapshot_job.h"
 
 #include "base/io.h"
 #include "client/common/files.h"
 #include "client/common/registry.h"
-#include "client/keeper/api.h"
+#include "client/keeper/guest_files.h"
 #include "client/keeper/huge_pages.h"
 #include "client/keeper/manifest.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 
-#define FILE_MODE 0400
+#define FILE_MODE   0400
+#define SAVED_FILES MONITOR_DIRECTORY "/" MONITOR_SNAPSHOT
+
+struct snapshot_task {
+    const struct guest_plan *plan;
+    const char *given;
+    bool diff;
+    char path[PATH_MAX], staging[PATH_MAX];
+};
 
 struct disk_file snapshot_disk_file(size_t index)
 {
@@ -47,10 +57,13 @@ static int link_into(int directory_fd, const char *name, int from_fd, struct err
     return copy_into(directory_fd, name, from_fd, err);
 }
 
-static int take_from_monitor(int saved_fd, int directory_fd, struct error *err)
+static int take_from_monitor(int directory_fd, struct error *err)
 {
     static const char *const names[] = {SNAPSHOT_STATE, SNAPSHOT_MEMORY};
+    AUTO_CLOSE int saved_fd = open_directory(AT_FDCWD, SAVED_FILES);
 
+    if (saved_fd < 0)
+        return error_host(err, "cannot open what the monitor saved: %m");
     for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
         AUTO_CLOSE int fd = open_regular(saved_fd, names[i], err);
 
@@ -61,15 +74,6 @@ static int take_from_monitor(int saved_fd, int directory_fd, struct error *err)
             return -1;
     }
     return 0;
-}
-
-int snapshot_save_memory(struct keeper *keeper, int directory_fd, struct error *err)
-{
-    AUTO_CLOSE int saved_fd = api_create_snapshot(keeper, false, err);
-    int result = saved_fd < 0 ? -1 : take_from_monitor(saved_fd, directory_fd, err);
-
-    api_discard_snapshot(keeper);
-    return result;
 }
 
 /* The read-only disks, or the others. */
@@ -87,41 +91,16 @@ static int save_disks(const struct disks *disks, bool read_only, int directory_f
     return 0;
 }
 
-static int save_manifest(const struct keeper *keeper, bool diff, int directory_fd,
+static int save_manifest(const struct guest_plan *plan, bool diff, int directory_fd,
                          struct error *err)
 {
-    struct manifest manifest = {diff, keeper->cpus, keeper->memory_bytes, keeper->network.kind,
-                                keeper->disks};
+    struct manifest manifest = {diff, plan->cpus, plan->memory_bytes, plan->link.kind, plan->disks};
     AUTO_FREE char *text = manifest_format(&manifest);
 
     if (!text)
         return error_memory(err);
     AUTO_CLOSE int fd = create_file(directory_fd, MANIFEST_NAME);
     return fd < 0 || dprintf(fd, "%s\n", text) < 0 ? cannot_write(MANIFEST_NAME, err) : 0;
-}
-
-/* The guest stands still only for what it could change. */
-static int save_guest(struct keeper *keeper, bool diff, int directory_fd, struct error *err)
-{
-    bool running = keeper->state == GUEST_RUNNING;
-    struct error failure;
-
-    if (running && api_set_paused(keeper, true, err) < 0)
-        return -1;
-    keeper->has_diff_base = false;
-    /* The disks would lack what the saved guest believes that it has written. */
-    AUTO_CLOSE int saved_fd = -1;
-    if (keeper->loss.message[0])
-        *err = keeper->loss;
-    else
-        saved_fd = api_create_snapshot(keeper, diff, err);
-    int result = saved_fd < 0 ? -1 : save_disks(&keeper->disks, false, directory_fd, err);
-    if (running && api_set_paused(keeper, false, &failure) < 0)
-        keeper_end(keeper, THIMBLE_END_ERROR, "cannot resume the guest: %s", failure.message);
-    if (result == 0)
-        result = take_from_monitor(saved_fd, directory_fd, err);
-    api_discard_snapshot(keeper);
-    return result;
 }
 
 static int sync_files(int directory_fd, struct error *err)
@@ -200,51 +179,107 @@ static int resolve_target(const char *given, char path[PATH_MAX], struct error *
     return 0;
 }
 
-static int stage(struct keeper *keeper, const char *staging, bool diff, struct error *err)
+/* The link comes before the directory, so that no crash can leave one that nobody knows of. */
+static int prepare_snapshot(void *context, struct error *err)
 {
-    AUTO_CLOSE int directory_fd = open_directory(AT_FDCWD, staging);
+    struct snapshot_task *task = context;
+    uint64_t number;
 
-    if (directory_fd < 0 || symlink(staging, REGISTRY_STAGING_LINK) < 0)
-        return cannot_write(staging, err);
-    if (save_disks(&keeper->disks, true, directory_fd, err) < 0 ||
-        copy_into(directory_fd, SNAPSHOT_DEFAULTS, keeper->defaults_fd, err) < 0 ||
-        save_manifest(keeper, diff, directory_fd, err) < 0 ||
-        save_guest(keeper, diff, directory_fd, err) < 0 || sync_files(directory_fd, err) < 0)
+    if (resolve_target(task->given, task->path, err) < 0 ||
+        check_target(task->path, task->diff, err) < 0)
         return -1;
-    if (diff)
-        return 0;
+    if (getrandom(&number, sizeof(number), 0) != sizeof(number))
+        return error_host(err, "cannot get random bytes: %m");
+    if (path_format(task->staging, err, "%.*s/.thimble-%" PRIx64,
+                    (int)(strrchr(task->path, '/') - task->path), task->path, number) < 0)
+        return -1;
+    return registry_note_staging(task->staging, err);
+}
 
-    AUTO_CLOSE int memory_fd = open_regular(directory_fd, SNAPSHOT_MEMORY, err);
+/* The guest stands still only between the checkpoints, for what it could change. */
+static int write_snapshot(void *context, int channel_fd, struct error *err)
+{
+    const struct snapshot_task *task = context;
+    const struct guest_plan *plan = task->plan;
+    AUTO_CLOSE int fd = -1;
+
+    if (mkdir(task->staging, 0700) < 0 || (fd = open_directory(AT_FDCWD, task->staging)) < 0)
+        return error_config(err, "cannot write to its parent directory: %m");
+    if (save_disks(&plan->disks, true, fd, err) < 0 ||
+        copy_into(fd, SNAPSHOT_DEFAULTS, plan->defaults_fd, err) < 0 ||
+        save_manifest(plan, task->diff, fd, err) < 0 || job_checkpoint(channel_fd, err) < 0 ||
+        save_disks(&plan->disks, false, fd, err) < 0 || job_checkpoint(channel_fd, err) < 0 ||
+        take_from_monitor(fd, err) < 0 || sync_files(fd, err) < 0)
+        return -1;
+
+    AUTO_CLOSE int memory_fd = open_regular(fd, SNAPSHOT_MEMORY, err);
     if (memory_fd < 0)
         return -1;
-    huge_pages_gather(memory_fd, keeper->memory_bytes);
+    if (!task->diff)
+        huge_pages_gather(memory_fd, plan->memory_bytes);
+    return publish(task->staging, task->path, task->diff, err);
+}
+
+static void clean_up_snapshot(void *context, bool succeeded)
+{
+    const struct snapshot_task *task = context;
+
+    (void)succeeded;
+    remove_tree(AT_FDCWD, SAVED_FILES);
+    remove_tree(AT_FDCWD, task->staging);
+    unlink(REGISTRY_STAGING_LINK);
+}
+
+enum step_result snapshot_job_start(struct job *job, const struct guest_plan *plan,
+                                    const char *path, bool diff, struct error *err)
+{
+    struct snapshot_task snapshot = {plan, path, diff};
+    struct job_task task = {&snapshot, write_snapshot, prepare_snapshot, clean_up_snapshot};
+
+    task.fds[task.fd_count++] = plan->defaults_fd;
+    for (size_t i = 0; i < plan->disks.count; i++)
+        task.fds[task.fd_count++] = plan->disks.items[i].fd;
+    return job_start(job, &task, err);
+}
+
+static int prepare_sleep(void *context, struct error *err)
+{
+    (void)context;
+    remove_tree(AT_FDCWD, ASLEEP_DIRECTORY);
+    if (mkdir(ASLEEP_DIRECTORY, 0700) == 0)
+        return 0;
+    error_set(err, ERROR_HOST, "%m");
+    return blame_state_directory(err);
+}
+
+static int write_sleep(void *context, int channel_fd, struct error *err)
+{
+    AUTO_CLOSE int fd = open_directory(AT_FDCWD, ASLEEP_DIRECTORY);
+
+    (void)context;
+    if (job_checkpoint(channel_fd, err) < 0 || take_from_monitor(fd, err) < 0)
+        return -1;
+
+    /* The host's page cache would otherwise go on holding the guest's memory. */
+    AUTO_CLOSE int memory_fd = open_regular(fd, SNAPSHOT_MEMORY, err);
+    if (memory_fd < 0 || fdatasync(memory_fd) < 0) {
+        cannot_write("the guest's memory", err);
+        return blame_state_directory(err);
+    }
+    posix_fadvise(memory_fd, 0, 0, POSIX_FADV_DONTNEED);
     return 0;
 }
 
-static int save(struct keeper *keeper, const char *given, bool diff, struct error *err)
+static void clean_up_sleep(void *context, bool succeeded)
 {
-    char path[PATH_MAX], staging[PATH_MAX];
-
-    if (diff && !keeper->settings.track_dirty_pages)
-        return error_config(err, "a diff needs a guest started with --track-dirty-pages");
-    if (diff && !keeper->has_diff_base)
-        return error_config(err, "a diff needs a snapshot to follow, with no sleep or failed "
-                                 "snapshot since; take a full one");
-    if (resolve_target(given, path, err) < 0 || check_target(path, diff, err) < 0 ||
-        path_format(staging, err, "%.*s/.thimble-XXXXXX", (int)(strrchr(path, '/') - path), path) <
-            0)
-        return -1;
-    if (!mkdtemp(staging))
-        return error_config(err, "cannot write to its parent directory: %m");
-
-    int result = stage(keeper, staging, diff, err) < 0 ? -1 : publish(staging, path, diff, err);
-    remove_tree(AT_FDCWD, staging);
-    unlink(REGISTRY_STAGING_LINK);
-    keeper->has_diff_base |= result == 0;
-    return result;
+    (void)context;
+    remove_tree(AT_FDCWD, SAVED_FILES);
+    if (!succeeded)
+        remove_tree(AT_FDCWD, ASLEEP_DIRECTORY);
 }
 
-int snapshot_save(struct keeper *keeper, const char *path, bool diff, struct error *err)
+enum step_result sleep_job_start(struct job *job, struct error *err)
 {
-    return save(keeper, path, diff, err) < 0 ? error_prefix(err, "snapshot %s", path) : 0;
+    return job_start(job, &(struct job_task){NULL, write_sleep, prepare_sleep, clean_up_sleep},
+                     err);
 }

@@ -1,0 +1,279 @@
+/*
+ * Stands in for thimble-vmm and the guest in it, so that the real keeper can be tested without KVM.
+ * The guest is a counter: each command adds one and prints it, a save keeps it, and a shutdown
+ * writes it to the start of the last writable disk. The command "hang" never ends, and a forward
+ * echoes.
+ *
+ * A test steers it with files in SCRIPT, for each point that is passed to reach():
+ *
+ *     hold-POINT    wait there for as long as this exists, after making at-POINT
+ *     fail-POINT    refuse
+ *     die-POINT     end without a word
+ *     jitter        dawdle at every point, for a random time
+ */
+#include "base/io.h"
+#include "base/units.h"
+#include "base/unix_socket.h"
+#include "client/keeper/guest_files.h"
+#include "guest/wire.h"
+
+#include <err.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+/* In the state directory. */
+#define SCRIPT        "../../script/"
+#define CHANNELS_MAX  64
+#define JITTER_MAX_US 500
+#define HOLD_POLL_US  1000
+
+enum {
+    SLOT_OWNER,
+    SLOT_API,
+    SLOT_VSOCK,
+    SLOT_CHANNELS,
+    SLOTS = SLOT_CHANNELS + CHANNELS_MAX,
+};
+
+static struct pollfd slots[SLOTS];
+static bool echoes[SLOTS], is_paused;
+static uint64_t counter, memory_bytes;
+static int disk_fd = -1;
+static struct error failure;
+
+static bool scripted(const char *order, const char *point)
+{
+    char path[64];
+
+    snprintf(path, sizeof(path), SCRIPT "%s%s", order, point);
+    return access(path, F_OK) == 0;
+}
+
+/* Returns whether to go on. */
+static bool reach(const char *point)
+{
+    char path[64];
+
+    if (scripted("jitter", ""))
+        usleep((unsigned)(monotonic_ns() % JITTER_MAX_US));
+    if (scripted("hold-", point)) {
+        /* Opened first, since the guest's directory may be removed meanwhile. */
+        AUTO_CLOSE int script_fd = open(SCRIPT, O_RDONLY | O_DIRECTORY);
+
+        snprintf(path, sizeof(path), "at-%s", point);
+        mknodat(script_fd, path, S_IFREG | 0600, 0);
+        snprintf(path, sizeof(path), "hold-%s", point);
+        while (faccessat(script_fd, path, F_OK, 0) == 0)
+            usleep(HOLD_POLL_US);
+    }
+    if (scripted("die-", point))
+        raise(SIGKILL);
+    return !scripted("fail-", point);
+}
+
+static _Noreturn void end(const char *reason, int code, const char *detail)
+{
+    reach("exit");
+    dprintf(MONITOR_FD_EVENTS,
+            "{\"event\":\"exit\",\"reason\":\"%s\",\"exit_code\":%d,\"detail\":\"%s\"}\n", reason,
+            code, detail);
+    _exit(code);
+}
+
+static void add_channel(int fd)
+{
+    for (size_t i = SLOT_CHANNELS; i < SLOTS; i++) {
+        if (slots[i].fd < 0) {
+            slots[i].fd = fd;
+            echoes[i] = false;
+            return;
+        }
+    }
+    close(fd);
+}
+
+static void tell(int fd, enum frame_type type, const char *key, const char *value)
+{
+    struct wire_buffer frame = {0};
+
+    wire_begin(&frame, type);
+    if (key)
+        wire_add_text(&frame, key, value);
+    else if (value)
+        wire_add_bytes(&frame, value, strlen(value));
+    wire_send(&(struct wire_link){fd}, &frame, &failure);
+    wire_buffer_free(&frame);
+}
+
+static void answer(int fd, const char *point)
+{
+    if (reach(point))
+        tell(fd, FRAME_OK, NULL, NULL);
+    else
+        tell(fd, FRAME_ERROR, "message", "the script says no");
+}
+
+static void run_command(int fd, const struct frame *request)
+{
+    char text[32];
+
+    answer(fd, "exec");
+    if (strcmp(frame_text(request, "arg"), "hang") == 0)
+        return;
+    snprintf(text, sizeof(text), "%ju", (uintmax_t)++counter);
+    tell(fd, FRAME_STDOUT, NULL, text);
+    tell(fd, FRAME_EXIT, "status", "0");
+}
+
+static void shut_down(int fd)
+{
+    if (!reach("shutdown")) {
+        dprintf(MONITOR_FD_EVENTS, "{\"event\":\"disk_error\",\"index\":1,\"errno\":%d}\n", ENOSPC);
+    } else if (disk_fd >= 0) {
+        pwrite_full(disk_fd, &counter, sizeof(counter), 0);
+    }
+    tell(fd, FRAME_OK, NULL, NULL);
+    end("poweroff", 0, "");
+}
+
+static void serve_channel(size_t slot)
+{
+    static char storage[WIRE_FRAME_BYTES];
+    int fd = slots[slot].fd;
+    struct frame request;
+
+    if (echoes[slot]) {
+        ssize_t length = read(fd, storage, sizeof(storage));
+
+        if (length <= 0 || write_full(fd, storage, (size_t)length) < 0)
+            close_fd(&slots[slot].fd);
+    } else if (wire_receive(&(struct wire_link){fd}, storage, &request, &failure) < 0) {
+        close_fd(&slots[slot].fd);
+    } else if (request.type == FRAME_EXEC) {
+        run_command(fd, &request);
+    } else if (request.type == FRAME_SHUTDOWN) {
+        shut_down(fd);
+    } else if (request.type < FRAME_STDIN) {
+        echoes[slot] = request.type == FRAME_CONNECT;
+        answer(fd, request.type == FRAME_SYNC ? "sync" : "refresh");
+    }
+}
+
+static void accept_channel(void)
+{
+    int fd = accept(slots[SLOT_VSOCK].fd, NULL, NULL);
+    char line[sizeof("CONNECT 1024\n") - 1];
+
+    if (read_full(fd, line, sizeof(line)) == sizeof(line) && dprintf(fd, "OK 1\n") > 0)
+        add_channel(fd);
+    else
+        close_fd(&fd);
+}
+
+static bool save(void)
+{
+    if (!is_paused || !reach("save"))
+        return false;
+    mkdir(MONITOR_SNAPSHOT, 0700);
+
+    AUTO_CLOSE int state_fd = creat(MONITOR_SNAPSHOT "/state", 0600);
+    AUTO_CLOSE int memory_fd = creat(MONITOR_SNAPSHOT "/memory", 0600);
+    return write_full(state_fd, &counter, sizeof(counter)) == 0 &&
+           ftruncate(memory_fd, (off_t)memory_bytes) == 0;
+}
+
+/* The keeper writes a request at once, and so small a one comes whole. */
+static void serve_api(void)
+{
+    AUTO_CLOSE int fd = accept(slots[SLOT_API].fd, NULL, NULL);
+    char request[512] = "";
+    bool done;
+
+    if (read(fd, request, sizeof(request) - 1) <= 0)
+        return;
+    if (strstr(request, "/snapshot/create")) {
+        done = save();
+    } else {
+        bool pauses = strstr(request, "Paused") != NULL;
+
+        done = reach(pauses ? "pause" : "resume");
+        is_paused = done ? pauses : is_paused;
+    }
+    dprintf(fd, done ? "HTTP/1.1 204 \r\n\r\n"
+                     : "HTTP/1.1 400 \r\nContent-Length: 38\r\n\r\n{\"fault_message\":\"the script "
+                       "says no\"}");
+}
+
+static void restore(const char *directory)
+{
+    AUTO_CLOSE int directory_fd = open(directory, O_RDONLY | O_DIRECTORY);
+    AUTO_CLOSE int fd = openat(directory_fd, "state", O_RDONLY);
+
+    if (read_full(fd, &counter, sizeof(counter)) != sizeof(counter))
+        end("error", 152, "the state is damaged");
+}
+
+/* Returns whether the guest boots. */
+static bool take_arguments(char **argv)
+{
+    bool boots = true;
+
+    for (; argv[0] && argv[1]; argv++) {
+        if (strcmp(argv[0], "--restore") == 0) {
+            restore(argv[1]);
+            boots = false;
+        } else if (strcmp(argv[0], "--memory") == 0) {
+            parse_size(argv[1], &memory_bytes, &failure);
+        } else if (strcmp(argv[0], "--api-sock") == 0) {
+            slots[SLOT_API].fd = unix_listen(argv[1], &failure);
+        } else if (strcmp(argv[0], "--disk") == 0 && !strstr(argv[1], ",ro")) {
+            *strchrnul(argv[1], ',') = '\0';
+            disk_fd = open(argv[1], O_RDWR);
+            if (flock(disk_fd, LOCK_EX | LOCK_NB) < 0)
+                end("error", 152, "a disk is in use");
+        }
+    }
+    return boots;
+}
+
+int main(int argc, char **argv)
+{
+    (void)argc;
+    signal(SIGPIPE, SIG_IGN);
+    for (size_t i = 0; i < SLOTS; i++)
+        slots[i] = (struct pollfd){-1, POLLIN};
+    slots[SLOT_OWNER].fd = MONITOR_FD_OWNER;
+    slots[SLOT_VSOCK].fd = unix_listen(MONITOR_VSOCK_SOCKET, &failure);
+
+    bool boots = take_arguments(argv);
+    if (!reach("start"))
+        end("error", 1, "the script says no");
+    dprintf(MONITOR_FD_EVENTS, "{\"event\":\"start\",\"jail\":{\"missing\":{}}}\n");
+    if (boots && reach("boot")) {
+        add_channel(unix_connect(MONITOR_VSOCK_SOCKET "_1024", &failure));
+        tell(slots[SLOT_CHANNELS].fd, FRAME_HELLO, "version", "1");
+    }
+
+    for (;;) {
+        size_t count = is_paused ? SLOT_VSOCK : SLOTS, slot = 0;
+
+        if (poll(slots, count, -1) < 0)
+            err(1, "poll");
+        while (!slots[slot].revents)
+            slot++;
+        if (slot == SLOT_OWNER)
+            end("stopped", 0, "");
+        else if (slot == SLOT_API)
+            serve_api();
+        else if (slot == SLOT_VSOCK)
+            accept_channel();
+        else
+            serve_channel(slot);
+    }
+}
