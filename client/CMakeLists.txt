@@ -100,13 +100,17 @@ endforeach()
 add_dependencies(thimble-keeper thimble-relay)
 
 # Command lines and complaints, for `thimble` and the programs in tools/.
-add_library(cli STATIC cli/complain.c cli/docker.c cli/flags.c)
+add_library(cli STATIC cli/complain.c cli/docker.c cli/flags.c cli/host_file.c)
 target_link_libraries(cli PUBLIC api_client client)
 
 add_executable(thimble
     cli/attach.c
     cli/cp.c
     cli/doctor.c
+    cli/doctor_facts.c
+    cli/doctor_guest.c
+    cli/doctor_host.c
+    cli/doctor_self_test.c
     cli/image.c
     cli/ls.c
     cli/main.c

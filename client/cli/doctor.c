@@ -1,25 +1,11 @@
 /* `thimble doctor`: whether this host can run guests, and how to mend what it lacks. */
-#include "base/default_kernel.h"
-#include "client/cli/flags.h"
-#include "client/common/paths.h"
-#include "client/common/registry.h"
-#include "client/image/image.h"
-#include "client/image/search.h"
+#include "client/cli/doctor.h"
 
-#include <fcntl.h>
-#include <jansson.h>
-#include <linux/io_uring.h>
-#include <linux/kvm.h>
-#include <linux/landlock.h>
-#include <sched.h>
+#include "client/cli/flags.h"
+
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
-
-#define KVM_PATH      "/dev/kvm"
-#define TRIAL_TIMEOUT "2m"
 
 enum verdict {
     VERDICT_OK,
@@ -30,264 +16,149 @@ enum verdict {
 
 static const char *const verdict_names[] = {"ok", "warning", "failed", "skipped"};
 
-/* Each check leaves what it found in `found`. One that returns -1 also gives a cure. */
-struct finding {
-    struct error found;
-    const char *cure;
+enum check_index {
+    CHECK_KVM,
+    CHECK_INSTALLATION,
+    CHECK_STATE,
+    CHECK_NAMESPACES,
+    CHECK_LANDLOCK,
+    CHECK_IO_URING,
+    CHECK_PASST,
+    CHECK_GUEST,
+    CHECK_JAIL,
+    /* From here on, only with --self-test. */
+    CHECK_BOOT,
+    CHECK_VCPUS,
+    CHECK_DISK,
+    CHECK_VSOCK,
+    CHECK_SNAPSHOT,
+    CHECK_CLONE,
+    CHECK_SLEEP,
+    CHECK_COUNT,
 };
-
-static int lacking(struct finding *finding, const char *cure)
-{
-    finding->cure = cure;
-    return -1;
-}
-
-#define NOTE(finding, ...) error_set(&(finding)->found, ERROR_HOST, __VA_ARGS__)
-
-/* Only x86 has the line. KVM without these extensions is one that cannot boot an ordinary Linux. */
-static bool cpu_lacks_virtualization(void)
-{
-    FILE *cpuinfo = fopen("/proc/cpuinfo", "re");
-    AUTO_FREE char *line = NULL;
-    size_t capacity = 0;
-    bool is_lacking = false;
-
-    while (cpuinfo && getline(&line, &capacity, cpuinfo) > 0) {
-        if (strncmp(line, "flags", strlen("flags")) == 0) {
-            is_lacking = !strstr(line, " vmx") && !strstr(line, " svm");
-            break;
-        }
-    }
-    if (cpuinfo)
-        fclose(cpuinfo);
-    return is_lacking;
-}
-
-static int check_kvm(struct finding *finding)
-{
-    if (cpu_lacks_virtualization()) {
-        NOTE(finding, "the CPU offers neither VT-x nor AMD-V, so no KVM here can boot Linux");
-        return lacking(finding,
-                       "turn virtualization on in the firmware; in a virtual machine, turn "
-                       "nested virtualization on");
-    }
-    AUTO_CLOSE int fd = open(KVM_PATH, O_RDWR | O_CLOEXEC);
-    if (fd < 0) {
-        NOTE(finding, "cannot open " KVM_PATH ": %m");
-        return lacking(finding, errno == EACCES
-                                    ? "run `sudo usermod -aG kvm $USER`, and log in again"
-                                    : "load the kvm module; give a container --device " KVM_PATH);
-    }
-    if (ioctl(fd, KVM_GET_API_VERSION, 0) != KVM_API_VERSION) {
-        NOTE(finding, KVM_PATH " is not a KVM device");
-        return lacking(finding, "load the kvm module");
-    }
-    NOTE(finding, KVM_PATH " opens");
-    return 0;
-}
-
-static int check_installation(struct finding *finding)
-{
-    static const char *const parts[] = {IMAGE_TOOL_PATH, IMAGE_INITRD_PATH,
-                                        IMAGE_DEFAULT_ROOT_PATH};
-    char path[PATH_MAX], kernel[PATH_MAX];
-    bool whole = installed_path(MONITOR_PATH, path, &finding->found) == 0 &&
-                 default_kernel_find(path, kernel, &finding->found) == 0;
-
-    for (size_t i = 0; whole && i < ARRAY_SIZE(parts); i++)
-        whole = installed_path(parts[i], path, &finding->found) == 0;
-    if (!whole)
-        return lacking(finding, "install the package again; in a checkout, run `./dev build`");
-    NOTE(finding, "Thimble %s is complete", thimble_version());
-    return 0;
-}
-
-static int check_state(struct finding *finding)
-{
-    AUTO_CLOSE int fd = registry_open(true, &finding->found);
-    char path[PATH_MAX];
-
-    if (fd < 0 || state_directory(path, &finding->found) < 0)
-        return lacking(finding, "set THIMBLE_STATE_DIR to a directory of your own");
-    NOTE(finding, "%s", path);
-    return 0;
-}
-
-static int check_namespaces(struct finding *finding)
-{
-    int status = 0;
-    pid_t child = fork();
-
-    /* Some hosts allow the first and then give no capabilities in it. */
-    if (child == 0)
-        _exit(unshare(CLONE_NEWUSER) < 0 || unshare(CLONE_NEWNS | CLONE_NEWNET) < 0 ? errno : 0);
-    if (child > 0 && waitpid(child, &status, 0) == child && status == 0) {
-        NOTE(finding, "the monitor can enter namespaces of its own");
-        return 0;
-    }
-    errno = status != 0 ? WEXITSTATUS(status) : errno;
-    NOTE(finding, "no user namespace (%m): the jail is weaker, and --jail strict fails");
-    return lacking(finding, "allow them: see the sysctls user.max_user_namespaces, "
-                            "kernel.unprivileged_userns_clone and "
-                            "kernel.apparmor_restrict_unprivileged_userns");
-}
-
-static int check_landlock(struct finding *finding)
-{
-    long version = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
-
-    if (version < 0) {
-        NOTE(finding, "no Landlock (%m): the jail is weaker, and --jail strict fails");
-        return lacking(finding, "use Linux 5.13 or later, with landlock in its lsm= list");
-    }
-    NOTE(finding, "version %ld", version);
-    return 0;
-}
-
-static int check_io_uring(struct finding *finding)
-{
-    struct io_uring_params parameters = {0};
-    AUTO_CLOSE int fd = (int)syscall(SYS_io_uring_setup, 1, &parameters);
-
-    if (fd < 0) {
-        NOTE(finding, "no io_uring (%m): each disk serves one request at a time");
-        return lacking(finding, "see the sysctl kernel.io_uring_disabled, or a container's seccomp "
-                                "profile");
-    }
-    NOTE(finding, "available");
-    return 0;
-}
-
-static int check_program(struct finding *finding, const char *name, const char *feature,
-                         const char *cure)
-{
-    char path[PATH_MAX];
-
-    if (!search_program(name, path)) {
-        NOTE(finding, "missing, and needed for %s", feature);
-        return lacking(finding, cure);
-    }
-    NOTE(finding, "%s", path);
-    return 0;
-}
-
-static int check_sqfstar(struct finding *finding)
-{
-    return check_program(finding, "sqfstar", "importing images", "install squashfs-tools");
-}
-
-static int check_mke2fs(struct finding *finding)
-{
-    return check_program(finding, "mke2fs", "--scratch and --workspace", "install e2fsprogs");
-}
-
-static int check_passt(struct finding *finding)
-{
-    return check_program(finding, "passt", "--net user", "install passt");
-}
-
-static int run_trial(struct thimble_status *status, struct thimble_error *error)
-{
-    thimble_config *config = thimble_config_new(error);
-    thimble_command *command =
-        config ? thimble_command_new((const char *[]){"true", NULL}, error) : NULL;
-    thimble_guest *guest =
-        command && thimble_config_set(config, "timeout", TRIAL_TIMEOUT, error) == 0
-            ? thimble_start(config, 0, error)
-            : NULL;
-    thimble_process *process = guest ? thimble_exec(guest, command, error) : NULL;
-    int result = process ? thimble_process_relay(process, -1, -1, -1, -1, status, error) : -1;
-
-    thimble_process_close(process);
-    thimble_close(guest);
-    thimble_command_free(command);
-    thimble_config_free(config);
-    return result;
-}
-
-static int check_guest(struct finding *finding)
-{
-    struct thimble_status status;
-    struct thimble_error error;
-
-    if (run_trial(&status, &error) < 0) {
-        NOTE(finding, "%s", error.message);
-    } else if (status.code != 0) {
-        NOTE(finding, "`true` ended with %d: %s", status.code, status.message);
-    } else {
-        NOTE(finding, "a guest booted and ran a command");
-        return 0;
-    }
-    return lacking(finding, "mend that, and try `thimble run -- true`");
-}
 
 static const struct check {
     const char *name;
-    int (*run)(struct finding *finding);
-    bool is_required;
-    bool needs_the_others;
-} checks[] = {
-    {"kvm", check_kvm, true},     {"installation", check_installation, true},
-    {"state", check_state, true}, {"namespaces", check_namespaces},
-    {"landlock", check_landlock}, {"io_uring", check_io_uring},
-    {"sqfstar", check_sqfstar},   {"mke2fs", check_mke2fs},
-    {"passt", check_passt},       {"guest", check_guest, true, true},
+    doctor_check *run;
+    enum verdict on_fault;
+    uint64_t needs; /* A bit for each check that must have passed. */
+} checks[CHECK_COUNT] = {
+    [CHECK_KVM] = {"kvm", check_kvm, VERDICT_FAILED},
+    [CHECK_INSTALLATION] = {"installation", check_installation, VERDICT_FAILED},
+    [CHECK_STATE] = {"state", check_state, VERDICT_FAILED},
+    [CHECK_NAMESPACES] = {"namespaces", check_namespaces, VERDICT_WARNING},
+    [CHECK_LANDLOCK] = {"landlock", check_landlock, VERDICT_WARNING},
+    [CHECK_IO_URING] = {"io_uring", check_io_uring, VERDICT_WARNING},
+    [CHECK_PASST] = {"passt", check_passt, VERDICT_WARNING},
+    [CHECK_GUEST] = {"guest", check_guest, VERDICT_FAILED,
+                     BIT(CHECK_KVM) | BIT(CHECK_INSTALLATION) | BIT(CHECK_STATE)},
+    [CHECK_JAIL] = {"jail", check_jail, VERDICT_WARNING, BIT(CHECK_GUEST)},
+    [CHECK_BOOT] = {"boot", self_test_boot, VERDICT_FAILED, BIT(CHECK_GUEST)},
+    [CHECK_VCPUS] = {"vcpus", self_test_vcpus, VERDICT_FAILED, BIT(CHECK_BOOT)},
+    [CHECK_DISK] = {"disk", self_test_disk, VERDICT_FAILED, BIT(CHECK_BOOT)},
+    [CHECK_VSOCK] = {"vsock", self_test_vsock, VERDICT_FAILED, BIT(CHECK_BOOT)},
+    [CHECK_SNAPSHOT] = {"snapshot", self_test_snapshot, VERDICT_FAILED, BIT(CHECK_BOOT)},
+    [CHECK_CLONE] = {"clone", self_test_clone, VERDICT_FAILED, BIT(CHECK_SNAPSHOT)},
+    [CHECK_SLEEP] = {"sleep", self_test_sleep, VERDICT_FAILED, BIT(CHECK_BOOT)},
 };
 
-static enum verdict judge(const struct check *check, bool is_well, struct finding *finding)
+int finding_cure(struct finding *finding, const char *format, ...)
 {
-    if (check->needs_the_others && !is_well) {
-        NOTE(finding, "not tried, because of the failures above");
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(finding->cure, sizeof(finding->cure), format, arguments);
+    va_end(arguments);
+    return -1;
+}
+
+static enum verdict judge(const struct check *check, uint64_t passed, struct doctor *doctor,
+                          struct finding *finding)
+{
+    if (check->needs & ~passed) {
+        FINDING_NOTE(finding, "not tried, because of the failures above");
         return VERDICT_SKIPPED;
     }
-    if (check->run(finding) == 0)
-        return VERDICT_OK;
-    return check->is_required ? VERDICT_FAILED : VERDICT_WARNING;
+    return check->run(doctor, finding) == 0 ? VERDICT_OK : check->on_fault;
 }
 
 /* Prints the finding or, if there is a list, adds it to that. */
 static void present(const char *name, enum verdict verdict, const struct finding *finding,
                     json_t *list)
 {
-    char found[ERROR_MESSAGE_BYTES];
+    char found[ERROR_MESSAGE_BYTES], cure[DOCTOR_CURE_BYTES];
 
     text_sanitize(found, sizeof(found), finding->found.message, strlen(finding->found.message));
+    text_sanitize(cure, sizeof(cure), finding->cure, strlen(finding->cure));
     if (list) {
         json_array_append_new(list, json_pack("{s:s, s:s, s:s, s:s?}", "name", name, "status",
                                               verdict_names[verdict], "detail", found, "cure",
-                                              finding->cure));
+                                              cure[0] ? cure : NULL));
         return;
     }
     printf("%-8s %-13s %s\n", verdict_names[verdict], name, found);
-    if (finding->cure)
-        printf("%-8s %-13s to mend it: %s\n", "", "", finding->cure);
+    if (cure[0])
+        printf("%-8s %-13s to mend it: %s\n", "", "", cure);
+    /* The next check may hang, and this one belongs in the report of that. */
+    fflush(stdout);
+}
+
+static void print_facts(json_t *facts)
+{
+    const char *name;
+    json_t *value;
+
+    json_object_foreach(facts, name, value) printf("%-22s %s\n", name, json_string_value(value));
+    putchar('\n');
+}
+
+/* Returns whether none failed. */
+static bool run_checks(struct doctor *doctor, size_t count, json_t *list)
+{
+    uint64_t passed = 0;
+    bool is_well = true;
+
+    for (size_t i = 0; i < count; i++) {
+        struct finding finding = {0};
+        enum verdict verdict = judge(&checks[i], passed, doctor, &finding);
+
+        passed |= verdict == VERDICT_OK ? BIT(i) : 0;
+        is_well &= verdict != VERDICT_FAILED;
+        present(checks[i].name, verdict, &finding, list);
+    }
+    return is_well;
 }
 
 int command_doctor(int argc, char **argv)
 {
-    static const struct flag flags[] = {{"json", NULL, "print a JSON object"}, {0}};
+    static const struct flag flags[] = {
+        {"self-test", NULL,
+         "also try two vCPUs, a disk, vsock, a snapshot, a clone and sleep; for a bug report"},
+        {"json", NULL, "print a JSON object"},
+        {0}};
     static const struct syntax syntax = {
-        "", "Check this host, and say how to mend it. Exit with 1 if it cannot run guests.", flags};
+        "", "Check this host, and say how to mend it. Exit with 1 if a check fails.", flags};
     AUTO_INVOCATION struct invocation invocation;
-    bool is_well = true;
+    struct doctor doctor = {.self_test = {.registry_fd = -1, .claim_fd = -1}};
 
     int status = invocation_parse(&invocation, &syntax, argc, argv);
     if (status >= 0)
         return status;
 
-    json_t *list = invocation_flag(&invocation, "json") ? json_array() : NULL;
-    for (const struct check *check = checks; check < checks + ARRAY_SIZE(checks); check++) {
-        struct finding finding = {0};
-        enum verdict verdict = judge(check, is_well, &finding);
-
-        is_well &= verdict != VERDICT_FAILED;
-        present(check->name, verdict, &finding, list);
-    }
+    bool is_self_test = invocation_flag(&invocation, "self-test") != NULL;
+    json_auto_t *list = invocation_flag(&invocation, "json") ? json_array() : NULL;
+    json_auto_t *facts = is_self_test ? doctor_facts() : NULL;
+    if (facts && !list)
+        print_facts(facts);
+    bool is_well = run_checks(&doctor, is_self_test ? CHECK_COUNT : CHECK_BOOT, list);
+    self_test_end(&doctor.self_test);
     if (list) {
-        json_auto_t *summary = json_pack("{s:b, s:o}", "ok", is_well, "checks", list);
+        json_auto_t *summary = json_pack("{s:b, s:O*, s:O*, s:O}", "ok", is_well, "host", facts,
+                                         "jail", doctor.jail, "checks", list);
 
         json_dumpf(summary, stdout, 0);
         putchar('\n');
     }
+    json_decref(doctor.jail);
     return is_well ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,4 +1,4 @@
-add_library(image STATIC image.c search.c)
+add_library(image STATIC image.c)
 target_link_libraries(image PUBLIC wire)
 
 # Libraries go by name, so that a static program gets their archives. libarchive's own list has XML

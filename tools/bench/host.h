@@ -1,12 +1,10 @@
 /* What a result records of the host and its files. */
 #pragma once
 
+#include "client/cli/host_file.h"
 #include "client/image/tool/digest.h"
 
 #include <jansson.h>
-
-/* The rest of the first line of a file that begins with `prefix`, or "". */
-void host_read_line(const char *path, const char *prefix, char *value, size_t size);
 
 /* The result's "host". */
 json_t *host_describe(void);
