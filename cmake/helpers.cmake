@@ -1,9 +1,13 @@
 # The kinds of program that the project builds.
 
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/link-maps)
+
 # Links TARGET as a static PIE. The sanitizers' run time needs the dynamic loader.
+# From the linker's map, the notices learn whose libraries are in the program.
 function(thimble_link_static target)
     if(NOT THIMBLE_SANITIZE)
-        target_link_options(${target} PRIVATE -static-pie)
+        target_link_options(${target} PRIVATE -static-pie -Wl,-Map=${PROJECT_BINARY_DIR}/link-maps)
+        set_property(GLOBAL APPEND PROPERTY THIMBLE_STATIC ${target})
     endif()
 endfunction()
 
@@ -22,6 +26,7 @@ function(thimble_tool name)
     target_link_libraries(thimble-${name} PRIVATE ${ARG_LIBRARIES} cli)
     set_target_properties(thimble-${name} PROPERTIES
         RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/thimble)
+    thimble_link_static(thimble-${name})
     add_dependencies(thimble thimble-${name})
     set_property(GLOBAL APPEND PROPERTY THIMBLE_TOOLS thimble-${name})
     if(NOT THIMBLE_SANITIZE)

@@ -1,5 +1,7 @@
-# `cmake --install` and the .deb. Every part finds the others relative to itself, so the folders below
-# the prefix are fixed, but for the library's, and an installed tree can be moved.
+# `cmake --install`, from which the archive is made, and the .deb. Every part finds the others relative to
+# itself, so the folders below the prefix are fixed, but for the library's, and an installed tree can be moved.
+
+configure_file(apparmor-setup ${PROJECT_BINARY_DIR}/libexec/thimble/apparmor-setup COPYONLY)
 
 # Sanitized programs are for tests only. The manuals and notices come from running the programs and from
 # the installed packages, so a package is made on its own architecture.
@@ -23,13 +25,15 @@ add_custom_target(kernel
 
 install(TARGETS thimble thimble-vmm DESTINATION bin)
 install(TARGETS thimble-image thimble-keeper thimble-relay DESTINATION libexec/thimble)
+install(PROGRAMS apparmor-setup DESTINATION libexec/thimble)
 install(FILES ${share}/vmlinux ${share}/vmlinux.config ${share}/System.map ${share}/init.cpio
         ${share}/busybox.img
         DESTINATION share/thimble)
 
 # The library, for pkg-config and as thimble::thimble for CMake.
 set(cmake_folder ${CMAKE_INSTALL_LIBDIR}/cmake/thimble)
-set_target_properties(libthimble PROPERTIES EXPORT_NAME thimble)
+# The archive brings its own Jansson, in a folder that only the library searches.
+set_target_properties(libthimble PROPERTIES EXPORT_NAME thimble INSTALL_RPATH $ORIGIN/thimble)
 install(TARGETS libthimble EXPORT thimble DESTINATION ${CMAKE_INSTALL_LIBDIR}
         INCLUDES DESTINATION include)
 install(FILES ${PROJECT_SOURCE_DIR}/client/include/thimble.h DESTINATION include)
@@ -46,10 +50,14 @@ add_custom_command(OUTPUT manuals.stamp
             ${PROJECT_VERSION} $<TARGET_FILE:thimble> $<TARGET_FILE:thimble-vmm>
     COMMAND touch manuals.stamp
     DEPENDS make_manuals.py thimble thimble-vmm ${tools} VERBATIM)
+# The tests' folders come after this one, so these are all installed.
+get_property(programs GLOBAL PROPERTY THIMBLE_STATIC)
+list(APPEND programs thimble-vmm-trace) # It takes over the link options of thimble-vmm.
+list(TRANSFORM programs REPLACE .+ ${PROJECT_BINARY_DIR}/link-maps/\\0.map OUTPUT_VARIABLE maps)
 add_custom_command(OUTPUT notices.stamp
-    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/make-notices.sh ${made}/share/doc/thimble ${CMAKE_C_COMPILER}
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/make-notices.sh ${made}/share/doc/thimble ${maps}
     COMMAND touch notices.stamp
-    DEPENDS make-notices.sh thimble thimble-vmm guest-files VERBATIM)
+    DEPENDS make-notices.sh ${programs} guest-files VERBATIM)
 add_custom_target(manuals ALL DEPENDS manuals.stamp notices.stamp)
 install(DIRECTORY ${made}/share/ DESTINATION share)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/SECURITY.md
@@ -65,9 +73,10 @@ set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION admin)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "squashfs-tools (>= 1:4.5), e2fsprogs")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS passt)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+set(scripts postinst prerm triggers)
+list(TRANSFORM scripts PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/deb/ OUTPUT_VARIABLE CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 include(CPack)

@@ -1,25 +1,34 @@
 #!/bin/bash
-# make-notices.sh DIR COMPILER: the licences of others' code that is inside Thimble's files, from the
-# Debian packages that it was built with, and where to get that code's source.
+# make-notices.sh DIR LINK-MAP...: the licences of others' code that is inside Thimble's files, from the
+# Debian packages that it was built with, and where to get that code's source. The linker's maps tell
+# which libraries are in which program.
 set -euo pipefail
+shopt -s inherit_errexit
 directory=$1
-libgcc=$(dpkg-query --search "$(realpath "$("$2" -print-libgcc-file-name)")" | cut -d : -f 1)
+shift
 
-bundled=(
-    "linux-source-6.12  share/thimble/vmlinux, unchanged, configured as in vmlinux.config"
-    "busybox-static     share/thimble/busybox.img"
-    "musl-dev           share/thimble/init.cpio, share/thimble/bench.cpio"
-    "libc6-dev          thimble, thimble-keeper, thimble-vmm"
-    "$libgcc            every program"
-    "libjansson-dev     thimble, thimble-keeper, thimble-vmm"
-    "libfdt-dev         thimble-vmm"
-    "liburing-dev       thimble-vmm"
+declare -A files_with=(
+    [linux-source-6.12]="share/thimble/vmlinux, unchanged, configured as in vmlinux.config"
+    [busybox-static]=share/thimble/busybox.img
+    [musl-dev]="share/thimble/init.cpio, share/thimble/bench.cpio"
 )
-[[ $(uname -m) != aarch64 ]] || bundled+=("zlib1g-dev thimble-vmm")
+
+# The system's archives of which a map names a member.
+libraries_in() {
+    sed -nE 's|^(/[^( ]*\.a)\(.*|\1|p' "$1" | sort -u | xargs -r realpath | grep '^/usr/lib/'
+}
 
 field() {
     dpkg-query --show --showformat "\${$2}\n" "$1" | sed -n 1p
 }
+
+owners=$(for map; do libraries_in "$map"; done | sort -u | xargs dpkg-query --search)
+for map; do
+    packages=$(grep -Ff <(libraries_in "$map") <<<"$owners" | cut -d : -f 1 | sort -u)
+    for package in $packages; do
+        files_with[$package]+=${files_with[$package]:+, }$(basename "$map" .map)
+    done
+done
 
 rm -rf "$directory"
 mkdir -p "$directory/licenses"
@@ -28,16 +37,20 @@ cat <<'END'
 Thimble's files contain the software below, each part under its own licence.
 The notices are in licenses/, and the texts that they cite in licenses/common/.
 
-To get a part's source, run `apt-get source NAME=VERSION` on Debian; older
-versions stay at snapshot.debian.org. Whoever passes these files on must also
-pass on, or offer, the source of the parts under the GPL, and for the parts
-under the LGPL the means to link the programs again: Thimble's own source.
+The complete source of these parts is offered beside each release, in the same
+place and at no charge, as thimble-VERSION-ARCH-sources.tar. That file also
+holds Thimble's own source, with the scripts that configure the kernel and that
+link the programs again with a changed library. `./dev release --sources` makes
+it. A part's source is also `apt-get source NAME=VERSION` on Debian, and older
+versions stay at snapshot.debian.org.
+
+Some parts are under the GPL or the LGPL. Whoever passes these files on must
+also pass on, or offer, that source.
 END
-for part in "${bundled[@]}"; do
-    read -r package files <<<"$part"
+for package in $(printf '%s\n' "${!files_with[@]}" | sort); do
     source=$(field "$package" source:Package)=$(field "$package" source:Version)
     others=$(field "$package" Built-Using)
-    printf '\nSource: %s\nIn:     %s\nNotice: licenses/%s\n' "$source" "$files" "${source%%=*}"
+    printf '\nSource: %s\nIn:     %s\nNotice: licenses/%s\n' "$source" "${files_with[$package]}" "${source%%=*}"
     [[ -z $others ]] || echo "With:   $others"
     notice=/usr/share/doc/$package/copyright
     [[ -f $notice ]] || {
@@ -46,4 +59,4 @@ for part in "${bundled[@]}"; do
     }
     install -m 644 "$notice" "$directory/licenses/${source%%=*}"
 done
-install -D -m 644 -t "$directory/licenses/common" /usr/share/common-licenses/{BSD,GPL-2,GPL-3,LGPL-2.1}
+install -D -m 644 -t "$directory/licenses/common" /usr/share/common-licenses/*

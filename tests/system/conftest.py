@@ -17,7 +17,13 @@ from harness.sandbox import Sandbox  # noqa: E402
 TEST_LIMIT_S = 900
 SLOW_TEST_LIMIT_S = 3600
 # Making these runs programs of their own architecture, outside the rig.
-NEED_A_NATIVE_BUILD = {"deb_package", "installed_tree", "docker_image"}
+NEED_A_NATIVE_BUILD = {
+    "clean_debians",
+    "deb_package",
+    "docker_image",
+    "installed_tree",
+    "release_archive",
+}
 
 ARTIFACT_SCRIPTS = {
     script.stem: script

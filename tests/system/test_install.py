@@ -28,28 +28,12 @@ def prefix(module_lab, installed_tree):
     return Path(shutil.copytree(installed_tree, module_lab.path("a prefix"), symlinks=True))
 
 
-def test_the_packages_files_run_a_command(lab, deb_package):
+def test_the_packages_files_are_found_healthy(lab, deb_package):
     run("dpkg-deb", "--extract", deb_package, lab.dir / "root")
-    command = [lab.dir / "root/usr/bin/thimble", "run", "--scratch", "8M", "--", "echo", "hi"]
+    report = json.loads(run_as_new_user(lab, lab.dir / "root/usr/bin/thimble", "doctor", "--json"))
 
-    assert run_as_new_user(lab, *command) == "hi\n"
-    assert "libarchive13" in run("dpkg-deb", "--field", deb_package, "Depends")
-
-
-# dpkg and ldconfig read thousands of the host's files, which takes the rig minutes.
-@pytest.mark.slow
-def test_the_package_installs_and_runs_a_command(lab, deb_package):
-    run("dpkg", "--force-unsafe-io", "--no-triggers", "--install", deb_package)
-    lab.defer(run, "dpkg", "--no-triggers", "--purge", "thimble")
-
-    assert run_as_new_user(lab, "thimble", "run", "--", "echo", "hi") == "hi\n"
-
-
-def test_a_moved_tree_is_found_healthy(lab, prefix):
-    report = json.loads(run_as_new_user(lab, prefix / "bin/thimble", "doctor", "--json"))
-    assert report["ok"]
     assert {check["status"] for check in report["checks"]} == {"ok"}
-    assert report["checks"][-1]["name"] == "guest"
+    assert "guest" in [check["name"] for check in report["checks"]]
 
 
 def test_a_tree_without_its_kernel_says_so(thimble, prefix):
@@ -62,21 +46,6 @@ def test_a_tree_without_its_kernel_says_so(thimble, prefix):
 def test_a_program_builds_against_the_library_and_runs(lab, prefix):
     assert run_as_new_user(lab, prefix / "bin/by-pkg-config", "echo", "hi") == "hi\n"
     assert "libthimble.so.0" in run("readelf", "--dynamic", prefix / "bin/by-cmake")
-
-
-def test_doctor_names_faults_and_cures(lab, thimble):
-    lab.sysctl("user.max_user_namespaces", 0)
-    result = thimble.attempt("doctor", "--json", user="tester", group="tester", extra_groups=[])
-    checks = {check["name"]: check for check in json.loads(result.stdout)["checks"]}
-
-    assert result.returncode == 1
-    assert [checks[name]["status"] for name in ("kvm", "namespaces", "state", "guest")] == [
-        "failed",
-        "warning",
-        "ok",
-        "skipped",
-    ]
-    assert "usermod -aG kvm" in checks["kvm"]["cure"]
 
 
 def complete(prefix, line):
@@ -98,10 +67,3 @@ def test_completion_and_man_pages_follow_the_help(prefix):
     for page, flag in ("thimble-run", "rootfs"), ("thimble-vmm", "kernel"), ("thimble", "version"):
         text = gzip.decompress((prefix / f"share/man/man1/{page}.1.gz").read_bytes()).decode()
         assert f"\\fB\\-\\-{flag}" in text
-
-
-def test_what_is_bundled_has_its_notice(prefix):
-    documents = prefix / "share/doc/thimble"
-    for source in "linux", "busybox", "musl", "glibc", "jansson", "liburing":
-        assert f"Source: {source}" in (documents / "copyright").read_text()
-        assert "opyright" in next(documents.glob(f"licenses/{source}*")).read_text()

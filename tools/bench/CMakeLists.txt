@@ -1,4 +1,4 @@
-pkg_check_modules(NETTLE REQUIRED IMPORTED_TARGET GLOBAL nettle)
+pkg_check_modules(NETTLE REQUIRED nettle)
 
 add_library(bench STATIC
     arch/${THIMBLE_ARCH}.c
@@ -21,7 +21,7 @@ add_library(bench STATIC
     usage.c
     ../../client/image/tool/digest.c
 )
-target_link_libraries(bench PUBLIC cli PkgConfig::NETTLE m)
+target_link_libraries(bench PUBLIC cli ${NETTLE_LDFLAGS} m)
 thimble_tool(bench SOURCES main.c LIBRARIES bench)
 
 set(initrd ${PROJECT_BINARY_DIR}/share/thimble/bench.cpio)
