@@ -10,8 +10,6 @@ list_missing() {
         sed -n 's/^installed //p' | grep -vxFf - <(printf '%s\n' "${wanted[@]}") || true
 }
 
-command -v dpkg-query >/dev/null ||
-    die "./dev needs Debian 12 or 13; elsewhere, install the like of scripts/packages.txt and use cmake"
 wanted=("$@")
 (($#)) || mapfile -t wanted < <(sed -nE "s/^([a-z]\S*)( \[$HOST_ARCH\])?$/\1/p" "$ROOT/scripts/packages.txt")
 [[ -n $(list_missing) ]] || exit 0

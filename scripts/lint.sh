@@ -7,12 +7,22 @@ source "$(dirname "$0")/lib.sh"
 
 # Debian has no recent ruff.
 readonly ruff_version=0.14.0
+# Debian has no actionlint. Debian 12's Go can build this one.
+readonly actionlint_version=1.7.7
 
 install_ruff() {
     say "installing ruff $ruff_version"
     /usr/bin/python3 -m venv "$1"
     "$1/bin/python" -m pip install --quiet "ruff==$ruff_version" ||
         die "pip could not fetch ruff; check its index and certificates (PIP_INDEX_URL, PIP_CERT)"
+}
+
+install_actionlint() {
+    say "installing actionlint $actionlint_version"
+    GOBIN=$1 GOPATH=$1/go GOCACHE=$1/go/cache CGO_ENABLED=0 env -u GOROOT /usr/bin/go install -modcacherw \
+        "github.com/rhysd/actionlint/cmd/actionlint@v$actionlint_version" ||
+        die "go could not fetch actionlint; check its proxy and certificates (GOPROXY, SSL_CERT_FILE)"
+    rm -rf "$1/go"
 }
 
 # check PATTERN COMMAND...: runs COMMAND on the files whose path matches, if there are any.
@@ -65,6 +75,9 @@ cd "$ROOT"
 if [[ "${files[*]} " == *'.py '* ]]; then
     ruff_dir=$(cached ruff "$ruff_version" install_ruff)
 fi
+if [[ " ${files[*]}" == *' .github/workflows/'* ]] && ((!format)); then
+    actionlint_dir=$(cached actionlint "$actionlint_version" install_actionlint)
+fi
 
 failed=()
 if ((format)); then
@@ -74,7 +87,8 @@ if ((format)); then
 else
     check '\.[ch]$' clang-format-19 --dry-run --Werror
     check '\.[ch]$' scripts/check-layers.sh
-    check '\.(sh|bash)$|^dev$|^\.ci/run$' shellcheck --external-sources
+    check '\.(sh|bash)$|^dev$|^\.ci/run$|^packaging/(apparmor-setup|deb/p)' shellcheck --external-sources
+    check '^\.github/workflows/' "${actionlint_dir:-}/actionlint"
     check '\.py$' ruff check
     check '\.py$' ruff format --diff
     check '^(?!tests/system/).*\.py$' /usr/bin/mypy

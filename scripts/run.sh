@@ -25,9 +25,9 @@ else
     command+=(-- sh -c "$demonstration")
 fi
 
-"$ROOT/scripts/build.sh"
+"$ROOT/dev" build
 if ! kvm_boots_linux; then
     say "this machine's KVM is missing, forbidden or cannot boot Linux, so the guest runs in the rig"
-    command=("$ROOT/tests/rig/enter.sh" -- "${command[@]}")
+    command=("$ROOT/dev" rig -- "${command[@]}")
 fi
 exec "${command[@]}"
