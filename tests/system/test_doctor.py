@@ -8,11 +8,13 @@ import signal
 import pytest
 
 from harness.paths import BUILD
-from harness.process import AS_TESTER, wait_until
+from harness.process import AS_TESTER, PATIENCE_S, wait_until
 from harness.sandbox import Sandbox
 
 SELF_TESTS = ["boot", "vcpus", "disk", "vsock", "snapshot", "clone", "sleep"]
 WITHOUT_KVM = AS_TESTER | {"extra_groups": []}
+# It starts four guests, and wakes one.
+SELF_TEST_S = 4 * PATIENCE_S
 
 
 def checks_of(output):
@@ -21,7 +23,8 @@ def checks_of(output):
 
 def test_the_self_test_passes_reports_and_leaves_nothing(lab):
     thimble = Sandbox(lab, **AS_TESTER)
-    output = thimble("doctor", "--self-test", "--json", env=thimble.env | {"TOKEN": "hunter2"})
+    environment = thimble.env | {"TOKEN": "hunter2"}
+    output = thimble("doctor", "--self-test", "--json", env=environment, timeout=SELF_TEST_S)
     report, checks = json.loads(output), checks_of(output)
 
     assert report["ok"]
@@ -41,6 +44,7 @@ def test_the_self_test_passes_reports_and_leaves_nothing(lab):
 def test_the_self_test_goes_on_after_a_failure(lab, thimble):
     """The state directory has room for disks, but not for a guest's memory."""
     state = lab.mount("-t", "tmpfs", "-o", "size=10M,mode=700", "none")
+    thimble.options["timeout"] = SELF_TEST_S
     result = thimble.attempt(
         "doctor", "--self-test", "--json", env=os.environ | {"THIMBLE_STATE_DIR": str(state)}
     )
