@@ -9,6 +9,8 @@
 #define SAVE_MS 3600000
 /* All the steps that lead to a guest's shutdown share this one limit. */
 #define WRITE_OUT_MS 30000
+/* A monitor cannot break off a save, so a stop first gives it this long to finish one. */
+#define LAST_SAVE_MS 600000
 /* A little more than the monitor gives its own last sync. */
 #define HALT_MS 35000
 /* A process that SIGKILL has not ended by now is stuck in the host's kernel. */
@@ -178,6 +180,11 @@ static void explain_end(const struct life *life, struct error *err)
                 life->end.message);
 }
 
+static uint32_t write_out_ms(const struct life *life)
+{
+    return life->awaits_save ? LAST_SAVE_MS : WRITE_OUT_MS;
+}
+
 /* Settles how the guest ends, and fails every request. `cause` may be NULL. */
 static void begin_ending(struct life *life, int reason, const char *message,
                          const struct error *cause)
@@ -191,7 +198,8 @@ static void begin_ending(struct life *life, int reason, const char *message,
     do
         answer_current(life, &life->failure);
     while ((life->current = take_waiting(life)));
-    life->world->set_alarm(life, WRITE_OUT_MS);
+    life->awaits_save = rows[life->state].step == STEP_SAVE_MEMORY;
+    life->world->set_alarm(life, write_out_ms(life));
 }
 
 /* Returns the state that follows a failure of the present one's step. */
@@ -336,6 +344,10 @@ void life_submit(struct life *life, struct life_request *request)
 void life_step_ended(struct life *life, const struct error *err)
 {
     assert(rows[life->state].step != STEP_NONE);
+    if (life->awaits_save) {
+        life->awaits_save = false;
+        life->world->set_alarm(life, WRITE_OUT_MS);
+    }
     enter(life, err ? take_failure(life, err) : rows[life->state].done);
 }
 
@@ -347,7 +359,7 @@ void life_alarm(struct life *life)
     struct error err;
 
     error_guest(&err, "%s within %u s%s", what,
-                (is_writing_out ? WRITE_OUT_MS : row->patience_ms) / 1000,
+                (is_writing_out ? write_out_ms(life) : row->patience_ms) / 1000,
                 row->step != STEP_INTRODUCE
                     ? ""
                     : "; see why with --console FILE, and check that its kernel has virtio-mmio "

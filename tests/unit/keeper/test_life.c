@@ -341,6 +341,18 @@ START_TEST(the_way_to_a_shutdown_has_one_time_limit)
 }
 END_TEST
 
+START_TEST(a_long_save_does_not_use_up_the_time_for_a_shutdown)
+{
+    start(true, 0);
+    submit(REQUEST_SNAPSHOT);
+    advance_to("SNAP_MEMORY");
+    life_stop(&life, THIMBLE_END_STOPPED, "stopped");
+    ck_assert_uint_eq(alarm_ms, 600000);
+    advance_to("SHUTTING_DOWN");
+    ck_assert_uint_eq(alarm_ms, 30000);
+}
+END_TEST
+
 void unit_add_tests(TCase *tests)
 {
     tcase_add_test(tests, every_state_takes_every_event);
@@ -348,4 +360,5 @@ void unit_add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_failed_step_is_undone_and_explained, 0, ARRAY_SIZE(failures));
     tcase_add_test(tests, a_pause_that_times_out_is_answered_and_taken_back);
     tcase_add_test(tests, the_way_to_a_shutdown_has_one_time_limit);
+    tcase_add_test(tests, a_long_save_does_not_use_up_the_time_for_a_shutdown);
 }
