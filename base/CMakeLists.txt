@@ -1,5 +1,4 @@
 add_library(base STATIC
-    crc.c
     default_kernel.c
     directory.c
     error.c
@@ -14,3 +13,7 @@ add_library(base STATIC
     units.c
     unix_socket.c
 )
+
+# By name, so that a static program gets the archive.
+pkg_check_modules(ZLIB REQUIRED zlib)
+target_link_libraries(base PUBLIC ${ZLIB_LDFLAGS})

@@ -1,6 +1,5 @@
 #include "base/snapshot_file.h"
 
-#include "base/crc.h"
 #include "base/io.h"
 
 #include <assert.h>
@@ -8,6 +7,7 @@
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <zlib.h>
 
 #define MAGIC       "THMBSNAP"
 #define MAGIC_BYTES 8
@@ -21,7 +21,7 @@ struct frame {
 
 uint32_t snapshot_crc(const void *bytes, size_t length)
 {
-    return crc_continue(0, bytes, length);
+    return (uint32_t)crc32_z(0, bytes, length);
 }
 
 static void header_state(struct frame *frame, struct snapshot_header *header, struct state *state)

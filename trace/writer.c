@@ -1,9 +1,9 @@
 #include "trace/writer.h"
 
-#include "base/crc.h"
 #include "base/io.h"
 
 #include <string.h>
+#include <zlib.h>
 
 #define END_MAX_BYTES (RECORD_HEAD_MAX_BYTES + TRACE_CRC_BYTES)
 
@@ -15,7 +15,7 @@ void writer_flush(struct writer *writer)
         writer->error = errno;
         writer->ended = true;
     }
-    writer->crc = crc_continue(writer->crc, writer->buffer, writer->used_bytes);
+    writer->crc = (uint32_t)crc32_z(writer->crc, writer->buffer, writer->used_bytes);
     writer->written_bytes += writer->used_bytes;
     writer->used_bytes = 0;
 }

@@ -1,4 +1,3 @@
-find_library(ZLIB_ARCHIVE libz.a REQUIRED)
 
 add_library(boot_arm64 STATIC fdt_nodes.c gzip.c kernel.c layout.c load.c)
-target_link_libraries(boot_arm64 PUBLIC boot_shared ${ZLIB_ARCHIVE})
+target_link_libraries(boot_arm64 PUBLIC boot_shared)

@@ -1,10 +1,9 @@
 #include "tools/replay/reader.h"
 
-#include "base/crc.h"
-
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <zlib.h>
 
 #define SALVAGE "copy it again, or add --salvage to use "
 
@@ -69,7 +68,7 @@ static int check_crc(const uint8_t *data, size_t size_bytes, size_t crc_at, stru
                             size_bytes - crc_at < TRACE_CRC_BYTES ? "is cut short in"
                                                                   : "goes on after");
     memcpy(&crc, data + crc_at, sizeof(crc));
-    if (crc != crc_continue(0, data, crc_at))
+    if (crc != crc32_z(0, data, crc_at))
         return error_config(err, "it is damaged or was edited: its checksum is wrong; " SALVAGE
                                  "it as it is");
     return 0;

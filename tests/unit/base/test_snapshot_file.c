@@ -1,4 +1,3 @@
-#include "base/crc.h"
 #include "base/io.h"
 #include "base/snapshot_file.h"
 #include "tests/unit/unit.h"
@@ -24,15 +23,10 @@ START_TEST(the_checksum_is_crc_32)
 {
     ck_assert_uint_eq(snapshot_crc("123456789", 9), 0xcbf43926);
 
-    /* A byte at a time takes the short way, and all at once the long one. */
     uint8_t bytes[8192];
-    uint32_t crc = 0;
-    for (size_t i = 0; i < sizeof(bytes); i++) {
+    for (size_t i = 0; i < sizeof(bytes); i++)
         bytes[i] = (uint8_t)(i * i / 7);
-        crc = crc_continue(crc, &bytes[i], 1);
-        if (i < 16 || i == sizeof(bytes) - 1)
-            ck_assert_uint_eq(snapshot_crc(bytes, i + 1), crc);
-    }
+    ck_assert_uint_eq(snapshot_crc(bytes, sizeof(bytes)), 0xc48cbb64);
 }
 
 START_TEST(a_sealed_file_opens)
