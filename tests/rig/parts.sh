@@ -28,11 +28,12 @@ make_initramfs() {
 
 # A bzImage's header says where its compressed ELF file is, which ends with four bytes of size.
 unpack_kernel() {
-    local sectors offset length
+    local sectors offset length tool=zstd
+    ! grep -qx CONFIG_KERNEL_LZ4=y "$kernel"/boot/config-* || tool=lz4
     sectors=$(od -An -t u1 -j $((0x1f1)) -N 1 "$kernel/vmlinuz")
     read -r offset length < <(od -An -t u4 -j $((0x248)) -N 8 "$kernel/vmlinuz")
     head -c $(((sectors + 1) * 512 + offset + length - 4)) "$kernel/vmlinuz" | tail -c $((length - 4)) |
-        zstd --decompress --stdout >"$1/vmlinux"
+        "$tool" --decompress --stdout >"$1/vmlinux"
 }
 
 kernel=$(debian_kernel)
