@@ -174,6 +174,10 @@ static int write_files(struct snapshots *snapshots, bool diff, int pagemap_fd,
     snapshot_file_seal(&state, header);
     if (state.failure)
         return error_host(err, "cannot save the guest's state: %s", state.failure);
+    /* A state in place counts as soon as it is written, so its memory must be safe first. */
+    if (files->state.in_place && fdatasync(files->memory.fd) < 0)
+        return error_host(err, "cannot sync %s: %m; " PUBLISH_NO_ROOM,
+                          publish_name(&files->memory));
     if (pwrite_full(files->state.fd, state.data, state.position, 0) < 0)
         return error_host(err, "cannot write %s: %m; " PUBLISH_NO_ROOM,
                           publish_name(&files->state));
