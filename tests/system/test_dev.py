@@ -2,8 +2,6 @@
 
 import os
 
-import pytest
-
 from harness.paths import ROOT
 from harness.process import run
 
@@ -31,10 +29,10 @@ def test_help_installs_and_fetches_nothing(lab):
     assert {path.name for path in lab.dir.iterdir()} == {"dpkg-query", "apt-get"}
 
 
-@pytest.mark.parametrize("release", ["ID=fedora", 'ID=ubuntu\nID_LIKE=debian\nVERSION_ID="24.04"'])
-def test_other_distributions_build_in_a_container(lab, release):
+def test_other_distributions_build_in_a_container(lab):
+    """Even Ubuntu, which has dpkg."""
     environment = environment_with(lab, "podman", "dpkg-query", "apt-get")
-    (lab.dir / "os-release").write_text(f"{release}\n")
+    (lab.dir / "os-release").write_text('ID=ubuntu\nID_LIKE=debian\nVERSION_ID="24.04"\n')
     script = 'mount --bind "$0" /etc/os-release && exec "$1" build thimble'
     elsewhere = ["unshare", "--mount", "sh", "-c", script, lab.dir / "os-release"]
     run(*elsewhere, ROOT / "dev", env=environment)

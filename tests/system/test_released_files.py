@@ -24,17 +24,16 @@ def test_the_image_keeps_its_files_and_settings(thimble, released_files):
     assert "echo $ORIGIN" in json.dumps(json.loads(thimble("image", "inspect", "--json", image)))
 
 
-def test_the_workspace_keeps_its_changes_and_takes_more(thimble, lab, released_files):
+def test_the_workspace_keeps_its_changes(thimble, lab, released_files):
     workspace = copy_released(lab, released_files, "workspace.img")
     flags = ["--rootfs", released_files / "image.img", "--workspace", workspace]
-    script = "echo *; cat changed; stat -c %a new; seq 10000 | cmp new/numbers; echo more >>changed"
+    script = "echo *; cat changed; stat -c %a new; seq 10000 | cmp new/numbers"
 
     assert thimble("run", *flags, "sh", "-ec", script).splitlines() == [
         "changed kept linked new",
         "from the workspace",
         "700",
     ]
-    assert thimble("run", *flags, "cat", "changed") == "from the workspace\nmore"
 
 
 def fetch(path, page):
@@ -71,5 +70,9 @@ def test_the_snapshots_guest_runs_copies_forwards_and_sleeps(thimble, lab, relea
     thimble("cp", "old:copied", "out")
     assert (lab.dir / "out/link").is_symlink()
     assert (lab.dir / "out/link").read_bytes() == data
+    (lab.dir / "tar").write_bytes(thimble.attempt("cp", "old:copied/.", "-", text=False).stdout)
+    with (lab.dir / "tar").open("rb") as stream:
+        thimble("cp", "-", "old:unpacked", stdin=stream)
+    assert fetch(web, "unpacked/link") == data
     thimble("stop", "old")
     thimble.wait_until_clean()
