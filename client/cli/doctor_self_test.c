@@ -61,6 +61,8 @@ static int check_pattern(int fd, uint64_t offset, struct finding *finding)
 
 static int claim_directory(struct self_test *test, struct error *err)
 {
+    char state[PATH_MAX];
+
     snprintf(test->name, sizeof(test->name), "self-test-%d", getpid());
     test->registry_fd = registry_open(true, err);
     if (test->registry_fd < 0)
@@ -68,11 +70,15 @@ static int claim_directory(struct self_test *test, struct error *err)
     test->claim_fd = registry_claim(test->registry_fd, test->name, err);
     if (test->claim_fd < 0)
         return -1;
-    /* What clones leave in a state directory then goes with the rest. */
-    if (!realpath(fd_path(test->claim_fd).text, test->directory) ||
-        setenv("THIMBLE_STATE_DIR", test->directory, 1) < 0)
-        return error_host(err, "cannot use the self-test's directory: %m");
-    return 0;
+    if (!realpath(fd_path(test->claim_fd).text, test->directory))
+        return error_host(err, "cannot find the self-test's directory: %m");
+    /*
+     * What clones leave in a state directory then goes with the rest. It is one level down, since
+     * keepers lock a state directory, and this process holds the lock of the claimed one.
+     */
+    if (path_format(state, err, "%s/state", test->directory) < 0)
+        return -1;
+    return setenv("THIMBLE_STATE_DIR", state, 1) < 0 ? error_memory(err) : 0;
 }
 
 /* If the new guest passes `script`, it takes the place of the one before in the later checks. */
