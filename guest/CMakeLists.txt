@@ -30,6 +30,7 @@ endfunction()
 
 add_executable(thimble-init
     init/backlog.c
+    init/cgroup.c
     init/channel.c
     init/command.c
     init/forward.c
@@ -37,12 +38,17 @@ add_executable(thimble-init
     init/loop.c
     init/main.c
     init/network.c
+    init/oom.c
     init/process.c
     init/root.c
     init/session.c
     init/sockets.c
+    init/system.c
+    init/thrashing.c
     init/transfer.c
     init/user.c
+    init/vfork_${THIMBLE_ARCH}.c
+    init/write_out.c
     ${wire_sources}
     ../base/directory.c
     ../base/error.c

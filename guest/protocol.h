@@ -17,7 +17,8 @@
  *
  * Restores. A restore from a snapshot resets every connection. Init keeps listening, the listeners
  * of LISTEN stay, and commands live on with their output discarded. When the host closes a
- * connection in any other way (so never half-close one), its command's process group is killed.
+ * connection in any other way (so never half-close one), its command is killed with all that it
+ * started.
  *
  * Frames. A struct frame_header, then `length` bytes. The payload of STDIN, STDOUT, STDERR and DATA
  * is plain bytes. Any other is a list of fields, each "key=value" and a NUL. Numbers are decimal
@@ -42,6 +43,7 @@
 #define STDIN_WINDOW_BYTES (256u * 1024)
 
 #define PROTOCOL_ENTROPY_BYTES 32
+#define PROTOCOL_VICTIMS_MAX   8
 #define TREE_DEPTH_MAX         256
 /* What guest/tree.h can express. Without the key `tree`, a peer has level 1. */
 #define TREE_LEVEL 2
@@ -94,6 +96,8 @@ enum frame_type {
      *   [stdin]        a flag: STDIN frames will come; otherwise the input is empty
      *   [terminal]     a flag, with [rows] and [columns]; all output is then STDOUT
      *   [detach]       a flag: OK ends the connection; the command has no input or output
+     * OK also has [earlier_out_of_memory...]: the names of at most PROTOCOL_VICTIMS_MAX processes
+     * outside every attached command that were killed for lack of memory since the last such OK.
      */
     FRAME_EXEC = 19,
     /*
@@ -110,8 +114,9 @@ enum frame_type {
      */
     FRAME_GET = 21,
     /*
-     * Connects to a socket in the guest: port (TCP, on loopback) or path (Unix). After OK the
-     * connection carries plain bytes both ways, and half-closes too. The host may send at once.
+     * Connects to a socket in the guest: port (TCP, on any of its addresses) or path (Unix). After
+     * OK the connection carries plain bytes both ways, and half-closes too. The host may send at
+     * once.
      */
     FRAME_CONNECT = 22,
     /*
@@ -120,11 +125,15 @@ enum frame_type {
      * same place again, as a clone may, only changes host_port.
      */
     FRAME_LISTEN = 23,
-    /* Writes all file systems out. */
+    /*
+     * Writes all file systems and disks out. ERROR names the first that has failed to take a write
+     * since the boot.
+     */
     FRAME_SYNC = 24,
     /*
-     * Kills every process, leaves the scratch disk clean, answers OK and powers off. A guest whose
-     * disks are all thrown away needs no SHUTDOWN: just end its monitor.
+     * Kills every process, does a SYNC, leaves the file systems clean, answers OK and powers off.
+     * After an ERROR all that could be written has been, and the host ends the monitor. A guest
+     * whose disks are all thrown away needs no SHUTDOWN: just end its monitor.
      */
     FRAME_SHUTDOWN = 25,
 
@@ -146,6 +155,7 @@ enum frame_type {
      * lives on, with its output discarded.
      *   status         0 to 255; 128 + N after signal N
      *   [signal]       N
+     *   [out_of_memory]  the name of a process of the command that was killed for lack of memory
      */
     FRAME_EXIT = 51,
 

@@ -1,6 +1,7 @@
 #include "guest/init/command.h"
 
 #include "guest/init/loop.h"
+#include "guest/init/oom.h"
 #include "guest/init/process.h"
 
 #include <fcntl.h>
@@ -25,6 +26,7 @@ struct command {
     struct task task;
     struct channel channel;
     struct process process;
+    struct oom_account oom;
     struct backlog input;
     size_t uncredited_bytes;
     bool input_has_ended;
@@ -130,6 +132,8 @@ static size_t pass_output(struct command *command, unsigned stream)
 static void note_exit(struct command *command)
 {
     command->has_exited = true;
+    if (!command->host_has_gone)
+        oom_close_account(&command->oom);
     close_fd(&command->process.terminal_peer);
     close_input(command);
     for (unsigned stream = SLOT_STDOUT; stream <= SLOT_STDERR; stream++) {
@@ -168,8 +172,11 @@ static void report_exit(struct command *command)
     } else {
         wire_add_number(&frames, "status", WEXITSTATUS(status));
     }
+    if (command->oom.victim[0])
+        wire_add_text(&frames, "out_of_memory", command->oom.victim);
     channel_send(&command->channel, &frames);
     channel_finish(&command->channel);
+    cgroup_release(&command->process.cgroup);
 }
 
 /* After a restore the input stays open, so that a command that reads it lives on too. */
@@ -178,8 +185,12 @@ static void note_host_gone(struct command *command)
     command->host_has_gone = true;
     if (!command->channel.was_restored) {
         send_signal(command, SIGKILL);
+        cgroup_kill(&command->process.cgroup);
         close_input(command);
     }
+    cgroup_release(&command->process.cgroup);
+    if (!command->has_exited)
+        oom_close_account(&command->oom);
     channel_close(&command->channel);
 }
 
@@ -225,6 +236,16 @@ static void run_command(struct task *task)
     watch_command(command);
 }
 
+static void report_start(struct channel *channel, pid_t pid)
+{
+    struct wire_buffer frames = {0};
+
+    wire_begin(&frames, FRAME_OK);
+    wire_add_number(&frames, "pid", (uint64_t)pid);
+    oom_take_others(&frames, "earlier_out_of_memory");
+    channel_send(channel, &frames);
+}
+
 int command_start(struct channel *channel, const struct frame *request, struct error *err)
 {
     struct command *command = task_create(sizeof(*command), run_command);
@@ -238,7 +259,7 @@ int command_start(struct channel *channel, const struct frame *request, struct e
         channel_fail(channel, err, status);
         return 0;
     }
-    channel_send_number(channel, FRAME_OK, "pid", (uint64_t)command->process.pid);
+    report_start(channel, command->process.pid);
     if (is_detached) {
         channel_finish(channel);
         return 0;
@@ -246,5 +267,8 @@ int command_start(struct channel *channel, const struct frame *request, struct e
     command->task.is_finished = false;
     command->task.child = command->process.pid;
     command->channel = channel_take(channel);
+    command->oom.pid = command->process.pid;
+    command->oom.cgroup_number = command->process.cgroup.number;
+    oom_open_account(&command->oom);
     return 0;
 }

@@ -2,6 +2,7 @@
 
 #include "base/directory.h"
 #include "guest/init/loop.h"
+#include "guest/init/network.h"
 #include "guest/init/sockets.h"
 
 #include <libgen.h>
@@ -24,6 +25,7 @@ struct dial {
     struct task task;
     struct channel channel;
     union socket_address address;
+    unsigned address_index; /* For network_own_address(). */
     int fd;
 };
 
@@ -137,18 +139,17 @@ static int address_error(const union socket_address *address, const char *action
                       ntohs(address->ipv4.sin_port));
 }
 
-/* A server that was told "localhost" may have taken only ::1. */
-static bool dial_ipv6_instead(struct dial *dial)
+/* A server that was told "localhost" may have taken only ::1, and one told its host's name that. */
+static bool dial_next_address(struct dial *dial)
 {
+    uint16_t port = ntohs(dial->address.ipv4.sin_port);
     int failure = errno;
+    union socket_address next;
 
-    if (dial->address.any.sa_family != AF_INET)
-        return false;
-    dial->address.ipv6 = (struct sockaddr_in6){.sin6_family = AF_INET6,
-                                               .sin6_port = dial->address.ipv4.sin_port,
-                                               .sin6_addr = IN6ADDR_LOOPBACK_INIT};
     close_fd(&dial->fd);
-    dial->fd = socket_connect(&dial->address);
+    while (dial->address.any.sa_family == AF_INET && dial->fd < 0 &&
+           network_own_address(++dial->address_index, port, &next))
+        dial->fd = socket_connect(&next);
     errno = failure;
     return dial->fd >= 0;
 }
@@ -171,7 +172,7 @@ static void run_dial(struct task *task)
     bool is_connected = task_is_ready(task, 0) && socket_connected(dial->fd);
     struct error err;
 
-    if (!task_is_ready(task, 0) || (!is_connected && dial_ipv6_instead(dial))) {
+    if (!task_is_ready(task, 0) || (!is_connected && dial_next_address(dial))) {
         task_watch(task, 0, dial->fd, POLLOUT);
         return;
     }

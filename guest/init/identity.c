@@ -3,6 +3,7 @@
 #include "base/io.h"
 #include "guest/init/hex.h"
 #include "guest/init/network.h"
+#include "guest/init/system.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -15,9 +16,10 @@
 #define DRAFT_PATH    "/etc/.thimble-draft"
 #define HOSTNAME_PATH "/etc/hostname"
 #define HOSTS_PATH    "/etc/hosts"
+#define RESOLVER_PATH "/etc/resolv.conf"
 /* Ends the lines of /etc/hosts that are ours to replace. */
 #define HOSTS_MARK      " # thimble\n"
-#define OUR_HOSTS_BYTES 192
+#define OUR_HOSTS_BYTES 384
 #define NAME_MAX_BYTES  64
 
 static int reseed(const char *hexadecimal, struct error *err)
@@ -30,8 +32,8 @@ static int reseed(const char *hexadecimal, struct error *err)
 
     if (!hex_parse(hexadecimal, '\0', seed.bytes, sizeof(seed.bytes)))
         return error_config(err, "the entropy is not %zu bytes in hexadecimal", sizeof(seed.bytes));
-    AUTO_CLOSE int fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
-    if (fd < 0 || ioctl(fd, RNDADDENTROPY, &seed) < 0 || ioctl(fd, RNDRESEEDCRNG) < 0)
+    int fd = system_fd(SYSTEM_RANDOM);
+    if (ioctl(fd, RNDADDENTROPY, &seed) < 0 || ioctl(fd, RNDRESEEDCRNG) < 0)
         return error_host(err, "cannot reseed the guest's random numbers: %m");
     return 0;
 }
@@ -81,7 +83,7 @@ static void copy_foreign_hosts(FILE *draft)
     (void)fclose(old);
 }
 
-/* What begins the two files. In /etc/hosts the name is padded, so that any other fits there. */
+/* What begins the two files. The last line of /etc/hosts is padded, so that any other fits. */
 struct name_texts {
     char hostname[NAME_MAX_BYTES + sizeof("\n")];
     char hosts[OUR_HOSTS_BYTES];
@@ -89,11 +91,16 @@ struct name_texts {
 
 static void format_name(struct name_texts *texts, const char *name)
 {
+    char address[INET6_ADDRSTRLEN];
+
+    network_name_address(address);
     (void)snprintf(texts->hostname, sizeof(texts->hostname), "%.*s\n", NAME_MAX_BYTES, name);
-    (void)snprintf(texts->hosts, sizeof(texts->hosts),
-                   "127.0.0.1\tlocalhost" HOSTS_MARK "::1\tlocalhost" HOSTS_MARK
-                   "127.0.1.1\t%-*.*s" HOSTS_MARK,
-                   NAME_MAX_BYTES, NAME_MAX_BYTES, name);
+    (void)snprintf(
+        texts->hosts, sizeof(texts->hosts),
+        "127.0.0.1\tlocalhost" HOSTS_MARK "::1\tlocalhost ip6-localhost ip6-loopback" HOSTS_MARK
+        "ff02::1\tip6-allnodes" HOSTS_MARK "ff02::2\tip6-allrouters" HOSTS_MARK
+        "%s\t%-*.*s" HOSTS_MARK,
+        address, NAME_MAX_BYTES + INET6_ADDRSTRLEN - (int)strlen(address), NAME_MAX_BYTES, name);
 }
 
 /*
@@ -124,22 +131,19 @@ static void replace(const char *path, const char *text, void (*add_rest)(FILE *d
     publish_draft(draft, path);
 }
 
-static int set_host_name(const char *name, struct error *err)
+static void write_name_files(void)
 {
     static struct name_texts old; /* Empty until the guest is first named. */
+    char name[NAME_MAX_BYTES + 1] = "";
     struct name_texts texts;
 
-    if (sethostname(name, strlen(name)) < 0)
-        return error_config(err, "cannot name the guest \"%s\": the limit is %d bytes", name,
-                            NAME_MAX_BYTES);
-
+    gethostname(name, sizeof(name));
     format_name(&texts, name);
     if (!*old.hostname || !overwrite(HOSTNAME_PATH, old.hostname, texts.hostname))
         replace(HOSTNAME_PATH, texts.hostname, NULL);
     if (!*old.hosts || !overwrite(HOSTS_PATH, old.hosts, texts.hosts))
         replace(HOSTS_PATH, texts.hosts, copy_foreign_hosts);
     old = texts;
-    return 0;
 }
 
 static void set_name_servers(const struct frame *request)
@@ -150,7 +154,7 @@ static void set_name_servers(const struct frame *request)
         return;
     for (const char *server = NULL; (server = frame_next(request, "dns", server));)
         (void)fprintf(draft, "nameserver %s\n", server);
-    publish_draft(draft, "/etc/resolv.conf");
+    publish_draft(draft, RESOLVER_PATH);
 }
 
 int identity_refresh(const struct frame *request, struct error *err)
@@ -159,10 +163,23 @@ int identity_refresh(const struct frame *request, struct error *err)
     const char *host_name = frame_text(request, "hostname");
     uint64_t time_ns = frame_number(request, "time_ns", 0);
 
-    if ((entropy && reseed(entropy, err) < 0) || (time_ns != 0 && set_clock(time_ns, err) < 0) ||
-        (host_name && set_host_name(host_name, err) < 0))
+    if ((entropy && reseed(entropy, err) < 0) || (time_ns != 0 && set_clock(time_ns, err) < 0))
         return -1;
+    if (host_name && sethostname(host_name, strlen(host_name)) < 0)
+        return error_config(err, "cannot name the guest \"%s\": the limit is %d bytes", host_name,
+                            NAME_MAX_BYTES);
+    if (network_configure(request, err) < 0)
+        return -1;
+    if (host_name || frame_text(request, "address"))
+        write_name_files();
     if (frame_text(request, "dns"))
         set_name_servers(request);
-    return network_configure(request, err);
+    return 0;
+}
+
+/* An engine supplies these two, so images come without them. */
+void identity_complete_etc(void)
+{
+    symlink("/proc/mounts", "/etc/mtab");
+    mknod(RESOLVER_PATH, S_IFREG | 0644, 0);
 }

@@ -5,3 +5,6 @@
 
 /* Applies the keys of a REFRESH. */
 int identity_refresh(const struct frame *request, struct error *err);
+
+/* Makes the files of /etc that programs expect, where they are missing. */
+void identity_complete_etc(void);

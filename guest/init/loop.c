@@ -80,7 +80,14 @@ static void free_finished_tasks(void)
     }
 }
 
-static void await_events(int signal_fd)
+static void run_until_idle(void)
+{
+    while (run_due_tasks())
+        free_finished_tasks();
+}
+
+/* Returns whether children have ended. */
+static bool await_events(int signal_fd)
 {
     nfds_t count = 0;
 
@@ -92,7 +99,7 @@ static void await_events(int signal_fd)
         }
     }
     if (poll(loop.watched, count, -1) < 0)
-        return;
+        return false;
 
     count = 1;
     for (struct task *task = loop.tasks; task; task = task->next) {
@@ -102,8 +109,7 @@ static void await_events(int signal_fd)
             task->is_due |= task_is_ready(task, slot);
         }
     }
-    if (loop.watched[0].revents)
-        reap_children(signal_fd);
+    return loop.watched[0].revents != 0;
 }
 
 int loop_run(struct error *err)
@@ -116,8 +122,11 @@ int loop_run(struct error *err)
     if (signal_fd < 0)
         return error_host(err, "cannot watch for children: %m");
     for (;;) {
-        while (run_due_tasks())
-            free_finished_tasks();
-        await_events(signal_fd);
+        run_until_idle();
+        if (!await_events(signal_fd))
+            continue;
+        /* Tasks go first, so that they can still look a child up that has ended. */
+        run_until_idle();
+        reap_children(signal_fd);
     }
 }

@@ -1,7 +1,7 @@
 #include "guest/init/network.h"
 
-#include "base/io.h"
 #include "guest/init/hex.h"
+#include "guest/init/system.h"
 
 #include <arpa/inet.h>
 #include <limits.h>
@@ -13,7 +13,7 @@
 #include <linux/rtnetlink.h>
 
 #define INTERFACE          "eth0"
-#define IPV6_SETTINGS      "/proc/sys/net/ipv6/conf/" INTERFACE
+#define IPV6_SETTINGS      "sys/net/ipv6/conf/" INTERFACE
 #define LOOPBACK_INDEX     1
 #define ADDRESSES_MAX      8
 #define MESSAGE_BODY_BYTES 128
@@ -28,6 +28,13 @@ struct address {
     uint8_t size_bytes;
     uint8_t prefix_bits;
     uint8_t bytes[sizeof(struct in6_addr)];
+};
+
+/* Every guest has these. The last stands for its name while eth0 has no address. */
+static const struct address loopback_addresses[] = {
+    {AF_INET, sizeof(struct in_addr), .bytes = {127, 0, 0, 1}},
+    {AF_INET6, sizeof(struct in6_addr), .bytes = {[sizeof(struct in6_addr) - 1] = 1}},
+    {AF_INET, sizeof(struct in_addr), .bytes = {127, 0, 1, 1}},
 };
 
 struct link {
@@ -149,8 +156,8 @@ static void clear_link(const struct link *link)
     while (assigned.count > 0)
         change_address(link, RTM_DELADDR, &assigned.addresses[--assigned.count]);
     set_link_state(link, false);
-    write_text_file(IPV6_SETTINGS "/accept_dad", "0");
-    write_text_file(IPV6_SETTINGS "/accept_ra", "0");
+    system_write(system_fd(SYSTEM_PROC), IPV6_SETTINGS "/accept_dad", "0");
+    system_write(system_fd(SYSTEM_PROC), IPV6_SETTINGS "/accept_ra", "0");
 }
 
 static int assign_addresses(const struct link *link, const struct frame *request, struct error *err)
@@ -207,4 +214,35 @@ int network_configure(const struct frame *request, struct error *err)
     if (mac && set_mac(&link, mac, err) < 0)
         return -1;
     return has_addresses ? assign_addresses(&link, request, err) : 0;
+}
+
+void network_name_address(char text[INET6_ADDRSTRLEN])
+{
+    const struct address *address = &loopback_addresses[ARRAY_SIZE(loopback_addresses) - 1];
+
+    if (assigned.count > 0)
+        address = &assigned.addresses[0];
+    inet_ntop(address->family, address->bytes, text, INET6_ADDRSTRLEN);
+}
+
+bool network_own_address(unsigned index, uint16_t port, union socket_address *result)
+{
+    const unsigned loopback_count = ARRAY_SIZE(loopback_addresses);
+
+    if (index >= loopback_count + assigned.count)
+        return false;
+
+    const struct address *address = index < loopback_count
+                                        ? &loopback_addresses[index]
+                                        : &assigned.addresses[index - loopback_count];
+    memset(result, 0, sizeof(*result));
+    result->any.sa_family = address->family;
+    if (address->family == AF_INET) {
+        result->ipv4.sin_port = htons(port);
+        memcpy(&result->ipv4.sin_addr, address->bytes, address->size_bytes);
+    } else {
+        result->ipv6.sin6_port = htons(port);
+        memcpy(&result->ipv6.sin6_addr, address->bytes, address->size_bytes);
+    }
+    return true;
 }

@@ -1,11 +1,12 @@
 #include "guest/init/process.h"
 
 #include "base/io.h"
+#include "guest/init/system.h"
 #include "guest/init/user.h"
+#include "guest/init/vfork.h"
 
 #include <fcntl.h>
 #include <limits.h>
-#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -16,13 +17,12 @@
 #define INIT_NICENESS     (-20)
 #define OPEN_FILES_SOFT   65536
 #define OPEN_FILES_HARD   524288
-#define CHILD_STACK_BYTES (16 * KIB)
 #define DEFAULT_PATH      "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define DEFAULT_ROWS      24
 #define DEFAULT_COLUMNS   80
 #define STATUS_CANNOT_RUN 126
 #define STATUS_NOT_FOUND  127
-#define OOM_SCORE_PATH    "/proc/self/oom_score_adj"
+#define OOM_SCORE_PATH    "self/oom_score_adj"
 
 enum launch_step {
     LAUNCH_PREPARE,
@@ -59,7 +59,7 @@ void process_become_ordinary(void)
     sigset_t none;
 
     if (has_oom_exemption)
-        write_text_file(OOM_SCORE_PATH, "0");
+        system_write(system_fd(SYSTEM_PROC), OOM_SCORE_PATH, "0");
     setpriority(PRIO_PROCESS, 0, 0);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
@@ -95,7 +95,7 @@ int process_hand_over(const struct frame *request, struct error *err)
         close_fd(&held_end);
         read_full(wait_end, &byte, sizeof(byte));
         setsid();
-        has_oom_exemption = write_text_file(OOM_SCORE_PATH, "-1000") == 0;
+        has_oom_exemption = system_write(system_fd(SYSTEM_PROC), OOM_SCORE_PATH, "-1000") == 0;
         return 0;
     }
 
@@ -140,7 +140,8 @@ void process_resize(int terminal, const struct frame *frame)
 static int open_terminal(const struct frame *request, struct launch *launch,
                          struct process *process)
 {
-    int master = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC | O_NONBLOCK);
+    int master =
+        openat(system_fd(SYSTEM_TERMINALS), "ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC | O_NONBLOCK);
 
     process->outputs[0] = master;
     if (master < 0 || unlockpt(master) < 0)
@@ -165,7 +166,7 @@ static int open_stream(struct launch *launch, int stream, int *ours)
     int ends[2];
 
     if (!ours) {
-        launch->streams[stream] = open("/dev/null", O_RDWR | O_CLOEXEC);
+        launch->streams[stream] = fcntl(system_fd(SYSTEM_NULL), F_DUPFD_CLOEXEC, 0);
         return launch->streams[stream];
     }
     if (pipe2(ends, O_CLOEXEC) < 0)
@@ -219,13 +220,34 @@ static void become_command(struct launch *launch)
     execvp(launch->arguments[0], launch->arguments);
 }
 
-static int run_child(void *argument)
+static void run_child(void *argument)
 {
     struct launch *launch = argument;
 
     become_command(launch);
     launch->failure = errno;
-    return EXIT_FAILURE;
+    _exit(EXIT_FAILURE);
+}
+
+/* Root may have made the cgroup unfit for processes; then the command runs outside it. */
+static pid_t start_child(struct launch *launch, struct cgroup *cgroup)
+{
+    struct clone_args plain = {.flags = CLONE_VM | CLONE_VFORK, .exit_signal = SIGCHLD};
+    struct clone_args inside = plain;
+    long result = -1;
+
+    inside.flags |= CLONE_INTO_CGROUP;
+    inside.cgroup = (uint64_t)cgroup->fd;
+    if (cgroup->number)
+        result = vfork_with(&inside, run_child, launch);
+    if (result < 0) {
+        cgroup_kill(cgroup);
+        result = vfork_with(&plain, run_child, launch);
+    }
+    if (result >= 0)
+        return (pid_t)result;
+    errno = (int)-result;
+    return -1;
 }
 
 static int explain_failure(const struct launch *launch, unsigned *status, struct error *err)
@@ -251,8 +273,6 @@ static int explain_failure(const struct launch *launch, unsigned *status, struct
 static int launch_command(const struct frame *request, struct launch *launch,
                           struct process *process, unsigned *status, struct error *err)
 {
-    _Alignas(max_align_t) char child_stack[CHILD_STACK_BYTES];
-
     if (user_find(frame_text(request, "user"), &launch->user, err) < 0)
         return -1;
     /* If this fails, so does entering it, with a message. */
@@ -260,8 +280,9 @@ static int launch_command(const struct frame *request, struct launch *launch,
         make_directories(launch->directory, 0755, launch->user.owner);
     if (set_environment(request, launch) < 0 || open_streams(request, launch, process) < 0)
         return error_host(err, "cannot prepare to run %s: %m", launch->arguments[0]);
-    process->pid = clone(run_child, child_stack + sizeof(child_stack),
-                         CLONE_VM | CLONE_VFORK | SIGCHLD, launch);
+    if (!frame_text(request, "detach"))
+        process->cgroup = cgroup_acquire();
+    process->pid = start_child(launch, &process->cgroup);
     if (process->pid < 0)
         return error_host(err, "the guest cannot start another process: %m");
     return launch->failure != 0 ? explain_failure(launch, status, err) : 0;
@@ -278,8 +299,11 @@ int process_start(const struct frame *request, struct process *process, unsigned
         .has_terminal = frame_text(request, "terminal") && !frame_text(request, "detach"),
     };
 
-    *process = (struct process){
-        .input = -1, .outputs = {-1, -1}, .has_terminal = launch.has_terminal, .terminal_peer = -1};
+    *process = (struct process){.cgroup.fd = -1,
+                                .input = -1,
+                                .outputs = {-1, -1},
+                                .has_terminal = launch.has_terminal,
+                                .terminal_peer = -1};
     *status = 0;
     if (!arguments || !arguments[0])
         return error_config(err, "there is no command to run");
@@ -291,6 +315,7 @@ int process_start(const struct frame *request, struct process *process, unsigned
     for (unsigned i = 0; i < ARRAY_SIZE(launch.streams); i++)
         close_fd(&launch.streams[i]);
     if (result < 0) {
+        cgroup_release(&process->cgroup);
         close_fd(&process->input);
         close_fd(&process->outputs[0]);
         close_fd(&process->outputs[1]);

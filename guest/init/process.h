@@ -1,6 +1,7 @@
 /* What sets init apart from the processes that it starts, and how it starts them. */
 #pragma once
 
+#include "guest/init/cgroup.h"
 #include "guest/wire.h"
 
 /* Blocks every signal, and puts init ahead of the guest's other work. */
@@ -18,6 +19,7 @@ int process_hand_over(const struct frame *request, struct error *err);
 /* Init's non-blocking ends of a command's streams; -1 for those that it lacks. */
 struct process {
     pid_t pid;
+    struct cgroup cgroup; /* None if it is detached. */
     int input;
     int outputs[2];
     bool has_terminal;

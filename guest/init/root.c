@@ -1,24 +1,23 @@
 #include "guest/init/root.h"
 
+#include "guest/init/system.h"
+
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 
-/* From linux/fs.h, which clashes with sys/mount.h. */
-#define FREEZE_FILE_SYSTEM _IOWR('X', 119, int)
-
 /*
  * Kept workspaces depend on the names under /layer and on the options, which leave nothing to the
- * kernel's defaults. Another layout would take another name than "v1".
+ * kernel's defaults. Another layout would take another name than "v1". With xino, which stores
+ * nothing, files have the same st_dev as directories.
  */
 #define LAYOUT "/layer/v1"
 #define OVERLAY_OPTIONS                                                                            \
     "lowerdir=/image,upperdir=" LAYOUT "/upper,workdir=" LAYOUT "/work,"                           \
-    "index=off,metacopy=off,redirect_dir=on,xino=off"
+    "index=off,metacopy=off,redirect_dir=on,xino=on"
 
 /*
  * The disk began as a sparse file, so its inode tables are zeros already. Its reserved blocks go to
@@ -27,32 +26,7 @@
  */
 #define SCRATCH_OPTIONS "noinit_itable,resuid=4294967294"
 
-#define NO_SUID_DEV_EXEC (MS_NOSUID | MS_NODEV | MS_NOEXEC)
-#define SHARED_MODE      01777
-
-/* With the layer's half, these sizes leave some memory that files can never fill. */
-static const struct {
-    const char *path;
-    const char *type;
-    unsigned long flags;
-    const char *options;
-} kernel_mounts[] = {
-    {"/proc", "proc", NO_SUID_DEV_EXEC, NULL},
-    {"/sys", "sysfs", NO_SUID_DEV_EXEC, NULL},
-    {"/dev", "devtmpfs", MS_NOSUID, "size=1m"},
-    {"/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
-    {"/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, "size=25%"},
-};
-
-static const struct {
-    const char *path;
-    const char *target;
-} device_links[] = {
-    {"/dev/fd", "/proc/self/fd"},
-    {"/dev/stdin", "/proc/self/fd/0"},
-    {"/dev/stdout", "/proc/self/fd/1"},
-    {"/dev/stderr", "/proc/self/fd/2"},
-};
+#define SHARED_MODE 01777
 
 /*
  * Container engines stack layers of their own, which cannot lie on ours. An image that has one
@@ -156,26 +130,6 @@ static void mount_engine_stores(void)
     }
 }
 
-static int mount_kernel_file_systems(struct error *err)
-{
-    for (size_t i = 0; i < ARRAY_SIZE(kernel_mounts); i++) {
-        const char *path = kernel_mounts[i].path;
-        const char *type = kernel_mounts[i].type;
-        struct stat status;
-
-        /* The root may lack the directory, or have something else in its place. */
-        if (lstat(path, &status) < 0 || (!S_ISDIR(status.st_mode) && unlink(path) == 0))
-            mkdir(path, 0755);
-        if (mount(type, path, type, kernel_mounts[i].flags, kernel_mounts[i].options) < 0)
-            return error_host(err, "cannot mount %s in the guest: %m", path);
-    }
-    for (size_t i = 0; i < ARRAY_SIZE(device_links); i++) {
-        if (symlink(device_links[i].target, device_links[i].path) < 0)
-            return error_host(err, "cannot make %s in the guest: %m", device_links[i].path);
-    }
-    return 0;
-}
-
 int root_enter(const struct frame *request, struct error *err)
 {
     if (root.is_entered)
@@ -186,7 +140,7 @@ int root_enter(const struct frame *request, struct error *err)
     /* After a plain chroot, the guest could make no user namespace. */
     if (chdir("/root") < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0)
         return error_host(err, "cannot enter the root: %m");
-    if (mount_kernel_file_systems(err) < 0)
+    if (system_prepare(frame_text(request, "init"), err) < 0)
         return -1;
     if (mkdir("/tmp", SHARED_MODE) == 0)
         chmod("/tmp", SHARED_MODE);
@@ -199,11 +153,7 @@ bool root_is_entered(void)
     return root.is_entered;
 }
 
-/* A freeze empties the journal and marks the disk clean, whoever still has it mounted or open. */
-int root_seal(struct error *err)
+int root_scratch_fd(void)
 {
-    sync();
-    if (root.scratch_fd >= 0 && ioctl(root.scratch_fd, FREEZE_FILE_SYSTEM, 0) < 0 && errno != EBUSY)
-        return error_host(err, "cannot write the scratch disk out: %m");
-    return 0;
+    return root.scratch_fd;
 }

@@ -1,4 +1,4 @@
-/* The guest's file systems: a read-only image under a writable layer, and the kernel's own. */
+/* The guest's root: a read-only image under a writable layer. */
 #pragma once
 
 #include "guest/wire.h"
@@ -10,5 +10,5 @@ int root_prepare(struct error *err);
 int root_enter(const struct frame *request, struct error *err);
 bool root_is_entered(void);
 
-/* Leaves the scratch disk clean. Whatever writes to it afterwards waits for ever. */
-int root_seal(struct error *err);
+/* The top of the scratch disk, or -1 without one. The descriptor stays open. */
+int root_scratch_fd(void);

@@ -5,10 +5,13 @@
 #include "guest/init/identity.h"
 #include "guest/init/loop.h"
 #include "guest/init/network.h"
+#include "guest/init/oom.h"
 #include "guest/init/process.h"
 #include "guest/init/root.h"
 #include "guest/init/sockets.h"
+#include "guest/init/thrashing.h"
 #include "guest/init/transfer.h"
+#include "guest/init/write_out.h"
 
 #include <signal.h>
 #include <sys/reboot.h>
@@ -43,6 +46,9 @@ static int set_up(const struct frame *request, struct error *err)
     if (root_enter(request, err) < 0 || network_start_loopback(err) < 0 ||
         identity_refresh(request, err) < 0)
         return -1;
+    identity_complete_etc();
+    oom_watch();
+    thrashing_watch();
     return frame_text(request, "init") ? process_hand_over(request, err) : 0;
 }
 
@@ -53,7 +59,7 @@ static int shut_down(struct channel *channel, struct error *err)
     kill(-1, SIGKILL);
     while (wait(NULL) > 0)
         continue;
-    if (root_seal(err) < 0)
+    if (write_out_and_seal(err) < 0)
         return -1;
     channel_send_empty(channel, FRAME_OK);
     setsockopt(channel->fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger));
@@ -94,8 +100,7 @@ static int serve_request(struct channel *channel, const struct frame *request, s
     case FRAME_LISTEN:
         return confirm(channel, forward_listen(request, err));
     case FRAME_SYNC:
-        sync();
-        return confirm(channel, 0);
+        return confirm(channel, write_out_all(err));
     case FRAME_SHUTDOWN:
         return shut_down(channel, err);
     default:

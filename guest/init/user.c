@@ -26,7 +26,7 @@ static int find_group(const char *name, gid_t *gid, struct error *err)
 
 int user_find(const char *text, struct user *user, struct error *err)
 {
-    *user = (struct user){.home = "/root"};
+    *user = (struct user){.home = "/root", .group_count = 1};
     if (!text || !*text)
         return 0;
 
@@ -47,9 +47,10 @@ int user_find(const char *text, struct user *user, struct error *err)
     } else if (!is_number && *name && strcmp(name, "root") != 0) {
         return error_config(err, "the guest's /etc/passwd has no \"%s\": give a number", name);
     }
-    if (*group)
-        return find_group(group, &user->owner.gid, err);
-    if (entry) {
+    if (*group && find_group(group, &user->owner.gid, err) < 0)
+        return -1;
+    user->groups[0] = user->owner.gid;
+    if (entry && !*group) {
         user->group_count = USER_GROUPS_MAX;
         if (getgrouplist(entry->pw_name, entry->pw_gid, user->groups, &user->group_count) < 0)
             return error_config(err, "\"%s\" is in more than %d groups", name, USER_GROUPS_MAX);

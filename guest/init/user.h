@@ -8,8 +8,8 @@
 
 struct user {
     struct owner owner;
-    const char *home; /* It lasts until the next look-up. */
-    gid_t groups[USER_GROUPS_MAX];
+    const char *home;              /* It lasts until the next look-up. */
+    gid_t groups[USER_GROUPS_MAX]; /* Its own comes first, so that a set-ID program keeps it. */
     int group_count;
 };
 

@@ -65,6 +65,7 @@ def test_users(guest):
     assert guest.run(report, user="app") == "7 8 9 /srv"
     assert guest.run(report, user="7:extra") == "7 9 /srv"
     assert guest.run(report, user="1234:56") == "1234 56 /"
+    assert guest.run("grep Groups /proc/self/status", user="1234:56").split() == ["Groups:", "56"]
     refused = guest.attempt(report, user="stranger")
     assert refused.status is None
     assert 'no "stranger"' in refused.fields["message"]
@@ -208,7 +209,7 @@ def test_a_new_name_of_any_length_reaches_both_files(guest, edit, is_in_place):
         guest.connect().request(Type.REFRESH, hostname=name)
         assert (guest.run(inodes) == before) == is_in_place
         assert guest.run("cat /etc/hostname") == name
-        assert guest.run("awk '/thimble/ {print $2}' /etc/hosts").split()[2:] == [name]
+        assert guest.run("awk '/thimble/ {print $2}' /etc/hosts").split()[4:] == [name]
         assert guest.run("grep -v thimble /etc/hosts || true") == others
     guest.run("sed -i /above/d /etc/hosts")
 
@@ -236,10 +237,8 @@ def test_a_refresh_replaces_the_identity(guest):
         "second",
         "02:00:00:00:00:ab",
     ]
-    assert guest.run("awk '{print $2}' /etc/hosts").split() == ["localhost"] * 2 + [
-        "second",
-        "mine",
-    ]
+    assert guest.run("awk '{print $2}' /etc/hosts").split()[4:] == ["second", "mine"]
+    assert guest.run("hostname -i") == guest.link.guest
     assert guest.run("cat /etc/resolv.conf") == "nameserver 10.0.0.53\nnameserver fd00::53"
     # Linux adds the link-local address from its link watcher, up to a second after the link is up.
     wait_until(lambda: "fe80::" in guest.run("ip -o address show eth0"), "a link-local address")
@@ -253,6 +252,34 @@ def test_a_refresh_replaces_the_identity(guest):
     guest.run(f"ping -c 1 -W 100 {guest.link.host}")
 
 
+@pytest.mark.parametrize("address", ["127.0.1.1", "[::1]", "10.7.0.2", "[fd00:7::2]"])
+def test_a_forward_finds_a_server_on_any_of_the_guests_addresses(guest, address):
+    guest.connect().request(Type.REFRESH, address=["10.7.0.2/24", "fd00:7::2/64"])
+    server = guest.start(f"httpd -f -p {address}:82")
+    guest.run("until netstat -ltn | grep -q :82; do sleep 0.1; done")
+    connection = guest.connect()
+    connection.request(Type.CONNECT, port=82)
+    connection.close()
+    server.send(Type.SIGNAL, signal=int(signal.SIGKILL))
+    server.outcome()
+
+
+def test_a_refresh_of_the_time_alone_changes_nothing_else(guest):
+    files = "stat -c '%i %y' /etc/*"
+    before = guest.run(files)
+    guest.connect().request(Type.REFRESH, time_ns=4 * 10**18)
+    assert guest.run("date +%Y") == "2096"
+    assert guest.run(files) == before
+
+
+def test_a_command_runs_whatever_root_did_to_the_cgroups(guest):
+    guest.run("echo 0 >/sys/fs/cgroup/cgroup.procs; rmdir /sys/fs/cgroup/thimble-* || true")
+    assert "/thimble-" in guest.run("cat /proc/self/cgroup")
+    guest.run("cd /sys/fs/cgroup; echo 0 >cgroup.max.descendants; sleep 1000 & echo $! >/tmp/pid")
+    assert guest.run("cat /proc/self/cgroup") == "0::/"
+    guest.run("echo max >/sys/fs/cgroup/cgroup.max.descendants; kill $(cat /tmp/pid)")
+
+
 def test_init_keeps_nothing_of_finished_work(guest):
     def descriptors():
         return len(guest.run("ls /proc/1/fd").split())
@@ -263,3 +290,4 @@ def test_init_keeps_nothing_of_finished_work(guest):
         guest.attempt(["missing"], stdin=1)
         guest.start(["sleep", "1000"], stdin=1).close()
     wait_until(lambda: descriptors() <= before)
+    wait_until(lambda: len(guest.run("ls -d /sys/fs/cgroup/*/").split()) == 1, "cgroups to go")

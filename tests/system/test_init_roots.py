@@ -1,7 +1,10 @@
 """thimble-init with unusual roots, with workspaces, and with guests that use everything up."""
 
+import os
 import shutil
 import signal
+
+import pytest
 
 from harness.init_protocol import IMAGE_TOOL, InitGuest, Type
 from harness.process import run
@@ -67,6 +70,70 @@ def test_a_workspace_is_left_clean_and_opens_even_when_full(lab):
     guest.connect().request(Type.SYNC)
     guest.monitor.kill()
     assert open_workspace(lab, disk).run("cat /root/note") == "kept\nmore"
+
+
+def guest_on_a_small_host_disk(lab, is_scratch):
+    """Returns a guest whose /dev/vdb is a sparse ext4, and the host's directory that holds that."""
+    host = lab.mount("-t", "tmpfs", "-o", "size=32m", "tmpfs")
+    run(IMAGE_TOOL, "scratch", host / "disk", "64M")
+    guest = InitGuest(lab, "--disk", host / "disk")
+    return guest.set_up(**{"scratch": "/dev/vdb"} if is_scratch else {}), host
+
+
+def fill(directory):
+    room = os.statvfs(directory)
+    (directory / "filler").write_bytes(bytes(room.f_bavail * room.f_frsize))
+
+
+WRITE = "dd if=/dev/urandom bs=64k count=32 status=none"
+
+
+@pytest.mark.parametrize(
+    ("preparation", "write", "name"),
+    [
+        (None, f"{WRITE} of=/f", "writable layer"),
+        (None, f"{WRITE} of=/f conv=fsync 2>&1 | grep 'Input/output error'", "writable layer"),
+        ("mkdir '/a b' && mount /dev/vdb '/a b'", f"{WRITE} of='/a b/f'", "mounted on /a b in"),
+        ("true", f"{WRITE} of=/dev/vdb seek=700", "/dev/vdb"),
+    ],
+    ids=["scratch", "fsync", "mounted", "raw"],
+)
+def test_a_write_that_failed_earlier_fails_sync_and_shutdown(lab, preparation, write, name):
+    guest, host = guest_on_a_small_host_disk(lab, is_scratch=not preparation)
+    guest.run(preparation or "true")
+    guest.connect().request(Type.SYNC)
+    fill(host)
+    # Like write-back in the background, sync() tells nobody.
+    guest.run(f"{write} && sync")
+    (host / "filler").unlink()
+    for request in Type.SYNC, Type.SHUTDOWN:
+        assert name in guest.connect().refusal(request)
+
+
+def test_a_journal_that_failed_earlier_fails_sync(lab):
+    guest, host = guest_on_a_small_host_disk(lab, is_scratch=True)
+    guest.connect().request(Type.SYNC)
+    run("fallocate", "--dig-holes", host / "disk")
+    fill(host)
+    guest.run("mkdir /only-metadata && sync")
+    (host / "filler").unlink()
+    assert "writable layer" in guest.connect().refusal(Type.SYNC)
+
+
+def test_a_disk_that_the_guest_mounted_is_left_clean(lab):
+    disk = lab.disk(ext4=True)
+    guest = InitGuest(lab, "--disk", disk).set_up()
+    guest.run("mount /dev/vdb /mnt && echo kept >/mnt/note")
+    guest.shut_down()
+    assert "needs_recovery" not in run("dumpe2fs", "-h", disk)
+    assert run("debugfs", "-R", "cat /note", disk) == "kept\n"
+
+
+def test_init_works_without_psi(lab):
+    guest = InitGuest(lab, "--memory", "64M", "--cmdline", "psi=0").set_up()
+    guest.run("sleep 1.5; test ! -e /proc/pressure")
+    hog = guest.attempt(["dd", "if=/dev/zero", "of=/dev/null", "bs=40M", "ibs=39M"])
+    assert hog.fields == {"status": "137", "signal": "9", "out_of_memory": "dd"}
 
 
 def test_init_outlasts_full_memory_and_a_fork_bomb(lab):
