@@ -14,6 +14,7 @@
 struct attached {
     thimble_process *process;
     int signal_fd;
+    int stop_signal;   /* What the command gets in place of SIGTERM. */
     int ending_signal; /* The last that asked this process to end. */
     unsigned interrupts;
 };
@@ -104,7 +105,8 @@ static bool pass_signal(struct attached *attached, bool has_terminal)
         return true;
     }
 
-    thimble_process_signal(attached->process, number, NULL);
+    thimble_process_signal(attached->process, number == SIGTERM ? attached->stop_signal : number,
+                           NULL);
     if (number == SIGUSR1 || number == SIGUSR2)
         return true;
     attached->ending_signal = number;
@@ -138,7 +140,7 @@ static bool make_raw(struct termios *before)
 }
 
 int attach_and_wait(thimble_guest *guest, const thimble_command *command,
-                    const struct invocation *invocation)
+                    const struct invocation *invocation, bool is_main)
 {
     bool has_terminal = invocation_flag(invocation, "tty") != NULL;
     struct thimble_status status;
@@ -150,6 +152,7 @@ int attach_and_wait(thimble_guest *guest, const thimble_command *command,
     if (!attached.process)
         return report(&error);
 
+    attached.stop_signal = is_main ? thimble_process_stop_signal(attached.process) : SIGTERM;
     attached.signal_fd = catch_signals(&signals);
     bool raw = has_terminal && invocation_flag(invocation, "interactive") && make_raw(&terminal);
     int result = relay(&attached, has_terminal, &status, &error);

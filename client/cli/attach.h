@@ -10,6 +10,6 @@
 /* The command line's command, with its own flags applied. Returns NULL after a complaint. */
 thimble_command *attach_prepare(const struct invocation *invocation, bool with_entrypoint);
 
-/* Returns the exit status. */
+/* Returns the exit status. The guest's main command gets the image's stop signal for SIGTERM. */
 int attach_and_wait(thimble_guest *guest, const thimble_command *command,
-                    const struct invocation *invocation);
+                    const struct invocation *invocation, bool is_main);

@@ -44,7 +44,7 @@ int command_run(int argc, char **argv)
     thimble_guest *guest =
         start_guest(invocation_config(&invocation), THIMBLE_START_ONE_SHOT, &status);
     if (guest)
-        status = attach_and_wait(guest, command, &invocation);
+        status = attach_and_wait(guest, command, &invocation, true);
     if (thimble_abandon(guest, &error) < 0) {
         int failure = report(&error);
         status = status ? status : failure;
@@ -115,7 +115,7 @@ int command_exec(int argc, char **argv)
     if (!command)
         return EXIT_FAILED;
     thimble_guest *guest = thimble_open(invocation.operands[0], &error);
-    status = guest ? attach_and_wait(guest, command, &invocation) : report(&error);
+    status = guest ? attach_and_wait(guest, command, &invocation, false) : report(&error);
     thimble_close(guest);
     thimble_command_free(command);
     return status;

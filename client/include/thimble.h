@@ -203,7 +203,8 @@ void thimble_command_free(thimble_command *command);
  *   "stdin"       "true" to keep its input open; else the input is empty
  *   "terminal"    "COLUMNSxROWS" to run it on a terminal, which merges stderr into stdout
  *   "entrypoint"  "true" to put the image's entry point before the arguments
- *   "detach"      "true" to leave it running with no input or output; its status is 0 at once
+ *   "detach"      "true" to leave it running with no input or output; its status is 0 as soon
+ *                 as it has started
  */
 int thimble_command_set(thimble_command *command, const char *name, const char *value,
                         struct thimble_error *error);
@@ -212,7 +213,7 @@ int thimble_command_set(thimble_command *command, const char *name, const char *
 thimble_process *thimble_exec(thimble_guest *guest, const thimble_command *command,
                               struct thimble_error *error);
 
-/* Frees the handle, and kills the command if it still runs. */
+/* Frees the handle, and kills the command, with all that it started, if it still runs. */
 void thimble_process_close(thimble_process *process);
 
 struct thimble_status {
@@ -243,6 +244,15 @@ int thimble_process_fd(const thimble_process *process);
 /* Fails with THIMBLE_ERROR_BUSY before THIMBLE_EVENT_EXIT. */
 int thimble_process_status(thimble_process *process, struct thimble_status *status,
                            struct thimble_error *error);
+
+/*
+ * After THIMBLE_EVENT_EXIT: 1 if the guest killed the command, or a process that it started, for
+ * lack of memory; otherwise 0. The status's message then says so too.
+ */
+int thimble_process_out_of_memory(thimble_process *process);
+
+/* The signal that asks the image's own program to end: its StopSignal, or else SIGTERM. */
+int thimble_process_stop_signal(const thimble_process *process);
 
 /* Returns how many bytes of input it took, perhaps 0. These four never wait. */
 ssize_t thimble_process_write(thimble_process *process, const void *data, size_t length,

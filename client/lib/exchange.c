@@ -1,5 +1,6 @@
 #include "client/lib/exchange.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -85,12 +86,32 @@ static int take_exit(struct exchange *exchange, const struct frame *frame, struc
 {
     uint64_t code = frame_number(frame, "status", UINT64_MAX);
     uint64_t signal_number = frame_number(frame, "signal", 0);
+    const char *victim = frame_text(frame, "out_of_memory");
+    char message[THIMBLE_MESSAGE_BYTES] = "";
 
     if (code > EXIT_MAX || signal_number > EXIT_MAX ||
         (signal_number && code != EXIT_SIGNALLED + signal_number))
         return error_guest(err, "the guest sent an impossible exit status");
-    exchange_finish(exchange, (int)code, (int)signal_number, "");
+    if (victim)
+        snprintf(message, sizeof(message),
+                 "the guest ran out of memory and killed %.*s; give it more with --memory",
+                 PROGRAM_NAME_BYTES, victim);
+    exchange->out_of_memory = victim != NULL;
+    exchange_finish(exchange, (int)code, (int)signal_number, message);
     return 0;
+}
+
+static void take_start(struct exchange *exchange, const struct frame *frame)
+{
+    const char *name = NULL;
+
+    while (exchange->earlier_victim_count < PROTOCOL_VICTIMS_MAX &&
+           (name = frame_next(frame, "earlier_out_of_memory", name)))
+        text_sanitize(exchange->earlier_victims[exchange->earlier_victim_count++],
+                      PROGRAM_NAME_BYTES, name, strlen(name));
+    exchange->started = true;
+    if (exchange->detached)
+        exchange_finish(exchange, 0, 0, "");
 }
 
 static int take_credit(struct exchange *exchange, const struct frame *frame, struct error *err)
@@ -108,9 +129,7 @@ static int take_frame(struct exchange *exchange, const struct frame *frame, stru
     if (frame->type == FRAME_ERROR)
         return take_refusal(exchange, frame, err);
     if (frame->type == FRAME_OK && !exchange->started) {
-        exchange->started = true;
-        if (exchange->detached)
-            exchange_finish(exchange, 0, 0, "");
+        take_start(exchange, frame);
         return 0;
     }
     switch (exchange->started ? frame->type : FRAME_OK) {

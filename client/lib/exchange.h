@@ -9,6 +9,8 @@
 #include "guest/wire.h"
 
 #define EXIT_TIMEOUT 124
+/* What is kept of the name of a program. */
+#define PROGRAM_NAME_BYTES 128
 
 struct exchange {
     int fd;
@@ -17,6 +19,10 @@ struct exchange {
     bool started, exited;
     bool broken; /* A failure came from the connection's end, not from what was sent on it. */
     struct thimble_status status;
+    bool out_of_memory;
+    /* Processes outside the command that the guest killed for lack of memory before it started. */
+    char earlier_victims[PROTOCOL_VICTIMS_MAX][PROGRAM_NAME_BYTES];
+    unsigned earlier_victim_count;
 
     struct wire_buffer outgoing;
     size_t sent;   /* Of `outgoing`. */

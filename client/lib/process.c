@@ -2,6 +2,7 @@
 
 #include "client/common/deadline.h"
 #include "client/lib/command.h"
+#include "client/lib/config.h"
 
 #include <signal.h>
 #include <string.h>
@@ -76,6 +77,10 @@ thimble_process *process_start(const thimble_guest *guest, const thimble_command
         thimble_process_close(process);
         return NULL;
     }
+
+    struct frame request = buffered_frame(&exchange->outgoing);
+    const char *program = frame_text(&request, "arg");
+    text_sanitize(process->program, sizeof(process->program), program, strlen(program));
     flush(process);
     return process;
 }
@@ -184,6 +189,27 @@ static bool awaits_explanation(thimble_process *process)
     return !deadline_passed(process->explained_by_ns) && !readable_by(process->guest->fd, 0);
 }
 
+static void tell_out_of_memory(const thimble_process *process, const char *program)
+{
+    struct wire_buffer message = {0};
+
+    control_begin(&message, CONTROL_OUT_OF_MEMORY);
+    wire_add_text(&message, "command", program);
+    control_send(process->attachment.token_fd, &message, NULL, 0, MSG_DONTWAIT);
+}
+
+/* The keeper writes the guest's events. */
+static void tell_keeper(thimble_process *process)
+{
+    struct exchange *exchange = &process->exchange;
+
+    for (unsigned i = 0; i < exchange->earlier_victim_count; i++)
+        tell_out_of_memory(process, exchange->earlier_victims[i]);
+    exchange->earlier_victim_count = 0;
+    if (exchange->out_of_memory)
+        tell_out_of_memory(process, process->program);
+}
+
 /* With the lock held. */
 static int next_event(thimble_process *process, void *buffer, size_t size, size_t *length)
 {
@@ -195,6 +221,7 @@ static int next_event(thimble_process *process, void *buffer, size_t size, size_
         return THIMBLE_EVENT_EXIT;
 
     int event = exchange_step(exchange, buffer, size, length, &process->failure);
+    tell_keeper(process);
     if (!process->explained_by_ns && deadline_passed(process->deadline_ns)) {
         /* Nothing more comes in, but what has come is still read: it may have ended in time. */
         hang_up(process);
@@ -255,6 +282,21 @@ int thimble_process_status(thimble_process *process, struct thimble_status *stat
         result = error_export(&err, error);
     pthread_mutex_unlock(&process->lock);
     return result;
+}
+
+int thimble_process_out_of_memory(thimble_process *process)
+{
+    pthread_mutex_lock(&process->lock);
+    bool out_of_memory = process->exchange.out_of_memory;
+    pthread_mutex_unlock(&process->lock);
+    return out_of_memory;
+}
+
+int thimble_process_stop_signal(const thimble_process *process)
+{
+    uint64_t number = frame_number(&process->attachment.defaults, "stop_signal", 0);
+
+    return number > 0 && number < NSIG ? (int)number : SIGTERM;
 }
 
 /* Sends what was queued under the lock, and gives that up. */

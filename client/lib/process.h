@@ -14,6 +14,7 @@ struct thimble_process {
     int timer_fd; /* -1 until there is a deadline. */
     uint64_t deadline_ns;
     bool deadline_is_guests;
+    char program[PROGRAM_NAME_BYTES];
     struct relay *relay; /* The relaying thread's alone; one allocation. */
 
     pthread_mutex_t lock; /* For all below. */

@@ -10,7 +10,7 @@ import termios
 import pytest
 
 from harness.paths import PROBE
-from harness.process import AS_TESTER, Output
+from harness.process import AS_TESTER, LIMITS_S, Output
 from harness.sandbox import Sandbox, memory_kib
 
 MIB = 1 << 20
@@ -112,6 +112,19 @@ def test_a_timeout_ends_the_command_alone(thimble):
     wait_until_gone(thimble, "[1]002")
 
 
+def test_a_timeout_ends_all_that_the_command_started_and_nothing_else(thimble):
+    thimble.sh("g", "setsid sleep 1005 &")
+    script = "(setsid sleep 1006 &); until ps | grep -q '[s]leep 1006$'; do :; done; echo up"
+    script += "; sleep 1000"
+    for limit_s in LIMITS_S:
+        result = thimble.attempt("exec", "--timeout", f"{limit_s}s", "g", "sh", "-c", script)
+        if result.stdout:
+            break
+    assert (result.returncode, result.stdout) == (124, "up\n")
+    wait_until_gone(thimble, "[1]006")
+    thimble.sh("g", "kill $(ps | awk '/[s]leep 1005/ {print $1}')")
+
+
 def test_a_command_may_end_with_input_unread(thimble):
     with open("/dev/zero") as endless:
         assert thimble("exec", "-i", "g", "sh", "-c", "seq 20000", stdin=endless).endswith("20000")
@@ -137,6 +150,20 @@ def test_a_full_output_is_an_error(thimble):
 def test_a_detached_command_lives_on(thimble):
     assert thimble("exec", "-d", "g", "sh", "-c", "echo unseen; exec sleep 1004") == ""
     thimble.sh("g", "until ps | grep -q '[s]leep 1004'; do sleep 0.1; done")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        (["g", "no-such-program"], 127),
+        (["g", "/etc/passwd"], 126),
+        (["--workdir", "/etc/passwd", "g", "true"], 126),
+    ],
+)
+def test_a_detached_command_that_cannot_start_says_so(thimble, arguments, status):
+    result = thimble.attempt("exec", "-d", *arguments)
+    assert result.returncode == status
+    assert result.stderr.startswith("thimble: ")
 
 
 def test_a_terminal_is_raw_resized_and_restored(thimble):

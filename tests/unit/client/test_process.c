@@ -110,6 +110,32 @@ START_TEST(no_arguments_run_the_images_command)
 }
 END_TEST
 
+START_TEST(a_lack_of_memory_reaches_the_caller_and_the_keeper)
+{
+    static const char *const told[] = {"old?", "echo"};
+    struct control_message message;
+    int pair[2];
+
+    ck_assert_int_eq(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair), 0);
+    start(false);
+    process->attachment.token_fd = pair[0];
+    say(FRAME_OK, FIELDS("earlier_out_of_memory=old\033"));
+    ck_assert_int_eq(next_event(0), THIMBLE_EVENT_NONE);
+    ck_assert_int_eq(thimble_process_out_of_memory(process), 0);
+    say(FRAME_EXIT, FIELDS("status=2\0out_of_memory=cc1\033"));
+    expect_exit(2);
+    expect_exit(2);
+    ck_assert_int_eq(thimble_process_out_of_memory(process), 1);
+    ck_assert_ptr_nonnull(strstr(status.message, "killed cc1?; give it more with --memory"));
+    for (size_t i = 0; i < ARRAY_SIZE(told); i++) {
+        ck_assert_int_eq(control_receive(pair[1], &message, 0), 1);
+        ck_assert_int_eq(message.frame.type, CONTROL_OUT_OF_MEMORY);
+        ck_assert_str_eq(frame_text(&message.frame, "command"), told[i]);
+    }
+    ck_assert_int_eq(control_receive(pair[1], &message, 0), 0);
+}
+END_TEST
+
 START_TEST(frames_may_arrive_a_byte_at_a_time)
 {
     static const char stream[] = "OK 1073741824\n\1\2\0\0\0\0\0\0\1\61\0\0\2\0\0\0hi";
@@ -365,6 +391,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_checked_fixture(tests, make_command, clean_up);
     tcase_add_test(tests, a_commands_options_follow_the_guests);
     tcase_add_test(tests, no_arguments_run_the_images_command);
+    tcase_add_test(tests, a_lack_of_memory_reaches_the_caller_and_the_keeper);
     tcase_add_test(tests, frames_may_arrive_a_byte_at_a_time);
     tcase_add_test(tests, a_command_that_cannot_run_has_a_printable_reason);
     tcase_add_loop_test(tests, a_lying_guest_fails_for_good, 0, ARRAY_SIZE(lies));
