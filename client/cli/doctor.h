@@ -50,9 +50,12 @@ int trial_relay(thimble_guest *guest, const char *script, int stdin_fd, int stdo
 /* The same with no input. The script's output becomes what was found. */
 int trial_run(thimble_guest *guest, const char *script, struct finding *finding);
 
-/* doctor_self_test.c: self_test_boot comes first, and self_test_end() last, whatever failed. */
+/* doctor_self_test.c: self_test_boot comes first. */
 doctor_check self_test_boot, self_test_vcpus, self_test_disk, self_test_vsock, self_test_snapshot,
     self_test_clone, self_test_sleep;
+
+/* Between these two, guests have a state directory of their own. The second removes it. */
+int self_test_begin(struct self_test *test, struct error *err);
 void self_test_end(struct self_test *test);
 
 /* doctor_facts.c: an object of texts for a bug report. It names no host, user or address. */

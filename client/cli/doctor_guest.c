@@ -93,6 +93,9 @@ static json_t *read_jail(int events_fd)
 
 int check_guest(struct doctor *doctor, struct finding *finding)
 {
+    if (self_test_begin(&doctor->self_test, &finding->found) < 0)
+        return -1;
+
     AUTO_CLOSE int events_fd = memfd_create("events", MFD_CLOEXEC);
     struct fd_path events = fd_path(events_fd);
     thimble_guest *guest = trial_start((const char *[]){"events", events.text, NULL}, finding);

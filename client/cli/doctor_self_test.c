@@ -59,7 +59,7 @@ static int check_pattern(int fd, uint64_t offset, struct finding *finding)
     return 0;
 }
 
-static int claim_directory(struct self_test *test, struct error *err)
+int self_test_begin(struct self_test *test, struct error *err)
 {
     char state[PATH_MAX];
 
@@ -73,7 +73,7 @@ static int claim_directory(struct self_test *test, struct error *err)
     if (!realpath(fd_path(test->claim_fd).text, test->directory))
         return error_host(err, "cannot find the self-test's directory: %m");
     /*
-     * What clones leave in a state directory then goes with the rest. It is one level down, since
+     * What guests leave in a state directory then goes with the rest. It is one level down, since
      * keepers lock a state directory, and this process holds the lock of the claimed one.
      */
     if (path_format(state, err, "%s/state", test->directory) < 0)
@@ -107,8 +107,6 @@ static int boot_subject(struct self_test *test, const char *cpus, const char *sc
 
 int self_test_boot(struct doctor *doctor, struct finding *finding)
 {
-    if (claim_directory(&doctor->self_test, &finding->found) < 0)
-        return -1;
     return boot_subject(&doctor->self_test, "1",
                         "echo Linux $(uname -r) booted with a scratch disk, on the clock source "
                         "$(cat /sys/devices/system/clocksource/*/current_clocksource)",
