@@ -1,9 +1,10 @@
-"""Fixtures of the system tests. run.sh collects them outside the rig, then runs them in it."""
+"""Fixtures of the system tests. run.sh runs them in the rig; those marked native need none."""
 
 import itertools
 import os
 import signal
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,8 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness.lab import Lab  # noqa: E402
-from harness.paths import ARCH, ARTIFACTS, IS_CROSS_BUILD  # noqa: E402
-from harness.sandbox import Sandbox  # noqa: E402
+from harness.paths import ARCH, ARTIFACTS, IN_RIG, IS_CROSS_BUILD  # noqa: E402
+from harness.sandbox import Sandbox, scripted_sandbox  # noqa: E402
 
 TEST_LIMIT_S = 900
 SLOW_TEST_LIMIT_S = 3600
@@ -24,6 +25,30 @@ NEED_A_NATIVE_BUILD = {
     "installed_tree",
     "release_archive",
 }
+# Rigs take these first, so that they end together on the short ones. test_boot leads, since it needs
+# huge pages, which a fresh rig has most of.
+LONG_MODULES = [
+    "test_boot",
+    "test_thimble_snapshot",
+    "test_thimble_run",
+    "test_guides",
+    "test_snapshot",
+    "test_thimble_net",
+    "test_console",
+    "test_images",
+    "test_like_docker",
+    "test_stock_kernel",
+    "test_patience",
+    "test_thimble_cp",
+    "test_thimble_losses",
+    "test_init_roots",
+    "test_thimble_exec",
+    "test_disk",
+    "test_api",
+    "test_vsock",
+    "test_snapshot_cycles",
+    "test_trace",
+]
 
 ARTIFACT_SCRIPTS = {
     script.stem: script
@@ -53,6 +78,8 @@ def pytest_collection_modifyitems(config, items):
         marks = {mark.name for mark in item.iter_markers()}
         if IS_CROSS_BUILD and NEED_A_NATIVE_BUILD.intersection(item.fixturenames):
             return False
+        if "native" in marks and os.environ.get("THIMBLE_TEST_SKIP_NATIVE"):
+            return False
         return marks & {"x86_64", "arm64", "gicv2"} <= {ARCH, os.environ.get("THIMBLE_RIG_HOST")}
 
     config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
@@ -60,13 +87,18 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_collection_finish(session):
-    if "THIMBLE_RIG" in os.environ:
+    if IN_RIG:
         return
-    if not session.config.option.collectonly:
+    are_native = all(item.get_closest_marker("native") for item in session.items)
+    if not (are_native or session.config.option.collectonly):
         pytest.exit("these tests change the machine that they run on: use ./dev test system", 2)
     used = {name for item in session.items for name in item.fixturenames}
     for name in sorted(used & ARTIFACT_SCRIPTS.keys()):
         build_artifact(name)
+
+
+def place_in_queue(module):
+    return [*LONG_MODULES, module.stem].index(module.stem)
 
 
 def pytest_runtestloop(session):
@@ -74,7 +106,7 @@ def pytest_runtestloop(session):
     claims = os.environ.get("THIMBLE_TEST_CLAIMS")
     if not claims:
         return None
-    for module in dict.fromkeys(item.path for item in session.items):
+    for module in sorted(dict.fromkeys(item.path for item in session.items), key=place_in_queue):
         try:
             Path(claims, module.name).mkdir()
         except FileExistsError:
@@ -94,6 +126,20 @@ def pytest_runtest_makereport(item):
     if report.failed:
         terminal = item.config.pluginmanager.get_plugin("terminalreporter")
         terminal.write(f"\n{report.nodeid}:\n{report.longreprtext[-1500:]}\n", flush=True)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Adds each module's time, with that of its fixtures, to what --durations prints."""
+    if not terminalreporter.config.option.durations:
+        return
+    seconds = Counter()
+    for report in itertools.chain(*terminalreporter.stats.values()):
+        if isinstance(report, pytest.TestReport):
+            seconds[report.fspath] += report.duration
+    if seconds:
+        terminalreporter.section("time by module")
+    for module, total in seconds.most_common():
+        terminalreporter.line(f"{total:6.1f}s {module}")
 
 
 @pytest.fixture(autouse=True)
@@ -120,3 +166,8 @@ module_lab = pytest.fixture(name="module_lab", scope="module")(open_lab)
 @pytest.fixture
 def thimble(lab):
     return Sandbox(lab)
+
+
+@pytest.fixture
+def scripted(lab):
+    return scripted_sandbox(lab)

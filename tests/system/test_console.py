@@ -146,8 +146,8 @@ def test_a_reader_that_never_reads_does_not_hold_up_the_timeout(lab, unread_pipe
     pytest.fail("the guest never wrote")
 
 
-def test_a_slow_reader_gets_all_that_the_guest_wrote_before_its_end(lab):
-    size, patience_s = 60_000, 3
+def read_slowly(lab, size):
+    """Returns all that a guest wrote, and the longest time between two reads."""
     reader, writer = os.pipe()
     lab.defer(os.close, reader)
     fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)
@@ -159,7 +159,15 @@ def test_a_slow_reader_gets_all_that_the_guest_wrote_before_its_end(lab):
         times.append(time.monotonic())
         time.sleep(len(chunk) / 15_000)
     assert guest.ending() == (0, "poweroff")
-    # Only a machine so loaded that this reader seemed to be gone may lose any.
-    assert data.startswith(bytes(size)) or any(
-        later - earlier > patience_s - 1 for earlier, later in itertools.pairwise(times)
-    )
+    return data, max(later - earlier for earlier, later in itertools.pairwise(times))
+
+
+def test_a_slow_reader_gets_all_that_the_guest_wrote_before_its_end(lab):
+    """On a machine so loaded that the reader seemed to be gone, it is tried again."""
+    size, patience_s = 60_000, 3
+    for _ in range(5):
+        data, longest_gap_s = read_slowly(lab, size)
+        if data.startswith(bytes(size)):
+            return
+        assert longest_gap_s > patience_s - 1, f"only {len(data)} bytes came"
+    pytest.fail("every attempt lost output")

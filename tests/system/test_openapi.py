@@ -108,12 +108,14 @@ def test_every_example_works_at_its_time(lab):
     assert api.get("/version")["firecracker_version"] == SPEC["info"]["version"]
 
 
+@pytest.mark.native
 def test_every_route_is_described():
     source = (ROOT / "vmm/api/routes.c").read_text()
     served = set(re.findall(r'\{"([A-Z]+)", "(/[^"]*)"', source))
     assert served == {(method, re.sub(r"\{.*", "", path)) for method, path, _ in OPERATIONS}
 
 
+@pytest.mark.native
 @pytest.mark.parametrize("file", ["config/schema.c", "config/schema_devices.c", "api/routes.c"])
 def test_every_field_is_described(file):
     source = (ROOT / "vmm" / file).read_text()
@@ -123,6 +125,7 @@ def test_every_field_is_described(file):
     assert fields - described <= {"restore", "has_console"}  # of files, and of snapshots
 
 
+@pytest.mark.native
 def test_the_manual_has_every_flag_and_option():
     manual, help_text = (ROOT / "docs/command-line.md").read_text(), run(VMM, "--help")
     flags = set(re.findall(r"^  (--[\w-]+)", help_text, re.M))

@@ -4,6 +4,8 @@ import pytest
 
 from harness.paths import PROBE
 
+pytestmark = pytest.mark.native
+
 
 @pytest.mark.parametrize(
     ("damage", "complaint"),
@@ -21,6 +23,7 @@ def test_a_damaged_stream_is_noticed(lab, damage, complaint):
     )
     assert pipeline.wait() == (1 if complaint else 0)
     assert complaint in pipeline.stderr.text
+    assert bool(complaint) == bool(pipeline.stderr.text)
 
 
 @pytest.mark.parametrize(("seed", "status"), [(7, 0), (8, 1)])

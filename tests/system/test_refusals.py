@@ -10,11 +10,13 @@ from harness.process import AS_TESTER
 from harness.tiny_kernel import HALT, UNDEFINED, start_tiny, tiny_kernel
 
 
+@pytest.mark.native
 def test_a_kernel_for_another_architecture(lab):
     other, name = ("arm64", "is an arm64 kernel") if ARCH == "x86_64" else ("x86_64", "x86-64")
     assert name in lab.start(kernel=tiny_kernel(lab, HALT, other)).refusal()
 
 
+@pytest.mark.native
 def test_a_truncated_kernel(lab, packed_kernel):
     for whole in (KERNEL, packed_kernel):
         kernel = lab.path("kernel")
@@ -23,8 +25,9 @@ def test_a_truncated_kernel(lab, packed_kernel):
         assert f"{kernel} is truncated" in lab.start(kernel=kernel).refusal()
 
 
+@pytest.mark.native
 def test_kernel_and_initrd_swapped(lab, initramfs):
-    assert re.search("cpio|swapped", lab.start(kernel=initramfs, initrd=KERNEL).refusal())
+    assert "swapped" in lab.start(kernel=initramfs, initrd=KERNEL).refusal()
 
 
 def test_too_little_memory_names_a_size_that_is_enough(lab):
@@ -33,6 +36,7 @@ def test_too_little_memory_names_a_size_that_is_enough(lab):
     lab.start("--memory", needed).wait_event("start")
 
 
+@pytest.mark.native
 def test_a_command_line_over_the_kernels_limit(lab):
     assert "limit is 2047" in lab.start("--cmdline", "x" * 2048).refusal()
 
@@ -44,6 +48,7 @@ def test_huge_pages_that_are_not_reserved(lab):
     assert "nr_hugepages" in message
 
 
+@pytest.mark.native
 def test_a_qcow2_image(lab):
     disk = lab.path("disk")
     # Version 3, no backing file, clusters of 64 KiB, 1 GiB, two L1 entries, one refcount cluster.
@@ -66,6 +71,7 @@ def test_a_disk_is_shared_only_among_readers(lab):
         assert "in use" in lab.start("--disk", disk).refusal()
 
 
+@pytest.mark.native
 @pytest.mark.parametrize("flag", ["--vsock={}", "--console=socket={}"])
 def test_a_socket_path_of_108_bytes(lab, flag):
     path = f"{lab.dir}/".ljust(108, "s")
@@ -87,6 +93,7 @@ def test_a_live_socket_is_left_and_a_dead_one_replaced(lab, flag):
     assert not path.exists()
 
 
+@pytest.mark.native
 def test_a_missing_file_is_named(lab):
     missing = lab.dir / "missing"
     for flags in (["--disk", missing], ["--net", f"passt={missing}"]):

@@ -52,6 +52,7 @@ def check_streams(lab, guest, driver, host_end, guest_end, setup="true"):
         guest.run(setup)
         rebind_under_load(guest, driver, f"probe exchange {guest_end} {seed} {ENDLESS}")
         host.kill()
+        host.stderr.wait_for_end()
         assert "wrong data" not in host.stderr.text
     host = lab.probe("exchange", host_end, ROUNDS, MIB)
     guest.run(f"{setup} && probe exchange {guest_end} {ROUNDS} {MIB}")

@@ -188,6 +188,7 @@ def describe_in_guest(box, name):
         return describe(directory / name)
 
 
+@pytest.mark.native
 def test_the_manual_lists_the_exceptions_that_are_tested():
     section = (ROOT / "docs/copying.md").read_text().split("## What is kept")[1].split("\n## ")[0]
     assert re.findall(r"^\| (.+?) \|", section, re.M)[1:] == list(EXCEPTIONS)

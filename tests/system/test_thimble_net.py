@@ -105,6 +105,7 @@ def assert_refused(thimble, events, address, port):
     wait_until(lambda: (address, port) in refusals(), f"the refusal of {address}:{port}")
     assert attempt.running
     attempt.kill()
+    attempt.stdout.wait_for_end()
     assert attempt.stdout.text == ""
 
 

@@ -65,6 +65,7 @@ def test_a_policy_is_applied_and_recorded(thimble, lab):
     assert "s3cret" not in events.read_text()
 
 
+@pytest.mark.native
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -74,12 +75,12 @@ def test_a_policy_is_applied_and_recorded(thimble, lab):
         (["--frobnicate"], "no option --frobnicate; see `thimble run --help`"),
         (["--net=user", "--allow=public", *["--allow=10.0.0.1"] * 63], "and 1 for name servers"),
         (["--memory", "lots"], "memory: "),
-        (["--memory", "4M"], "memory"),
+        (["--memory", "4M"], "the guest has 4 MiB"),
         (["--allow", "public"], "add --net user"),
         (["--net", "user", "--allow", "example.org"], "a proxy for host names"),
         (["--net", "user", "--allow", "10.0.0.0/33"], "10.0.0.0/33"),
-        (["--rootfs", "missing"], "missing"),
-        (["--kernel", "/etc/passwd"], "/etc/passwd"),
+        (["--rootfs", "missing"], "missing: No such file"),
+        (["--kernel", "/etc/passwd"], "/etc/passwd is in no known format"),
         (["--disk", "/etc"], "not a file or a block device"),
         (["--from", "/etc"], "`thimble snapshot`"),
         (["--idle-sleep", "1m"], "use `thimble start`"),
@@ -90,6 +91,7 @@ def test_refusals_name_the_cause(thimble, flags, message):
     assert (thimble.files(), thimble.processes()) == ([], [])
 
 
+@pytest.mark.native
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -114,9 +116,11 @@ def test_as_many_variables_as_the_limit_allows(thimble, lab):
     assert "env: there are more entries than the limit of 10000" in message
 
 
-def test_wait_tells_how_a_guest_has_just_ended(thimble):
+@pytest.mark.native
+def test_wait_tells_how_a_guest_has_just_ended(scripted):
+    thimble = scripted
     assert "no guest is named g" in thimble.refusal("wait", "g")
-    assert thimble.attempt("run", "--name", "g", "--timeout", "1ms", "true").returncode == 124
+    assert thimble.attempt("run", "--name", "g", "--timeout", "1ms", "hang").returncode == 124
     assert thimble.attempt("wait", "g").returncode == 124
     thimble("start", "--name", "g")
     thimble("stop", "g")
@@ -135,9 +139,13 @@ def test_a_workspace_is_kept_and_never_shared(thimble, lab):
 
 
 def test_a_fork_bomb_ends_at_the_timeout(thimble):
-    process = run_out_of_time(thimble, "f() { f | f & }; f 2>&-; echo up >&2; exec sleep 1000")
-    # The guest's kernel may pick the command itself when its memory runs out.
-    assert process.wait() in (124, 137), process.stderr.text
+    """When memory runs out, the guest's kernel may kill any process but the command itself."""
+    script = """f() { f | f & }
+        echo -1000 >/proc/self/oom_score_adj
+        (echo 0 >/proc/self/oom_score_adj; echo up >&2; f 2>&-) &
+        exec sleep 1000"""
+    process = run_out_of_time(thimble, script)
+    assert process.wait() == 124, process.stderr.text
     thimble.wait_until_clean()
 
 

@@ -393,8 +393,10 @@ def test_idle_sleep_waits_for_commands_and_connections(thimble, lab):
     assert [name for name in names if name in ("sleep", "wake")][-3:] == ["sleep", "wake", "sleep"]
 
 
-def test_the_lifetime_runs_on_during_sleep(thimble, lab):
+@pytest.mark.native
+def test_the_lifetime_runs_on_during_sleep(scripted, lab):
     """On a slow machine the limit may come before the sleep does: then it is tried with more."""
+    thimble = scripted
     for seconds in LIMITS_S:
         events = lab.path("events")
         thimble.attempt("start", "--timeout", seconds, "--events", events, "g")

@@ -77,6 +77,7 @@ def test_an_idle_guest_wakes_no_device(guest):
     guest.wait_idle()
 
 
+@pytest.mark.native
 def test_the_monitor_is_a_hardened_static_pie():
     elf = run("readelf", "--wide", "--program-headers", "--dynamic", "--syms", VMM)
     assert "Position-Independent Executable" in elf

@@ -109,6 +109,7 @@ def test_a_crash_after_a_restore_leaves_a_whole_trace(lab):
     assert run(THIMBLE, "replay", "--list", second).count(" load [") == len(report["devices"]) == 2
 
 
+@pytest.mark.native
 def test_a_mistyped_disk_does_not_cost_the_earlier_trace(lab):
     trace = lab.path("trace")
     trace.write_bytes(b"THMBLTRC and so on")
@@ -117,6 +118,7 @@ def test_a_mistyped_disk_does_not_cost_the_earlier_trace(lab):
     assert trace.read_bytes() == b"THMBLTRC and so on"
 
 
+@pytest.mark.native
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -12,7 +12,7 @@ import time
 PATIENCE_S = 180
 
 # Time limits for a guest that must boot within its limit: a test goes on to the next if it did not.
-LIMITS_S = (5, 30, 150)
+LIMITS_S = (5, 10, 30, 150)
 
 # Popen arguments for the rig's ordinary user, who is in the kvm group.
 AS_TESTER = {"user": "tester", "group": "tester", "extra_groups": ["kvm"]}

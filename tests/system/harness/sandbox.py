@@ -3,11 +3,12 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
 
-from harness.paths import THIMBLE
+from harness.paths import BUILD, IN_RIG, THIMBLE
 from harness.process import PATIENCE_S, wait_until
 
 # A script after which a guest answers no more. The pause lets init pass on what came before.
@@ -26,12 +27,12 @@ def environment_of(pid):
     return b""
 
 
-def keepers_environment(entry, for_orphans):
+def keepers_environment(pid, for_orphans):
     """A monitor, a relay or passt has none of its own, but is in its keeper's session."""
-    program = (entry / "cmdline").read_bytes().split(b"\0")[0].rpartition(b"/")[2]
+    program = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[0].rpartition(b"/")[2]
     if not program.startswith((b"thimble-vmm", b"thimble-relay", b"passt")):
         return b""
-    return environment_of(os.getsid(int(entry.name))) or for_orphans
+    return environment_of(os.getsid(pid)) or for_orphans
 
 
 class Sandbox:
@@ -83,11 +84,14 @@ class Sandbox:
     def processes(self):
         """The IDs of all living processes that came from this sandbox's commands."""
         mark = f"THIMBLE_STATE_DIR={self.state}\0".encode()
+        # Outside the rig, a helper whose keeper is gone may be anybody's.
+        for_orphans = mark if IN_RIG else b""
         found = []
-        for entry in Path("/proc").glob("[0-9]*"):
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             with contextlib.suppress(OSError):
-                if mark in (environment_of(entry.name) or keepers_environment(entry, mark)):
-                    found.append(int(entry.name))
+                os.readlink(f"/proc/{pid}/exe")  # Fails at once for the kernel's many threads.
+                if mark in (environment_of(pid) or keepers_environment(pid, for_orphans)):
+                    found.append(pid)
         return found
 
     def files(self):
@@ -106,3 +110,12 @@ class Sandbox:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         wait_until(lambda: not self.processes(), "the killed guests to go")
+
+
+def scripted_sandbox(lab):
+    """A Sandbox whose keepers start tests/unit/keeper/scripted_monitor.c, which needs no KVM."""
+    tree, sandbox = lab.path("tree"), Sandbox(lab)
+    original = BUILD / "tests/unit/keeper/scripted"
+    shutil.copytree(original, tree, ignore=shutil.ignore_patterns("test-*"))
+    sandbox.command = [shutil.copy(THIMBLE, tree / "bin")]
+    return sandbox
