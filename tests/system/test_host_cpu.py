@@ -2,6 +2,7 @@
 
 import itertools
 import struct
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -89,11 +90,10 @@ def test_an_msr_that_neither_host_nor_guest_has_is_not_restored(lab, saved):
     assert restore(lab, saved, with_umwait_msr).ending() == (124, "timeout")
 
 
-def with_pids_max(lab, limit):
+def with_pids_max(limit):
     """Popen's options for a process in a new cgroup."""
-    cgroup = Path("/sys/fs/cgroup", lab.path("pids").name)
+    cgroup = Path(tempfile.mkdtemp(dir="/sys/fs/cgroup"))
     (cgroup.parent / "cgroup.subtree_control").write_text("+pids")
-    cgroup.mkdir()
     (cgroup / "pids.max").write_text(str(limit))
     return {"preexec_fn": lambda: (cgroup / "cgroup.procs").write_text("0")}
 
@@ -102,10 +102,16 @@ def test_every_limit_on_processes_that_is_too_low_is_named(lab):
     """The monitor's own threads meet the lower limits; on x86-64, KVM's worker meets the last."""
     code = print_early(b"running\n") + REBOOT
     for limit in itertools.count(1):
-        guest = start_tiny(lab, code, "--cpus", 2, "--early-console", **with_pids_max(lab, limit))
+        guest = start_tiny(lab, code, "--cpus", 2, "--early-console", **with_pids_max(limit))
         ending = guest.ending()
         if "running" in guest.stderr.text:
             break
         assert ending == (1, "error"), guest.stderr.text
         assert "pids.max" in guest.stderr.text.splitlines()[-1]
     assert limit > 3
+
+
+def test_thimble_run_names_that_limit_too(thimble):
+    """The keeper cannot start, then the monitor, then its first thread."""
+    for limit in 1, 2, 3:
+        assert "pids.max" in thimble.refusal("run", "--", "true", **with_pids_max(limit))
