@@ -243,7 +243,7 @@ void clients_tell_end(struct clients *clients, const struct thimble_end *end,
         struct wire_buffer message = {0};
 
         if (client == clients->starter)
-            control_answer(client->watch.fd, failure);
+            control_answer(client->watch.fd, loss ? loss : failure);
         if (client == clients->starter || client->is_attachment)
             continue;
         control_begin_end(&message, end);

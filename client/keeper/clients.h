@@ -47,7 +47,7 @@ int clients_listen(struct clients *clients, struct error *err);
 
 /* Sends and frees `answer`. If the guest is `detached`, it has no owner from now on. */
 void clients_tell_start(struct clients *clients, struct wire_buffer *answer, bool detached);
-/* `loss` is why writes were lost, or NULL. A starter that still waits gets `failure` instead. */
+/* `loss` is why writes were lost, or NULL. A starter that still waits gets that, or `failure`. */
 void clients_tell_end(struct clients *clients, const struct thimble_end *end,
                       const struct error *loss, const struct error *failure);
 

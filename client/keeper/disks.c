@@ -69,6 +69,13 @@ void disk_explain_loss(const struct disk *disk, int number, struct error *err)
     bool is_full = number == ENOSPC || number == EDQUOT;
 
     errno = number;
+    if (number == ECANCELED) {
+        error_set(err, ERROR_HOST,
+                  "the host could not start a thread to read or write %.700s; raise the limit on "
+                  "processes (ulimit -u, or the cgroup's pids.max)",
+                  disk->name);
+        return;
+    }
     if (!disk->persistent) {
         error_set(err, ERROR_HOST, "writes of the guest's to %.300s were lost: %m", disk->name);
         if (is_full)

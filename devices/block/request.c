@@ -209,7 +209,8 @@ static void finish(struct block *block, struct block_request *request, int error
 {
     if (request->job.action == ENGINE_SYNC)
         error = block->sync_error = error ? error : block->sync_error;
-    if (request->job.action != ENGINE_READ)
+    /* io_uring cancels even a read when it cannot start a worker, which the user must hear of. */
+    if (request->job.action != ENGINE_READ || error == ECANCELED)
         block_note_write_error(&block->device, error);
     if (error == 0 && needs_sync(block, request)) {
         request->job = (struct engine_job){.action = ENGINE_SYNC};

@@ -112,6 +112,10 @@ def test_every_limit_on_processes_that_is_too_low_is_named(lab):
 
 
 def test_thimble_run_names_that_limit_too(thimble):
-    """The keeper cannot start, then the monitor, then its first thread."""
-    for limit in 1, 2, 3:
-        assert "pids.max" in thimble.refusal("run", "--", "true", **with_pids_max(limit))
+    """The keeper cannot start, then the monitor, its threads, KVM's worker, and io_uring's."""
+    for limit in itertools.count(1):
+        result = thimble.attempt("run", "--", "true", **with_pids_max(limit))
+        if result.returncode == 0:
+            break
+        assert result.returncode == 125 and "pids.max" in result.stderr, limit
+    assert limit > 3
