@@ -20,7 +20,7 @@ MONITOR = [
     "vmm/**/*.inc",
     "!base/directory.[ch]",  # Only the client uses it.
     "!base/wrap.h",  # Only tools use it.
-    "!vmm/jail/compile_filters.c",  # It runs in the build.
+    "!jail/compile_filters.c",  # It runs in the build.
 ]
 
 # As in v1.16.1. The jailer is a program of its own, and gdb is not in a release.

@@ -6,7 +6,7 @@
 #include "vmm/config/config.h"
 #include "vmm/config/flag.h"
 #include "vmm/ending.h"
-#include "vmm/jail/process.h"
+#include "jail/jail.h"
 #include "vmm/vcpu.h"
 
 #include <assert.h>

@@ -1,7 +1,6 @@
 add_subdirectory(config)
 add_subdirectory(telemetry)
 add_subdirectory(api)
-add_subdirectory(jail)
 
 add_library(vmm_machine STATIC
     arch/common.c

@@ -2,7 +2,7 @@
 
 #include "base/io.h"
 #include "base/sync.h"
-#include "vmm/jail/thread.h"
+#include "jail/jail_thread.h"
 
 #include <linux/futex.h>
 #include <signal.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "vmm/api/api.h"
-#include "vmm/jail/process.h"
+#include "jail/jail.h"
 #include "vmm/machine.h"
 #include "vmm/snapshot/snapshot.h"
 #include "vmm/streams.h"

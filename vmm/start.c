@@ -3,7 +3,7 @@
  * only later threads, and every jail is in place before the guest's first instruction.
  */
 #include "vmm/arch/arch.h"
-#include "vmm/jail/thread.h"
+#include "jail/jail_thread.h"
 #include "vmm/kvm.h"
 #include "vmm/monitor.h"
 #include "vmm/threads.h"

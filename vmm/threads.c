@@ -2,7 +2,7 @@
 
 #include "base/sync.h"
 #include "vmm/fatal.h"
-#include "vmm/jail/thread.h"
+#include "jail/jail_thread.h"
 #include "vmm/thread_plan.h"
 
 #include <pthread.h>

@@ -4,7 +4,7 @@
 #include "client/common/deadline.h"
 #include "client/common/files.h"
 #include "tools/surface/names.h"
-#include "vmm/jail/filters.h"
+#include "jail/call_names.h"
 
 #include <fcntl.h>
 #include <stdarg.h>

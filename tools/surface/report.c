@@ -2,9 +2,9 @@
 
 #include "tools/surface/names.h"
 #include "tools/surface/probe.h"
-#include "vmm/jail/filters.h"
-#include "vmm/jail/process.h"
-#include "vmm/jail/view.h"
+#include "jail/call_names.h"
+#include "jail/jail.h"
+#include "jail/jail_view.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -4,7 +4,7 @@
  */
 #include "tests/bench/io/native.h"
 
-#include "vmm/jail/thread.h"
+#include "jail/jail_thread.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "tests/unit/devices/driver.h"
-#include "vmm/jail/rules.h"
+#include "jail/jail_spec.h"
 
 #include <err.h>
 

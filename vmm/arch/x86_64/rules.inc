@@ -1,4 +1,4 @@
-/* The rows of vmm/jail/rules.c that only x86-64 has. */
+/* The rows of vmm/vmm_jail_spec.c that only x86-64 has. */
 {VCPU, IOCTL(KVM_GET_REGS, "report a crash; snapshots")},
 {VCPU, IOCTL(KVM_GET_SREGS, "report a crash; snapshots")},
 {VCPU | API, IOCTL(KVM_KVMCLOCK_CTRL, "tell the guest that it was paused")},

@@ -1,7 +1,7 @@
-#include "vmm/jail/process.h"
+#include "jail/jail.h"
 
 #include "base/io.h"
-#include "vmm/jail/view.h"
+#include "jail/jail_view.h"
 
 #include <fcntl.h>
 #include <grp.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "vmm/jail/rules.h"
+#include "jail/jail_spec.h"
 
 /* Takes a private descriptor table that holds only `fds`, which it sorts. */
 int jail_keep_only_fds(int *fds, size_t count, struct error *err);

@@ -1,4 +1,4 @@
-#include "vmm/jail/view.h"
+#include "jail/jail_view.h"
 
 #include <fcntl.h>
 #include <string.h>

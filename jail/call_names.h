@@ -1,7 +1,7 @@
 /* What compile_filters.c makes of the rules when the monitor is built. */
 #pragma once
 
-#include "vmm/jail/rules.h"
+#include "jail/jail_spec.h"
 
 #include <linux/filter.h>
 

@@ -1,4 +1,4 @@
-#include "vmm/jail/view.h"
+#include "jail/jail_view.h"
 
 #include <libgen.h>
 #include <stdio.h>

@@ -3,7 +3,7 @@
  * this gives the better message, and stands in on a host that lacks them.
  */
 #include "base/file_facts.h"
-#include "vmm/jail/process.h"
+#include "jail/jail.h"
 
 #include <libgen.h>
 #include <stdio.h>

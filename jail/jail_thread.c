@@ -1,6 +1,6 @@
-#include "vmm/jail/thread.h"
+#include "jail/jail_thread.h"
 
-#include "vmm/jail/filters.h"
+#include "jail/call_names.h"
 
 #include <limits.h>
 #include <linux/seccomp.h>

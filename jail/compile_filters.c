@@ -1,5 +1,5 @@
 /* Run by the build: compile-filters FILE writes the definitions of filters.h as C. */
-#include "vmm/jail/filters.h"
+#include "jail/call_names.h"
 
 #include <err.h>
 #include <seccomp.h>
@@ -90,7 +90,7 @@ int main(int argc, char **argv)
 
     if (!output)
         errx(1, "usage: compile-filters WRITABLE-FILE");
-    fputs("#include \"vmm/jail/filters.h\"\n", output);
+    fputs("#include \"jail/call_names.h\"\n", output);
     print_filters(output);
     print_names(output);
     if (fclose(output) != 0)

@@ -1,4 +1,4 @@
-#include "vmm/jail/rules.h"
+#include "jail/jail_spec.h"
 
 #include "vmm/vcpu.h"
 

@@ -1,5 +1,5 @@
 /* Linux's Documentation/userspace-api/landlock.rst. The headers of Debian 12 stop at version 2. */
-#include "vmm/jail/view.h"
+#include "jail/jail_view.h"
 
 #include <fcntl.h>
 #include <linux/landlock.h>
