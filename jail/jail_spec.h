@@ -1,42 +1,124 @@
-/* The system calls that each thread may make once the guest runs, and why. */
+/*
+ * A program's jail, as data. The program defines `const struct jail_spec NAME_spec`, and CMake's
+ * thimble_jail() compiles its filters and defines `const struct jail NAME`.
+ */
 #pragma once
 
 #include "base/util.h"
 
-enum jail_role {
-    JAIL_CONTROL,
-    JAIL_VCPU,
-    JAIL_BLOCK_URING,
-    JAIL_BLOCK_SYNC,
-    JAIL_NET,
-    JAIL_VSOCK,
-    JAIL_CONSOLE,
-    JAIL_ROLES,
+#include <linux/filter.h>
+#include <sys/mman.h>
+
+enum jail_layer_index {
+    LAYER_USER_NAMESPACE,
+    LAYER_MOUNT_NAMESPACE,
+    LAYER_NETWORK_NAMESPACE,
+    LAYER_IPC_NAMESPACE,
+    LAYER_UTS_NAMESPACE,
+    LAYER_ROOT,
+    LAYER_NO_CAPABILITIES,
+    LAYER_LANDLOCK,
+    LAYER_LIMITS,
+    LAYER_SECCOMP,
+    JAIL_LAYERS,
 };
 
-/* An argument that must have one value. It is unused if `name` is NULL. */
+struct jail_limit {
+    int resource;
+    uint64_t most;
+};
+
+enum jail_use {
+    JAIL_FOR_SOCKETS, /* Connecting to them, and removing them. */
+    JAIL_FOR_READING,
+    JAIL_FOR_FILES, /* Reading, writing, making and removing. */
+};
+
+/* A kind of directory that stays in reach. Which ones those are is known only at run time. */
+struct jail_directory {
+    const char *name;
+    enum jail_use use;
+};
+
+struct jail_capability {
+    unsigned number;
+    const char *name;
+    const char *reason;
+};
+
+/* An argument that must have one value, in the bits of `mask` or else in all. Unused if nameless. */
 struct jail_pin {
     unsigned index;
     uint64_t value;
     const char *name;
+    uint64_t mask;
 };
 
 #define JAIL_RULE_PINS 2
 
 struct jail_rule {
-    unsigned
-        roles; /* A bit for each role, and JAIL_WITH_API if it holds only with an API socket. */
+    unsigned roles; /* A bit for each role of a thread, and perhaps JAIL_OPTIONAL. */
     const char *call;
     const char *reason;
     struct jail_pin pins[JAIL_RULE_PINS];
 };
 
-#define JAIL_WITH_API (1U << JAIL_ROLES)
+/* The rule is left out of a second filter for each role, which a program takes when it can. */
+#define JAIL_OPTIONAL (1U << 31)
 
-extern const struct jail_rule jail_rules[];
-extern const size_t jail_rule_count;
+struct jail_spec {
+    const char *program; /* For messages: "the monitor". */
+    /* The five namespaces and the root, or none of them. Every jail has the other layers. */
+    bool has_namespaces;
+    const struct jail_directory *directories;
+    size_t directory_count;
+    const struct jail_capability *capabilities; /* Kept, if the program was started with them. */
+    size_t capability_count;
+    const struct jail_limit *limits;
+    size_t limit_count;
+    const struct jail_rule *rules;
+    size_t rule_count;
+    unsigned role_count;
+    unsigned quiet_roles; /* A bit for each role that makes few calls with no fixed argument. */
+    bool refuses_softly;  /* Any other call fails with EPERM, instead of raising SIGSYS. */
+};
 
-static inline bool jail_rule_applies(const struct jail_rule *rule, enum jail_role role, bool api)
+struct jail {
+    const struct jail_spec *spec;
+    const struct sock_fprog (*filters)[2]; /* By role, without and with the optional rules. */
+};
+
+static inline bool jail_rule_applies(const struct jail_rule *rule, unsigned role, bool optional)
 {
-    return rule->roles & BIT(role) && (api || !(rule->roles & JAIL_WITH_API));
+    return rule->roles & BIT(role) && (optional || !(rule->roles & JAIL_OPTIONAL));
 }
+
+static inline bool jail_has_layer(const struct jail_spec *spec, enum jail_layer_index layer)
+{
+    return spec->has_namespaces || layer > LAYER_ROOT;
+}
+
+/* For writing a spec. A program with one thread has one role. */
+
+/* clang-format off */
+#define JAIL_SOLE_ROLE 1U
+#define JAIL_ARG(index, value) {index, value, #value}
+#define JAIL_ARG_WITHOUT(index, bits) {index, 0, "without " #bits, bits}
+#define JAIL_CALL(...) {JAIL_SOLE_ROLE, __VA_ARGS__}
+#define JAIL_CAPABILITY(name, reason) {name, #name, reason}
+
+#ifdef JAIL_SANITIZED
+#define JAIL_SANITIZER_CALLS \
+    JAIL_CALL("madvise", "the sanitizers"), JAIL_CALL("sigaltstack", "the sanitizers"), \
+    JAIL_CALL("getpid", "the sanitizers"), JAIL_CALL("gettid", "the sanitizers"), \
+    JAIL_CALL("write", "the sanitizers", {JAIL_ARG(0, STDERR_FILENO)}),
+#else
+#define JAIL_SANITIZER_CALLS
+#endif
+
+/* What the C library needs in a program that goes on allocating. */
+#define JAIL_HEAP_CALLS JAIL_SANITIZER_CALLS \
+    JAIL_CALL("brk", "allocate memory"), \
+    JAIL_CALL("mmap", "allocate memory", {JAIL_ARG_WITHOUT(2, PROT_EXEC)}), \
+    JAIL_CALL("munmap", "free memory")
+/* clang-format on */

@@ -37,13 +37,13 @@ int jail_keep_only_fds(int *fds, size_t count, struct error *err)
     return 0;
 }
 
-int jail_install_filter(enum jail_role role, bool api, struct error *err)
+int jail_install_filter(const struct jail *jail, unsigned role, bool optional, struct error *err)
 {
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
-        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &jail_filters[role][api]) < 0)
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &jail->filters[role][optional]) < 0)
         return error_host(err,
-                          "cannot install a seccomp filter: %m; the monitor never runs without "
-                          "them, so use a kernel with CONFIG_SECCOMP_FILTER");
+                          "cannot install a seccomp filter: %m; %s never runs without "
+                          "them, so use a kernel with CONFIG_SECCOMP_FILTER", jail->spec->program);
     return 0;
 }
 

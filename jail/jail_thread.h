@@ -7,7 +7,8 @@
 /* Takes a private descriptor table that holds only `fds`, which it sorts. */
 int jail_keep_only_fds(int *fds, size_t count, struct error *err);
 
-int jail_install_filter(enum jail_role role, bool api, struct error *err);
+/* With `optional`, the filter has the rules that are marked JAIL_OPTIONAL. */
+int jail_install_filter(const struct jail *jail, unsigned role, bool optional, struct error *err);
 
 /* "socket", or "an unknown system call". Safe in a signal handler. */
 const char *jail_call_name(int number);

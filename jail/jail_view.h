@@ -1,14 +1,16 @@
-/* What the jailed process may see of the file system: its root, and Landlock's rules. */
+/* What a jailed process may see of the file system: its root, and Landlock's rules. */
 #pragma once
 
-#include "vmm/config/config.h"
+#include "base/error.h"
+#include "jail/jail_spec.h"
 
-#define VIEW_DIRS_MAX (CONFIG_ALLOW_DIRS_MAX + 3)
+#define VIEW_DIRS_MAX 19
 
 struct view_dir {
-    char *given; /* As the configuration spells it, which must go on working. */
-    char *real;
-    bool for_files; /* Else it is there only for a socket. */
+    const struct jail_directory *kind;
+    char *given; /* As the user spells it, which must go on working. */
+    char *real;  /* Both are NULL for a directory that is known by `fd`. */
+    int fd;
 };
 
 struct view {
@@ -17,11 +19,14 @@ struct view {
     bool whole; /* One of them is "/", so there is no root to make. */
 };
 
-/* Lists the directories of the sockets and the allowed ones. Free the view even if it fails. */
-int view_plan(struct view *view, const struct config *config, struct error *err);
+/* `kind` is one of the spec's. Free the view even if this fails. */
+int view_add_path(struct view *view, const struct jail_directory *kind, const char *path,
+                  struct error *err);
+/* Only for a jail without namespaces. The descriptor stays the caller's. */
+void view_add_open(struct view *view, const struct jail_directory *kind, int fd);
 void view_free(struct view *view);
 
-/* These two return 0, or the errno for which the host lacks the layer. */
+/* These two are for jail.c. They return 0, or the errno for which the host lacks the layer. */
 
 /*
  * Moves to a read-only root that holds only the directories, each at its own path. Needs a mount

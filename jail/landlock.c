@@ -13,12 +13,16 @@
 #define SCOPE_SOCKETS       BIT(0)
 #define SCOPE_SIGNALS       BIT(1)
 
-/* Swapped disks and snapshots. */
-#define ACCESS_FOR_FILES                                                                           \
-    (LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_WRITE_FILE | LANDLOCK_ACCESS_FS_READ_DIR |  \
-     LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_MAKE_DIR | LANDLOCK_ACCESS_FS_REMOVE_FILE |  \
-     LANDLOCK_ACCESS_FS_REMOVE_DIR | ACCESS_FS_TRUNCATE | ACCESS_FS_IOCTL_DEV)
-#define ACCESS_FOR_SOCKETS LANDLOCK_ACCESS_FS_REMOVE_FILE
+#define ACCESS_FS_READ (LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR)
+
+static const uint64_t access_for[] = {
+    [JAIL_FOR_SOCKETS] = LANDLOCK_ACCESS_FS_REMOVE_FILE,
+    [JAIL_FOR_READING] = ACCESS_FS_READ,
+    [JAIL_FOR_FILES] = ACCESS_FS_READ | LANDLOCK_ACCESS_FS_WRITE_FILE |
+                       LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_MAKE_DIR |
+                       LANDLOCK_ACCESS_FS_REMOVE_FILE | LANDLOCK_ACCESS_FS_REMOVE_DIR |
+                       ACCESS_FS_TRUNCATE | ACCESS_FS_IOCTL_DEV,
+};
 
 /* An older kernel takes the longer struct as long as what it does not know is zero. */
 struct ruleset {
@@ -38,14 +42,14 @@ static struct ruleset everything_in(long version)
 
 static int allow(int ruleset_fd, const struct view_dir *dir, uint64_t handled)
 {
-    AUTO_CLOSE int fd = open(dir->real, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSE int fd = dir->real ? open(dir->real, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
     struct landlock_path_beneath_attr rule = {
-        .allowed_access = (dir->for_files ? ACCESS_FOR_FILES : ACCESS_FOR_SOCKETS) & handled,
-        .parent_fd = fd,
+        .allowed_access = access_for[dir->kind->use] & handled,
+        .parent_fd = dir->real ? fd : dir->fd,
     };
 
     /* A directory that this user cannot reach needs no rule. */
-    if (fd < 0)
+    if (rule.parent_fd < 0)
         return errno == EACCES ? 0 : -1;
     return (int)syscall(SYS_landlock_add_rule, ruleset_fd, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
 }

@@ -16,11 +16,12 @@ ROOT = Path(__file__).resolve().parent.parent
 
 # Globs, in order; one that begins with "!" takes files out again.
 MONITOR = [
-    *(f"{folder}/**/*.[ch]" for folder in ("base", "boot", "devices", "virtio", "vmm")),
+    *(f"{folder}/**/*.[ch]" for folder in ("base", "boot", "devices", "jail", "virtio", "vmm")),
     "vmm/**/*.inc",
     "!base/directory.[ch]",  # Only the client uses it.
     "!base/wrap.h",  # Only tools use it.
-    "!jail/compile_filters.c",  # It runs in the build.
+    "!jail/compile_filters.c",  # These two run in the build.
+    "!jail/list_calls.c",
 ]
 
 # As in v1.16.1. The jailer is a program of its own, and gdb is not in a release.

@@ -6,7 +6,7 @@
 #include "vmm/config/config.h"
 #include "vmm/config/flag.h"
 #include "vmm/ending.h"
-#include "jail/jail.h"
+#include "vmm/confine.h"
 #include "vmm/vcpu.h"
 
 #include <assert.h>
@@ -82,9 +82,9 @@ WRAP(int, config_from_arguments, struct config *config, int argc, char **argv, s
     return trace_file_open(values[OPTION_PATH], limit_bytes, err);
 }
 
-WRAP(int, jail_enter, struct jail *jail, const struct config *config, struct error *err)
+WRAP(int, confine_process, struct jail_outcome *jail, const struct config *config, struct error *err)
 {
-    return trace_file_claim(err) < 0 ? -1 : __real_jail_enter(jail, config, err);
+    return trace_file_claim(err) < 0 ? -1 : __real_confine_process(jail, config, err);
 }
 
 WRAP(int, jail_keep_only_fds, const int *fds, size_t count, struct error *err)

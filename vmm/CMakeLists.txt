@@ -2,6 +2,11 @@ add_subdirectory(config)
 add_subdirectory(telemetry)
 add_subdirectory(api)
 
+thimble_jail(vmm_jail vmm_jail_spec.c)
+target_compile_definitions(vmm_jail_spec PRIVATE JAIL_ARCH_RULES="vmm/arch/${THIMBLE_ARCH}/rules.inc")
+add_library(vmm_confine STATIC allowed_paths.c confine.c)
+target_link_libraries(vmm_confine PUBLIC vmm_jail)
+
 add_library(vmm_machine STATIC
     arch/common.c
     bus.c
@@ -21,6 +26,6 @@ target_link_libraries(vmm_machine PUBLIC boot devices vmm_config)
 add_subdirectory(arch/${THIMBLE_ARCH})
 
 add_executable(thimble-vmm control.c fatal.c main.c operations.c report.c start.c streams.c threads.c)
-target_link_libraries(thimble-vmm PRIVATE vmm_machine vmm_api vmm_telemetry vmm_jail)
+target_link_libraries(thimble-vmm PRIVATE vmm_machine vmm_api vmm_telemetry vmm_confine)
 target_link_options(thimble-vmm PRIVATE -Wl,--wrap=__assert_fail)
 thimble_link_static(thimble-vmm)

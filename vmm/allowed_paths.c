@@ -3,7 +3,7 @@
  * this gives the better message, and stands in on a host that lacks them.
  */
 #include "base/file_facts.h"
-#include "jail/jail.h"
+#include "vmm/confine.h"
 
 #include <libgen.h>
 #include <stdio.h>
@@ -39,7 +39,7 @@ static bool lies_in_allowed_dir(const struct jail_config *config, const char *pa
     return false;
 }
 
-int jail_check_path(const struct jail *jail, const struct jail_config *config, const char *path,
+int confine_check_path(const struct jail_outcome *jail, const struct jail_config *config, const char *path,
                     struct error *err)
 {
     struct statx info;

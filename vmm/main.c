@@ -12,7 +12,7 @@ static int open_monitor(struct monitor *monitor, int argc, char **argv, struct e
 
     if (answered != 0)
         return answered;
-    if (control_open(monitor, err) < 0 || jail_join(&config->jail, err) < 0)
+    if (control_open(monitor, err) < 0 || confine_join(&config->jail, err) < 0)
         return -1;
     monitor->telemetry = telemetry_open(config, err);
     if (!monitor->telemetry)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "vmm/api/api.h"
-#include "jail/jail.h"
+#include "vmm/confine.h"
 #include "vmm/machine.h"
 #include "vmm/snapshot/snapshot.h"
 #include "vmm/streams.h"
@@ -13,7 +13,7 @@ struct monitor {
     struct telemetry *telemetry;
     struct api *api;
     struct api_monitor operations;
-    struct jail jail;
+    struct jail_outcome jail;
     struct machine *machine; /* NULL until a start has come as far as the jail. */
     struct snapshots *snapshots;
     enum guest_state state;

@@ -47,7 +47,7 @@ static void flush_metrics(void *context)
 
 static int check_path(const struct monitor *monitor, const char *path, struct error *err)
 {
-    return path ? jail_check_path(&monitor->jail, &monitor->config->jail, path, err) : 0;
+    return path ? confine_check_path(&monitor->jail, &monitor->config->jail, path, err) : 0;
 }
 
 static int swap_drive(void *context, unsigned index, const struct block_config *to,

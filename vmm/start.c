@@ -7,6 +7,7 @@
 #include "vmm/kvm.h"
 #include "vmm/monitor.h"
 #include "vmm/threads.h"
+#include "vmm/vmm_jail.h"
 
 /* A kernel that has touched no device by now most likely never will. */
 #define PROBE_WARNING_NS (10 * NS_PER_S)
@@ -80,11 +81,11 @@ static int enter_jails(struct start *start, struct error *err)
 {
     struct monitor *monitor = start->monitor;
 
-    if (jail_enter(&monitor->jail, monitor->config, err) < 0)
+    if (confine_process(&monitor->jail, monitor->config, err) < 0)
         return -1;
     streams_hand_over(&monitor->streams, &start->stdio);
     if (threads_start(start->machine, err) < 0 ||
-        jail_install_filter(JAIL_CONTROL, monitor->config->api_socket != NULL, err) < 0)
+        jail_install_filter(&vmm_jail, JAIL_CONTROL, monitor->config->api_socket != NULL, err) < 0)
         return -1;
     end_phase(start, PHASE_JAILED);
     return 0;

@@ -1,7 +1,7 @@
 /* What each vCPU and device thread is to be: its name, its filter and its descriptors. Set-up. */
 #pragma once
 
-#include "jail/jail_spec.h"
+#include "vmm/vmm_jail.h"
 #include "vmm/machine.h"
 
 #define THREAD_NAME_BYTES 16

@@ -48,7 +48,7 @@ static void *thread_main(void *argument)
     }
 
     bool jailed = jail_keep_only_fds(thread->fds, thread->fd_count, &err) == 0 &&
-                  jail_install_filter(thread->role, launch->api, &err) == 0;
+                  jail_install_filter(&vmm_jail, thread->role, launch->api, &err) == 0;
     if (!jailed && !atomic_flag_test_and_set(&launch->failed))
         *launch->err = err;
     if (--launch->unjailed_count == 0)

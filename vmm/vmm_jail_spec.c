@@ -1,5 +1,7 @@
-#include "jail/jail_spec.h"
+/* The monitor's jail. Its filters hold once the guest runs. */
+#include "vmm/vmm_jail.h"
 
+#include "vmm/config/config.h"
 #include "vmm/vcpu.h"
 
 #include <asm/ioctls.h>
@@ -9,7 +11,26 @@
 #include <linux/if_tun.h>
 #include <linux/io_uring.h>
 #include <linux/kvm.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
+
+/* The most that one thread holds: the vsock thread's connections, and numbers left by set-up. */
+#define OPEN_FILES_MAX (VSOCK_CONNECTIONS_MAX + 256)
+
+static const struct jail_directory directories[] = {
+    [VMM_SOCKET_DIRECTORY] = {"the directory of each socket", JAIL_FOR_SOCKETS},
+    [VMM_ALLOWED_DIRECTORY] = {"each --allow-dir", JAIL_FOR_FILES},
+};
+
+/* No limit on memory or processes: the filters allow no call that would take either. */
+static const struct jail_limit limits[] = {
+    {RLIMIT_NOFILE, OPEN_FILES_MAX},
+    {RLIMIT_CORE, 0}, /* A core would hold the guest's data. */
+    {RLIMIT_MEMLOCK, 0},
+    {RLIMIT_MSGQUEUE, 0},
+    {RLIMIT_NICE, 0},
+    {RLIMIT_RTPRIO, 0},
+};
 
 enum {
     CONTROL = 1U << JAIL_CONTROL,
@@ -22,17 +43,16 @@ enum {
     BLOCK = URING | SYNC,
     DEVICES = BLOCK | NET | VSOCK | CONSOLE,
     ALL = CONTROL | VCPU | DEVICES,
-    API = JAIL_WITH_API,
 };
+#define API JAIL_OPTIONAL
 
 /* clang-format off */
-#define ARG(index, value) {index, value, #value}
 #define IOCTL(request, reason) "ioctl", reason, {{1, request, #request}}
 
-const struct jail_rule jail_rules[] = {
+static const struct jail_rule rules[] = {
     {ALL, "write", "signal an eventfd; send to stderr, the log or a client"},
-    {ALL, "futex", "wait for a lock or for another thread", {ARG(1, FUTEX_WAIT_PRIVATE)}},
-    {ALL, "futex", "wake a thread that waits", {ARG(1, FUTEX_WAKE_PRIVATE)}},
+    {ALL, "futex", "wait for a lock or for another thread", {JAIL_ARG(1, FUTEX_WAIT_PRIVATE)}},
+    {ALL, "futex", "wake a thread that waits", {JAIL_ARG(1, FUTEX_WAKE_PRIVATE)}},
     {ALL, "exit_group", "end the process"},
     {CONTROL | DEVICES, "epoll_pwait", "wait for work"},
     {CONTROL | NET | VSOCK | CONSOLE, "epoll_ctl", "choose what to wait for"},
@@ -51,24 +71,24 @@ const struct jail_rule jail_rules[] = {
     {SYNC, "fallocate", "discard, and write zeroes"},
     {BLOCK | API, "recvmsg", "receive a swapped disk"},
     {BLOCK | API, "close", "let go of the disk that was swapped out"},
-    {URING | API, "io_uring_register", "give the ring a swapped disk", {ARG(1, IORING_REGISTER_FILES_UPDATE)}},
+    {URING | API, "io_uring_register", "give the ring a swapped disk", {JAIL_ARG(1, IORING_REGISTER_FILES_UPDATE)}},
 
     {NET | VSOCK | CONSOLE, "readv", "receive straight into guest memory"},
     {NET | VSOCK | CONSOLE, "writev", "send straight from guest memory"},
     {NET, IOCTL(TUNSETOFFLOAD, "make the tap's offloads follow the negotiated features")},
     {VSOCK | CONSOLE, "accept4", "take a connection from the host"},
     {VSOCK | CONSOLE, "close", "end a connection"},
-    {VSOCK, "socket", "make a connection for the guest", {ARG(0, AF_UNIX), ARG(1, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)}},
+    {VSOCK, "socket", "make a connection for the guest", {JAIL_ARG(0, AF_UNIX), JAIL_ARG(1, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)}},
     {VSOCK, "connect", "reach the socket of the port that the guest names"},
     {VSOCK, "shutdown", "pass on a half-close"},
 
     {CONTROL, IOCTL(TIOCGWINSZ, "follow the terminal's size")},
     {CONTROL, IOCTL(TCSETS, "restore the terminal's mode")},
     {CONTROL, IOCTL(FIONBIO, "make a shared standard stream blocking again")},
-    {CONTROL, "tgkill", "interrupt a vCPU", {ARG(2, VCPU_KICK_SIGNAL)}},
+    {CONTROL, "tgkill", "interrupt a vCPU", {JAIL_ARG(2, VCPU_KICK_SIGNAL)}},
     {CONTROL, "unlinkat", "remove sockets at the end, and a snapshot's leftovers"},
     {CONTROL | API, "accept4", "take an API client"},
-    {CONTROL | API, "getsockopt", "refuse a client in this process", {ARG(1, SOL_SOCKET), ARG(2, SO_PEERCRED)}},
+    {CONTROL | API, "getsockopt", "refuse a client in this process", {JAIL_ARG(1, SOL_SOCKET), JAIL_ARG(2, SO_PEERCRED)}},
     {CONTROL | API, "close", "end a client's connection; close a file"},
     {CONTROL | API, "openat", "open a swapped disk or a snapshot's files"},
     {CONTROL | API, "statx", "learn what a path is, and where it lies"},
@@ -89,4 +109,15 @@ const struct jail_rule jail_rules[] = {
 };
 /* clang-format on */
 
-const size_t jail_rule_count = ARRAY_SIZE(jail_rules);
+const struct jail_spec vmm_jail_spec = {
+    .program = "the monitor",
+    .has_namespaces = true,
+    .directories = directories,
+    .directory_count = ARRAY_SIZE(directories),
+    .limits = limits,
+    .limit_count = ARRAY_SIZE(limits),
+    .rules = rules,
+    .rule_count = ARRAY_SIZE(rules),
+    .role_count = JAIL_ROLES,
+    .quiet_roles = CONTROL | VCPU | CONSOLE,
+};

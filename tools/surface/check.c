@@ -4,7 +4,6 @@
 #include "client/common/deadline.h"
 #include "client/common/files.h"
 #include "tools/surface/names.h"
-#include "jail/call_names.h"
 
 #include <fcntl.h>
 #include <stdarg.h>
@@ -205,7 +204,7 @@ static int find_filter(pid_t thread, const struct sock_fprog *wanted)
 
 static void check_filter(struct check *check, const char *name, pid_t thread, enum jail_role role)
 {
-    const struct sock_fprog *wanted = &jail_filters[role][check->model->config->api_socket != NULL];
+    const struct sock_fprog *wanted = &vmm_jail.filters[role][check->model->config->api_socket != NULL];
     bool filtered = strcmp(check_status(check->pid, thread, "Seccomp"), "2") == 0;
 
     /* No thread is stopped in vain. */

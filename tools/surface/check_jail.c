@@ -96,17 +96,18 @@ static void check_root(struct check *check)
 
 static void check_limits(struct check *check)
 {
+    const struct jail_limit *limits = vmm_jail.spec->limits;
     const char *name = jail_layer_names[LAYER_LIMITS];
 
-    for (size_t i = 0; i < jail_limit_count; i++) {
-        AUTO_JSON *resource = name_of(NAME_LIMIT, 0, (unsigned)jail_limits[i].resource);
+    for (size_t i = 0; i < vmm_jail.spec->limit_count; i++) {
+        AUTO_JSON *resource = name_of(NAME_LIMIT, 0, (unsigned)limits[i].resource);
         struct rlimit limit;
 
-        if (prlimit(check->pid, jail_limits[i].resource, NULL, &limit) < 0) {
+        if (prlimit(check->pid, limits[i].resource, NULL, &limit) < 0) {
             check_note(check, "jail", name, VERDICT_UNCHECKED, "cannot read them: %m");
             return;
         }
-        if (limit.rlim_max > jail_limits[i].most) {
+        if (limit.rlim_max > limits[i].most) {
             check_note(check, "jail", name, VERDICT_DIFFERS, "%s is higher",
                        json_string_value(resource));
             return;

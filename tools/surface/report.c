@@ -3,8 +3,7 @@
 #include "tools/surface/names.h"
 #include "tools/surface/probe.h"
 #include "jail/call_names.h"
-#include "jail/jail.h"
-#include "jail/jail_view.h"
+#include "vmm/confine.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -122,7 +121,7 @@ static json_t *describe_rule(const struct jail_rule *rule)
         json_array_append_new(pins, json_pack("{si ss sI}", "index", pin->index, "name", pin->name,
                                               "value", (json_int_t)pin->value));
     return json_pack("{ss si so sb ss}", "name", rule->call, "number", call_number(rule->call),
-                     "arguments", pins, "api_only", (rule->roles & JAIL_WITH_API) != 0, "reason",
+                     "arguments", pins, "api_only", (rule->roles & JAIL_OPTIONAL) != 0, "reason",
                      rule->reason);
 }
 
@@ -154,9 +153,9 @@ static json_t *describe_thread(const struct model *model, enum jail_role role, j
 {
     json_t *calls = json_array();
 
-    for (size_t i = 0; i < jail_rule_count; i++)
-        if (jail_rule_applies(&jail_rules[i], role, model->config->api_socket))
-            json_array_append_new(calls, describe_rule(&jail_rules[i]));
+    for (size_t i = 0; i < vmm_jail.spec->rule_count; i++)
+        if (jail_rule_applies(&vmm_jail.spec->rules[i], role, model->config->api_socket))
+            json_array_append_new(calls, describe_rule(&vmm_jail.spec->rules[i]));
     return json_pack("{so so so*}", "descriptors", descriptors, "calls", calls, "io_uring",
                      role == JAIL_BLOCK_URING ? describe_ring(model) : NULL);
 }
@@ -208,7 +207,7 @@ static json_t *list_directories(const struct view *view)
         for (const struct view_dir *other = view->dirs; other < view->dirs + view->count; other++) {
             if (strcmp(other->real, dir->real) == 0) {
                 first &= other >= dir;
-                for_files |= other->for_files;
+                for_files |= other->kind->use == JAIL_FOR_FILES;
             }
         }
         if (first)
@@ -225,7 +224,7 @@ static json_t *describe_jail(const struct jail_config *config, const struct view
     for (unsigned i = 0; i < JAIL_LAYERS; i++)
         if (i != LAYER_ROOT || !view->whole)
             json_array_append_new(layers, json_string(jail_layer_names[i]));
-    for (const struct jail_limit *limit = jail_limits; limit < jail_limits + jail_limit_count;
+    for (const struct jail_limit *limit = vmm_jail.spec->limits; limit < vmm_jail.spec->limits + vmm_jail.spec->limit_count;
          limit++) {
         AUTO_JSON *name = name_of(NAME_LIMIT, 0, (unsigned)limit->resource);
 
@@ -245,7 +244,7 @@ json_t *report_make(const struct model *model, struct error *err)
     struct machine *machine = model->machine;
     struct thread_plan thread;
 
-    if (view_plan(&view, config, err) < 0)
+    if (confine_plan_view(&view, config, err) < 0)
         return NULL;
 
     json_t *devices = json_object();

@@ -4,12 +4,8 @@
  */
 #pragma once
 
+#include "jail/jail.h"
 #include "vmm/config/config.h"
-
-struct jail_layer {
-    const char *name;
-    const char *missing; /* Why the layer is not in force, or NULL if it is. */
-};
 
 struct named_count {
     const char *name;

@@ -39,7 +39,7 @@ static void *jailed_thread(void *role)
     struct error error;
 
     if (jail_keep_only_fds(fds, 4 + virtio_device_own_fds(device, fds + 4), &error) < 0 ||
-        jail_install_filter(*(enum jail_role *)role, false, &error) < 0)
+        jail_install_filter(&vmm_jail, *(enum jail_role *)role, false, &error) < 0)
         errx(1, "%s", error.message);
     virtio_device_run(device);
 }

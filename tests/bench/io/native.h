@@ -5,7 +5,7 @@
 #pragma once
 
 #include "tests/unit/devices/driver.h"
-#include "jail/jail_spec.h"
+#include "vmm/vmm_jail.h"
 
 #include <err.h>
 
