@@ -13,17 +13,20 @@ generate_with_libseccomp(list-calls call_names.c list_calls.c)
 add_library(jail STATIC call_names.c jail.c jail_root.c jail_thread.c jail_view.c landlock.c)
 target_link_libraries(jail PUBLIC base)
 
-# thimble_jail(NAME SOURCE): the library NAME, which holds the `struct jail` of that name. SOURCE
-# defines NAME_spec, and is compiled in the target of that name.
-function(thimble_jail name source)
-    add_library(${name}_spec STATIC ${source})
+# thimble_jails(LIBRARY SOURCE NAME...): LIBRARY holds a `struct jail` for each NAME. SOURCE defines
+# each NAME_spec, and is compiled in the target LIBRARY_spec.
+function(thimble_jails library source)
+    add_library(${library}_spec STATIC ${source})
     if(THIMBLE_SANITIZE)
-        target_compile_definitions(${name}_spec PUBLIC JAIL_SANITIZED)
+        target_compile_definitions(${library}_spec PUBLIC JAIL_SANITIZED)
     endif()
-    generate_with_libseccomp(compile-${name} ${name}_filters.c
-                             ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/compile_filters.c)
-    target_compile_definitions(compile-${name} PRIVATE JAIL_NAME="${name}" JAIL_SPEC=${name}_spec)
-    target_link_libraries(compile-${name} PRIVATE ${name}_spec)
-    add_library(${name} STATIC ${name}_filters.c)
-    target_link_libraries(${name} PUBLIC ${name}_spec jail)
+    add_library(${library} STATIC)
+    target_link_libraries(${library} PUBLIC ${library}_spec jail)
+    foreach(name ${ARGN})
+        generate_with_libseccomp(compile-${name} ${name}_filters.c
+                                 ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/compile_filters.c)
+        target_compile_definitions(compile-${name} PRIVATE JAIL_NAME="${name}" JAIL_SPEC=${name}_spec)
+        target_link_libraries(compile-${name} PRIVATE ${library}_spec)
+        target_sources(${library} PRIVATE ${name}_filters.c)
+    endforeach()
 endfunction()

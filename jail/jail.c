@@ -14,7 +14,7 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
-#define ID_MAP_BYTES   32
+#define ID_MAP_BYTES 32
 
 const char *const jail_layer_names[JAIL_LAYERS] = {
     [LAYER_USER_NAMESPACE] = "user_namespace",
@@ -30,7 +30,8 @@ const char *const jail_layer_names[JAIL_LAYERS] = {
 };
 
 /* `cause` is 0 if the layer is in force, or else the errno of `step`. */
-static void record(struct jail_outcome *outcome, enum jail_layer_index layer, const char *step, int cause)
+static void record(struct jail_outcome *outcome, enum jail_layer_index layer, const char *step,
+                   int cause)
 {
     outcome->layers[layer].missing = cause ? outcome->reasons[layer] : NULL;
     if (cause)
@@ -121,8 +122,8 @@ static void enter_other_namespaces(struct jail_outcome *outcome, const struct ja
  * Root builds the rest first, with its full rights to the directories, and takes the user
  * namespace last. Anyone else needs that namespace to build the rest.
  */
-static int enter_namespaces(struct jail_outcome *outcome, const struct jail_site *site,
-                            int proc_fd, struct error *err)
+static int enter_namespaces(struct jail_outcome *outcome, const struct jail_site *site, int proc_fd,
+                            struct error *err)
 {
     const struct view *view = &site->view;
     int mount_cause = enter_mount_namespace();

@@ -29,7 +29,8 @@ static int clone_trees(const struct view *view, int *trees)
 {
     for (unsigned i = 0; i < view->count; i++) {
         struct mount_attr attributes = {
-            .attr_set = RESTRICTED | (view->dirs[i].kind->use == JAIL_FOR_FILES ? 0 : MOUNT_ATTR_NODEV)};
+            .attr_set =
+                RESTRICTED | (view->dirs[i].kind->use == JAIL_FOR_FILES ? 0 : MOUNT_ATTR_NODEV)};
 
         trees[i] = open_tree(AT_FDCWD, view->dirs[i].real,
                              OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);

@@ -1,6 +1,6 @@
 /*
  * A program's jail, as data. The program defines `const struct jail_spec NAME_spec`, and CMake's
- * thimble_jail() compiles its filters and defines `const struct jail NAME`.
+ * thimble_jails() compiles its filters and defines `const struct jail NAME`.
  */
 #pragma once
 
@@ -46,7 +46,8 @@ struct jail_capability {
     const char *reason;
 };
 
-/* An argument that must have one value, in the bits of `mask` or else in all. Unused if nameless. */
+/* An argument that must have one value, in the bits of `mask` or else in all. Unused if nameless.
+ */
 struct jail_pin {
     unsigned index;
     uint64_t value;

@@ -43,7 +43,8 @@ int jail_install_filter(const struct jail *jail, unsigned role, bool optional, s
         syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &jail->filters[role][optional]) < 0)
         return error_host(err,
                           "cannot install a seccomp filter: %m; %s never runs without "
-                          "them, so use a kernel with CONFIG_SECCOMP_FILTER", jail->spec->program);
+                          "them, so use a kernel with CONFIG_SECCOMP_FILTER",
+                          jail->spec->program);
     return 0;
 }
 

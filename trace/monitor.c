@@ -5,8 +5,8 @@
 #include "trace/tape.h"
 #include "vmm/config/config.h"
 #include "vmm/config/flag.h"
-#include "vmm/ending.h"
 #include "vmm/confine.h"
+#include "vmm/ending.h"
 #include "vmm/vcpu.h"
 
 #include <assert.h>
@@ -82,7 +82,8 @@ WRAP(int, config_from_arguments, struct config *config, int argc, char **argv, s
     return trace_file_open(values[OPTION_PATH], limit_bytes, err);
 }
 
-WRAP(int, confine_process, struct jail_outcome *jail, const struct config *config, struct error *err)
+WRAP(int, confine_process, struct jail_outcome *jail, const struct config *config,
+     struct error *err)
 {
     return trace_file_claim(err) < 0 ? -1 : __real_confine_process(jail, config, err);
 }

@@ -2,7 +2,7 @@ add_subdirectory(config)
 add_subdirectory(telemetry)
 add_subdirectory(api)
 
-thimble_jail(vmm_jail vmm_jail_spec.c)
+thimble_jails(vmm_jail vmm_jail_spec.c vmm_jail)
 target_compile_definitions(vmm_jail_spec PRIVATE JAIL_ARCH_RULES="vmm/arch/${THIMBLE_ARCH}/rules.inc")
 add_library(vmm_confine STATIC allowed_paths.c confine.c)
 target_link_libraries(vmm_confine PUBLIC vmm_jail)

@@ -39,8 +39,8 @@ static bool lies_in_allowed_dir(const struct jail_config *config, const char *pa
     return false;
 }
 
-int confine_check_path(const struct jail_outcome *jail, const struct jail_config *config, const char *path,
-                    struct error *err)
+int confine_check_path(const struct jail_outcome *jail, const struct jail_config *config,
+                       const char *path, struct error *err)
 {
     struct statx info;
 

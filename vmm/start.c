@@ -2,8 +2,8 @@
  * The guest's start-up. Its order is fixed: a user namespace needs a single thread, Landlock binds
  * only later threads, and every jail is in place before the guest's first instruction.
  */
-#include "vmm/arch/arch.h"
 #include "jail/jail_thread.h"
+#include "vmm/arch/arch.h"
 #include "vmm/kvm.h"
 #include "vmm/monitor.h"
 #include "vmm/threads.h"

@@ -1,8 +1,8 @@
 /* What each vCPU and device thread is to be: its name, its filter and its descriptors. Set-up. */
 #pragma once
 
-#include "vmm/vmm_jail.h"
 #include "vmm/machine.h"
+#include "vmm/vmm_jail.h"
 
 #define THREAD_NAME_BYTES 16
 #define THREAD_FDS_MAX    (CONFIG_DEVICES_MAX + VIRTIO_DEVICE_FDS_MAX + 4)

@@ -1,8 +1,8 @@
 #include "vmm/threads.h"
 
 #include "base/sync.h"
-#include "vmm/fatal.h"
 #include "jail/jail_thread.h"
+#include "vmm/fatal.h"
 #include "vmm/thread_plan.h"
 
 #include <pthread.h>

@@ -11,6 +11,8 @@ target_link_libraries(archive_libraries INTERFACE ${ARCHIVE_LDFLAGS} bz2)
 add_library(expander STATIC tool/expander.c)
 target_link_libraries(expander PUBLIC base archive_libraries)
 
+thimble_jails(unpack_jails tool/unpack_jail_spec.c unpack_archive_jail unpack_tree_jail)
+
 pkg_check_modules(IMPORTER REQUIRED ext2fs com_err jansson nettle)
 add_library(importer STATIC
     tool/acl.c
@@ -35,9 +37,11 @@ add_library(importer STATIC
     tool/squash.c
     tool/squash_data.c
     tool/squash_table.c
+    tool/unpack_child.c
+    tool/unpacker.c
 )
 target_include_directories(importer SYSTEM PUBLIC ${IMPORTER_INCLUDE_DIRS})
-target_link_libraries(importer PUBLIC image client_common expander ${IMPORTER_LDFLAGS})
+target_link_libraries(importer PUBLIC image client_common expander unpack_jails ${IMPORTER_LDFLAGS})
 
 add_executable(thimble-image tool/main.c)
 target_link_libraries(thimble-image PRIVATE importer)

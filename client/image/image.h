@@ -16,6 +16,8 @@
  * SOURCE is a directory, a tar file, an image archive or layout, or a ready image, and may be a
  * pipe.
  * "-" is stdin, which messages call by --stdin-name NAME. --tag TAG picks one of several images.
+ * It is read only in a jail. --strict refuses a host that lacks a layer of that; otherwise
+ * --progress warns of one.
  * A description is one line of JSON, or with --text a line for each field; "stop_signal" is left
  * out if the image names none:
  *

@@ -156,11 +156,13 @@ static void import(int source_fd, const char *tag)
     struct progress progress = {0};
     struct error err = {0};
     AUTO_SOURCE struct source source;
+    struct source_survey survey;
     struct image image;
 
     lseek(source_fd, 0, SEEK_SET);
     if (source_open(&source, source_fd, "input", tag, &progress, &err) < 0 ||
-        source_load(&source, P_tmpdir "/image", &err) < 0) {
+        source_survey(&source, &survey, &err) < 0 ||
+        source_load(&source, memfd_create("spool", MFD_CLOEXEC), &err) < 0) {
         require(err.message[0], "a refusal has no reason");
         return;
     }

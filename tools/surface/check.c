@@ -204,7 +204,8 @@ static int find_filter(pid_t thread, const struct sock_fprog *wanted)
 
 static void check_filter(struct check *check, const char *name, pid_t thread, enum jail_role role)
 {
-    const struct sock_fprog *wanted = &vmm_jail.filters[role][check->model->config->api_socket != NULL];
+    const struct sock_fprog *wanted =
+        &vmm_jail.filters[role][check->model->config->api_socket != NULL];
     bool filtered = strcmp(check_status(check->pid, thread, "Seccomp"), "2") == 0;
 
     /* No thread is stopped in vain. */

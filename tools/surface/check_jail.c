@@ -1,7 +1,7 @@
 /* The layers around the whole process. Capabilities and seccomp are checked thread by thread. */
+#include "jail/jail.h"
 #include "tools/surface/check.h"
 #include "tools/surface/names.h"
-#include "jail/jail.h"
 
 #include <mntent.h>
 #include <stdio.h>

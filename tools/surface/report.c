@@ -1,8 +1,8 @@
 #include "tools/surface/report.h"
 
+#include "jail/call_names.h"
 #include "tools/surface/names.h"
 #include "tools/surface/probe.h"
-#include "jail/call_names.h"
 #include "vmm/confine.h"
 
 #include <inttypes.h>
@@ -224,8 +224,8 @@ static json_t *describe_jail(const struct jail_config *config, const struct view
     for (unsigned i = 0; i < JAIL_LAYERS; i++)
         if (i != LAYER_ROOT || !view->whole)
             json_array_append_new(layers, json_string(jail_layer_names[i]));
-    for (const struct jail_limit *limit = vmm_jail.spec->limits; limit < vmm_jail.spec->limits + vmm_jail.spec->limit_count;
-         limit++) {
+    for (const struct jail_limit *limit = vmm_jail.spec->limits;
+         limit < vmm_jail.spec->limits + vmm_jail.spec->limit_count; limit++) {
         AUTO_JSON *name = name_of(NAME_LIMIT, 0, (unsigned)limit->resource);
 
         json_object_set_new(limits, json_string_value(name), json_integer((json_int_t)limit->most));

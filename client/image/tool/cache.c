@@ -64,25 +64,25 @@ static int open_image(const char *path)
     return fd;
 }
 
-static int find_by_fingerprint(const struct cache *cache, const struct source *source,
+static int find_by_fingerprint(const struct cache *cache, const struct unpacker *unpacker,
                                char path[PATH_MAX])
 {
     char link[PATH_MAX];
 
-    cache_path(cache, source->fingerprint, SOURCE_SUFFIX, link);
-    return *source->fingerprint && realpath(link, path) ? open_image(path) : -1;
+    cache_path(cache, unpacker->fingerprint, SOURCE_SUFFIX, link);
+    return *unpacker->fingerprint && realpath(link, path) ? open_image(path) : -1;
 }
 
 /* Waits for whoever imports the same source. Without a lock, the work is merely done twice. */
-static int lock_source(const struct cache *cache, const struct source *source)
+static int lock_source(const struct cache *cache, const struct unpacker *unpacker)
 {
     struct flock byte = {.l_type = F_WRLCK, .l_len = 1};
     char path[PATH_MAX];
     uint32_t position;
 
-    if (!*source->fingerprint)
+    if (!*unpacker->fingerprint)
         return -1;
-    memcpy(&position, source->fingerprint, sizeof(position));
+    memcpy(&position, unpacker->fingerprint, sizeof(position));
     byte.l_start = position;
     cache_path(cache, "lock", "", path);
     int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
@@ -109,15 +109,15 @@ static int digest_image(int fd, struct progress *progress, char key[DIGEST_HEX_B
     return (int)got;
 }
 
-static int find_or_make(const struct cache *cache, struct source *source, char path[PATH_MAX],
+static int find_or_make(const struct cache *cache, struct unpacker *unpacker, char path[PATH_MAX],
                         struct error *err)
 {
     char key[DIGEST_HEX_BYTES];
 
     cache_path(cache, "image", "", path);
     AUTO_CLOSE int draft = draft_create(path, err);
-    if (draft < 0 || source_load(source, path, err) < 0 || source_write(source, draft, err) < 0 ||
-        digest_image(draft, source->spool.progress, key, err) < 0)
+    if (draft < 0 || unpacker_convert(unpacker, draft, path, err) < 0 ||
+        digest_image(draft, unpacker->progress, key, err) < 0)
         return -1;
     cache_path(cache, key, IMAGE_SUFFIX, path);
     int fd = open_image(path);
@@ -131,23 +131,23 @@ static int find_or_make(const struct cache *cache, struct source *source, char p
     return fd >= 0 ? fd : error_host(err, "cannot open %s: %m", path);
 }
 
-int cache_resolve(struct source *source, char path[PATH_MAX], struct error *err)
+int cache_resolve(struct unpacker *unpacker, char path[PATH_MAX], struct error *err)
 {
     struct cache cache;
     char link[PATH_MAX];
 
     if (cache_open(&cache, err) < 0)
         return -1;
-    AUTO_CLOSE int fd = find_by_fingerprint(&cache, source, path);
+    AUTO_CLOSE int fd = find_by_fingerprint(&cache, unpacker, path);
     if (fd >= 0)
         return take_fd(&fd);
-    AUTO_CLOSE int lock = lock_source(&cache, source);
-    if (lock >= 0 && (fd = find_by_fingerprint(&cache, source, path)) >= 0)
+    AUTO_CLOSE int lock = lock_source(&cache, unpacker);
+    if (lock >= 0 && (fd = find_by_fingerprint(&cache, unpacker, path)) >= 0)
         return take_fd(&fd);
-    fd = find_or_make(&cache, source, path, err);
-    if (fd < 0 || !*source->fingerprint)
+    fd = find_or_make(&cache, unpacker, path, err);
+    if (fd < 0 || !*unpacker->fingerprint)
         return take_fd(&fd);
-    cache_path(&cache, source->fingerprint, SOURCE_SUFFIX, link);
+    cache_path(&cache, unpacker->fingerprint, SOURCE_SUFFIX, link);
     unlink(link);
     if (symlink(strrchr(path, '/') + 1, link) < 0 && errno != EEXIST)
         return error_host(err, "cannot write %s: %m", link);

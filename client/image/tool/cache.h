@@ -4,15 +4,15 @@
  */
 #pragma once
 
-#include "client/image/tool/source.h"
+#include "client/image/tool/unpacker.h"
 
 #include <limits.h>
 
 /*
- * Imports an opened source unless the cache has it. Processes that want the same one share the
+ * Imports the unpacker's source unless the cache has it. Processes that want the same one share the
  * work. Returns the image, open for reading, since a prune may take its `path` away at any moment.
  */
-int cache_resolve(struct source *source, char path[PATH_MAX], struct error *err);
+int cache_resolve(struct unpacker *unpacker, char path[PATH_MAX], struct error *err);
 
 struct prune_totals {
     uint64_t removed;

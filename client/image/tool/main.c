@@ -24,6 +24,7 @@ struct request {
     bool wants_descriptor;
     bool wants_text;
     bool is_thimble;
+    bool is_strict;
     const char *tag;
     const char *stdin_name;
     uint64_t age_ms;
@@ -125,21 +126,24 @@ struct input {
     int fd;
     const char *name;
     bool is_ready;
+    struct unpacker unpacker;
 };
 
 static void input_close(struct input *input)
 {
+    unpacker_close(&input->unpacker);
     close_fd(&input->fd);
 }
 
 #define AUTO_INPUT __attribute__((cleanup(input_close)))
 
 /* The source is opened once, since a pipe can be read only once. */
-static int input_open(struct input *input, const struct request *request, struct error *err)
+static int input_open(struct input *input, struct request *request, struct error *err)
 {
     bool is_stdin = strcmp(request->operands[0], "-") == 0;
-    struct image image;
+    struct image image = {0};
 
+    *input = (struct input){.unpacker = UNPACKER_NONE};
     input->name = is_stdin ? request->stdin_name : request->operands[0];
     input->fd = is_stdin ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
                          : open(input->name, O_RDONLY | O_NOCTTY | O_CLOEXEC);
@@ -148,7 +152,12 @@ static int input_open(struct input *input, const struct request *request, struct
     if (isatty(input->fd))
         return error_config(err, "%s is a terminal: name a file, or pipe an archive in",
                             input->name);
-    int result = image_read_open(input->fd, input->name, &image, err);
+    if (unpacker_open(&input->unpacker, input->fd, input->name, request->tag, request->is_strict,
+                      &request->progress, err) < 0)
+        return error_prefix(err, "cannot import %s", input->name);
+
+    int result =
+        input->unpacker.looks_ready ? image_read_open(input->fd, input->name, &image, err) : 0;
     image_free(&image);
     input->is_ready = result == 1;
     lseek(input->fd, 0, SEEK_SET);
@@ -164,24 +173,19 @@ static int run_resolve(struct request *request, struct error *err)
         return -1;
     if (input.is_ready)
         return describe_file(request, input.fd, input.name, err);
-    AUTO_SOURCE struct source source;
-    AUTO_CLOSE int fd = -1;
-    if (source_open(&source, input.fd, input.name, request->tag, &request->progress, err) < 0 ||
-        (fd = cache_resolve(&source, cached, err)) < 0)
+    AUTO_CLOSE int fd = cache_resolve(&input.unpacker, cached, err);
+    if (fd < 0)
         return error_prefix(err, "cannot import %s", input.name);
     progress_end(&request->progress);
     return describe(request, fd, cached, err);
 }
 
-static int convert(struct request *request, const struct input *input, int draft, struct error *err)
+static int convert(struct request *request, struct input *input, int draft, struct error *err)
 {
     if (input->is_ready)
         return clone_file(input->fd, draft) < 0 ? error_host(err, "cannot copy %s: %m", input->name)
                                                 : 0;
-    AUTO_SOURCE struct source source;
-    if (source_open(&source, input->fd, input->name, request->tag, &request->progress, err) < 0 ||
-        source_load(&source, request->operands[1], err) < 0 ||
-        source_write(&source, draft, err) < 0)
+    if (unpacker_convert(&input->unpacker, draft, request->operands[1], err) < 0)
         return error_prefix(err, "cannot import %s", input->name);
     progress_end(&request->progress);
     return 0;
@@ -255,6 +259,7 @@ static int parse_options(int argc, char **argv, struct request *request, struct 
         {"send", no_argument, NULL, 's'},
         {"text", no_argument, NULL, 'x'},
         {"as-thimble", no_argument, NULL, 'a'},
+        {"strict", no_argument, NULL, 'j'},
         {"tag", required_argument, NULL, 't'},
         {"stdin-name", required_argument, NULL, 'n'},
         {"older-than", required_argument, NULL, 'o'},
@@ -274,6 +279,8 @@ static int parse_options(int argc, char **argv, struct request *request, struct 
             request->wants_text = true;
         else if (option == 'a')
             request->is_thimble = true;
+        else if (option == 'j')
+            request->is_strict = true;
         else if (option == 't')
             request->tag = optarg;
         else if (option == 'n')

@@ -4,8 +4,6 @@
 #include "client/common/files.h"
 #include "client/image/image.h"
 #include "client/image/tool/container.h"
-#include "client/image/tool/cpu.h"
-#include "client/image/tool/draft.h"
 #include "client/image/tool/layer.h"
 #include "client/image/tool/scan.h"
 #include "client/image/tool/squash.h"
@@ -14,50 +12,40 @@
 #include <endian.h>
 #include <string.h>
 
-/* Part of every fingerprint. Change it when the same source would give a different image. */
-#define RECIPE            "thimble image 3"
 #define IMAGE_BLOCK_BYTES 4096
-/* The steps in which file systems record time: the kernel's tick, or whole seconds. */
-#define FINE_TIME_STEP_NS   (20 * NS_PER_MS)
-#define COARSE_TIME_STEP_NS (2 * NS_PER_S)
-
-/* A file changed twice within one step would keep its fingerprint. */
-static bool has_settled(const struct timespec *last_change, uint64_t now_ns)
-{
-    uint64_t change_ns = (uint64_t)last_change->tv_sec * NS_PER_S + (uint64_t)last_change->tv_nsec;
-
-    return change_ns + (last_change->tv_nsec ? FINE_TIME_STEP_NS : COARSE_TIME_STEP_NS) < now_ns;
-}
 
 int source_open(struct source *source, int fd, const char *name, const char *tag,
                 struct progress *progress, struct error *err)
 {
-    uint64_t now_ns = clock_ns(CLOCK_REALTIME);
-    struct fingerprint fingerprint = {0};
-    struct stat status;
-
     *source = (struct source){.folder = {name, fd, .last_fd = -1}, .tag = tag};
     source->spool = (struct spool){.fd = -1, .progress = progress, .folder = &source->folder};
     rootfs_init(&source->files);
     rootfs_init(&source->merged);
-    if (fstat(fd, &status) < 0)
+    if (fstat(fd, &source->status) < 0)
         return error_config(err, "%m");
-    source->is_directory = S_ISDIR(status.st_mode);
-    source->size_bytes = S_ISREG(status.st_mode) ? (uint64_t)status.st_size : 0;
+    source->is_directory = S_ISDIR(source->status.st_mode);
+    source->size_bytes = S_ISREG(source->status.st_mode) ? (uint64_t)source->status.st_size : 0;
+    return 0;
+}
 
+int source_survey(struct source *source, struct source_survey *survey, struct error *err)
+{
+    struct fingerprint fingerprint = {0};
+    char head[IMAGE_BLOCK_BYTES];
+
+    *survey = (struct source_survey){0};
+    if (S_ISREG(source->status.st_mode) || S_ISBLK(source->status.st_mode)) {
+        ssize_t length = pread_full(source->folder.top_fd, head, sizeof(head), 0);
+
+        survey->looks_ready = length > 0 && image_starts_with(head, (size_t)length);
+    }
+    if (!source->is_directory)
+        return 0;
     digest_start(&fingerprint.digest);
-    digest_add(&fingerprint.digest, RECIPE, sizeof(RECIPE));
-    /* Hosts may share a home, and the CPU decides among an index's images. */
-    const char *variant = cpu_variants[cpu_variant_count() - 1];
-    digest_add(&fingerprint.digest, variant, strlen(variant) + 1);
-    if (tag)
-        digest_add(&fingerprint.digest, tag, strlen(tag) + 1);
-    fingerprint_add(&fingerprint, &status);
-    if (source->is_directory && scan_folder(&source->files, &source->folder, &fingerprint, err) < 0)
+    if (scan_folder(&source->files, &source->folder, &fingerprint, err) < 0)
         return -1;
-    if ((source->is_directory || S_ISREG(status.st_mode)) &&
-        has_settled(&fingerprint.last_change, now_ns))
-        digest_finish(&fingerprint.digest, source->fingerprint);
+    digest_finish(&fingerprint.digest, survey->tree_digest);
+    survey->last_change = fingerprint.last_change;
     return 0;
 }
 
@@ -98,11 +86,9 @@ static int read_stream(struct source *source, struct error *err)
     return layer_add_tar(&source->files, &source->spool, &reader, (struct layer_checks){0}, err);
 }
 
-int source_load(struct source *source, const char *beside, struct error *err)
+int source_load(struct source *source, int spool_fd, struct error *err)
 {
-    source->spool.fd = draft_create(beside, err);
-    if (source->spool.fd < 0)
-        return -1;
+    source->spool.fd = spool_fd;
     int is_ready = source->is_directory ? 0 : read_stream(source, err);
     if (is_ready != 0)
         return is_ready < 0 ? -1 : 0;

@@ -1,4 +1,4 @@
-/* Anything that an image can be made from. Call these in order. */
+/* Anything that an image can be made from. Call these in order; all but the first in a jail. */
 #pragma once
 
 #include "client/image/tool/digest.h"
@@ -8,10 +8,9 @@
 struct source {
     struct folder folder; /* Its top_fd is the source, whatever that is. */
     const char *tag;
+    struct stat status;
     bool is_directory;
     uint64_t size_bytes;
-    /* Equal for two sources only if they are the same and unchanged; empty if that is not known. */
-    char fingerprint[DIGEST_HEX_BYTES];
     struct spool spool;
     struct rootfs files;
     struct rootfs merged;
@@ -19,12 +18,23 @@ struct source {
     struct wire_buffer settings;
 };
 
-/* Takes the fingerprint, and reads no content. `fd` may be a pipe. Close it even on failure. */
+/* What can be learnt cheaply. */
+struct source_survey {
+    uint32_t looks_ready; /* It is a file that starts as a ready image does. */
+    /* Of a directory: the names, identities, sizes and times of its files, and their last change.
+     */
+    char tree_digest[DIGEST_HEX_BYTES];
+    struct timespec last_change;
+};
+
+/* Reads nothing. `fd` may be a pipe. Close it even on failure. */
 int source_open(struct source *source, int fd, const char *name, const char *tag,
                 struct progress *progress, struct error *err);
 
-/* Reads and merges it, with a temporary file in the directory that holds `beside`. */
-int source_load(struct source *source, const char *beside, struct error *err);
+int source_survey(struct source *source, struct source_survey *survey, struct error *err);
+
+/* Reads and merges it. Takes over `spool_fd`, an empty temporary file. */
+int source_load(struct source *source, int spool_fd, struct error *err);
 
 /* `image_fd` is an empty file. */
 int source_write(struct source *source, int image_fd, struct error *err);
