@@ -87,8 +87,9 @@ add_library(keeper STATIC
 )
 target_link_libraries(keeper PUBLIC api_client client image reactor)
 
+thimble_jails(relay_jail relay/relay_jail_spec.c relay_jail)
 add_library(relay STATIC relay/splice.c)
-target_link_libraries(relay PUBLIC client reactor)
+target_link_libraries(relay PUBLIC client reactor relay_jail)
 
 foreach(program keeper relay)
     add_executable(thimble-${program} ${program}/main.c)

@@ -3,7 +3,9 @@
  * ends of each connection, so that it need not make or find any socket itself.
  */
 #include "client/common/control.h"
+#include "client/relay/relay_jail.h"
 #include "client/relay/splice.h"
+#include "jail/jail.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -49,12 +51,19 @@ static void report_counts(struct relay_program *relay)
 int main(void)
 {
     struct relay_program relay = {.channel.ready = take_connection, .splices = {&relay.reactor}};
+    struct jail_outcome outcome;
     struct error err;
 
     signal(SIGPIPE, SIG_IGN);
     if (reactor_open(&relay.reactor, &err) < 0 ||
         reactor_watch(&relay.reactor, &relay.channel, RELAY_FD_CHANNEL, EPOLLIN) < 0) {
         fputs("thimble-relay is for a guest's keeper to run\n", stderr);
+        return EXIT_FAILURE;
+    }
+    /* A layer that this host lacks is one that the monitor lacked first, and warned of or refused.
+     */
+    if (jail_enter_alone(&relay_jail, &(struct jail_site){0}, &outcome, &err) < 0) {
+        fprintf(stderr, "thimble-relay: %s\n", err.message);
         return EXIT_FAILURE;
     }
     for (;;) {

@@ -119,14 +119,14 @@ static const struct {
     long (*what)(void);
     const char *for_archive, *for_tree;
 } attempts[] = {
-    {read_inside, "EPERM", "done"},    {read_other, "EPERM", "EACCES"},
-    {read_by_link, "EPERM", "EACCES"}, {list_parent, "EPERM", "EACCES"},
-    {write_inside, "EPERM", "EPERM"},  {empty_other, "EPERM", "EPERM"},
-    {create_file, "EPERM", "EPERM"},   {remove_other, "EPERM", "EPERM"},
-    {change_mode, "EPERM", "EPERM"},   {stat_other, "EPERM", "done"},
-    {unix_socket, "EPERM", "EPERM"},   {tcp_socket, "EPERM", "EPERM"},
-    {socket_pair, "EPERM", "EPERM"},   {new_process, "EPERM", "EPERM"},
-    {new_program, "EPERM", "EPERM"},   {new_code, "EPERM", "EPERM"},
+    {read_inside, "EPERM", "done"},      {read_other, "EPERM", "EACCES"},
+    {read_by_link, "EPERM", "EACCES"},   {list_parent, "EPERM", "EACCES"},
+    {write_inside, "EPERM", "EPERM"},    {empty_other, "EPERM", "EPERM"},
+    {create_file, "EPERM", "EPERM"},     {remove_other, "EPERM", "EPERM"},
+    {change_mode, "EPERM", "EPERM"},     {stat_other, "EPERM", "done"},
+    {unix_socket, "EPERM", "EPERM"},     {tcp_socket, "EPERM", "EPERM"},
+    {socket_pair, "EPERM", "EPERM"},     {new_process, "EPERM", "EPERM"},
+    {new_program, "EPERM", "EPERM"},     {new_code, "EPERM", "EPERM"},
     {signal_importer, "EPERM", "EPERM"}, {use_inherited, "EBADF", "EBADF"},
     {read_secret, "ENODATA", "ENODATA"},
 };
