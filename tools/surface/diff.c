@@ -96,11 +96,22 @@ static json_t *only_in(json_t *facts, const json_t *others)
     return list;
 }
 
+/* A report of the first release does not describe the helpers, which is no change in them. */
+static json_t *comparable(const json_t *report, const json_t *other)
+{
+    json_t *copy = json_copy((json_t *)report);
+
+    if (!json_object_get(other, "helpers"))
+        json_object_del(copy, "helpers");
+    return copy;
+}
+
 json_t *report_diff(const json_t *old, const json_t *new)
 {
     AUTO_JSON *before = json_object(), *after = json_object();
+    AUTO_JSON *old_part = comparable(old, new), *new_part = comparable(new, old);
 
-    gather(before, "", old, 0);
-    gather(after, "", new, 0);
+    gather(before, "", old_part, 0);
+    gather(after, "", new_part, 0);
     return json_pack("{so so}", "added", only_in(after, before), "removed", only_in(before, after));
 }

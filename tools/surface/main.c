@@ -20,7 +20,7 @@ static const struct flag flags[] = {
 
 static const struct syntax syntax = {
     "[FLAG]...",
-    "Show all that a guest can reach: addresses, devices, threads and the jail.\n"
+    "Show all that a guest can reach: addresses, devices, threads, the jail and the helpers.\n"
     "Each FLAG is one of thimble-vmm's. No disk, tap or socket that they name is touched.\n\n"
     "With --pid or --diff, the exit status is 1 if there is a difference.",
     flags,

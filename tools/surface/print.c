@@ -147,11 +147,29 @@ static void print_descriptors(json_t *descriptors)
     print_rows(rows, "  ", (const char *[]){"most", "kind", "name", NULL});
 }
 
+static void print_calls(json_t *calls)
+{
+    AUTO_JSON *rows =
+        json_pack("[{ss s[] ss}]", "name", "SYSTEM CALL", "arguments", "reason", "REASON");
+
+    putchar('\n');
+    json_array_extend(rows, calls);
+    print_rows(rows, "  ", (const char *[]){"", "reason", NULL});
+}
+
+static void print_helper(const char *name, json_t *helper)
+{
+    AUTO_JSON *fields = json_copy(helper);
+
+    printf("\nHelper %s\n", name);
+    json_object_del(fields, "calls");
+    print_fields(fields);
+    print_calls(json_object_get(helper, "calls"));
+}
+
 static void print_thread(json_t *threads, const char *name, const json_t *thread)
 {
     json_t *calls = json_object_get(thread, "calls"), *other = NULL;
-    AUTO_JSON *rows =
-        json_pack("[{ss s[] ss}]", "name", "SYSTEM CALL", "arguments", "reason", "REASON");
     const char *first;
 
     printf("\nThread %s\n", name);
@@ -162,9 +180,7 @@ static void print_thread(json_t *threads, const char *name, const json_t *thread
         printf("\n  Its calls are those of %s.\n", first);
         return;
     }
-    putchar('\n');
-    json_array_extend(rows, calls);
-    print_rows(rows, "  ", (const char *[]){"", "reason", NULL});
+    print_calls(calls);
     if (json_object_get(thread, "io_uring")) {
         puts("\n  IO_URING");
         print_fields(json_object_get(thread, "io_uring"));
@@ -198,6 +214,8 @@ void print_table(const json_t *report)
     print_fields(all);
     puts("\nThe jail");
     print_fields(json_object_get(report, "jail"));
+    json_object_foreach(json_object_get(report, "helpers"), name, member)
+        print_helper(name, member);
 }
 
 static void print_plain(const json_t *value)

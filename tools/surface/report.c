@@ -1,6 +1,5 @@
 #include "tools/surface/report.h"
 
-#include "jail/call_names.h"
 #include "tools/surface/names.h"
 #include "tools/surface/probe.h"
 #include "vmm/confine.h"
@@ -103,28 +102,6 @@ static json_t *describe_device(const struct model *model, unsigned index)
     return object;
 }
 
-static int call_number(const char *name)
-{
-    int number = 0;
-
-    while (number < JAIL_CALL_NAMES && strcmp(jail_call_names[number], name) != 0)
-        number++;
-    return number;
-}
-
-static json_t *describe_rule(const struct jail_rule *rule)
-{
-    json_t *pins = json_array();
-
-    for (const struct jail_pin *pin = rule->pins; pin < rule->pins + JAIL_RULE_PINS && pin->name;
-         pin++)
-        json_array_append_new(pins, json_pack("{si ss sI}", "index", pin->index, "name", pin->name,
-                                              "value", (json_int_t)pin->value));
-    return json_pack("{ss si so sb ss}", "name", rule->call, "number", call_number(rule->call),
-                     "arguments", pins, "api_only", (rule->roles & JAIL_OPTIONAL) != 0, "reason",
-                     rule->reason);
-}
-
 static json_t *describe_ring(const struct model *model)
 {
     json_t *operations = json_array(), *registers = json_array();
@@ -151,11 +128,8 @@ static json_t *describe_ring(const struct model *model)
 
 static json_t *describe_thread(const struct model *model, enum jail_role role, json_t *descriptors)
 {
-    json_t *calls = json_array();
+    json_t *calls = report_calls(vmm_jail.spec, role, model->config->api_socket);
 
-    for (size_t i = 0; i < vmm_jail.spec->rule_count; i++)
-        if (jail_rule_applies(&vmm_jail.spec->rules[i], role, model->config->api_socket))
-            json_array_append_new(calls, describe_rule(&vmm_jail.spec->rules[i]));
     return json_pack("{so so so*}", "descriptors", descriptors, "calls", calls, "io_uring",
                      role == JAIL_BLOCK_URING ? describe_ring(model) : NULL);
 }
@@ -211,27 +185,18 @@ static json_t *list_directories(const struct view *view)
             }
         }
         if (first)
-            json_array_append_new(list, json_pack("{so ss}", "path", text_of(dir->real), "for",
-                                                  for_files ? "files" : "sockets"));
+            json_array_append_new(
+                list, json_pack("{so ss}", "path", text_of(dir->real), "for",
+                                report_use(for_files ? JAIL_FOR_FILES : JAIL_FOR_SOCKETS)));
     }
     return list;
 }
 
 static json_t *describe_jail(const struct jail_config *config, const struct view *view)
 {
-    json_t *layers = json_array(), *limits = json_object();
-
-    for (unsigned i = 0; i < JAIL_LAYERS; i++)
-        if (i != LAYER_ROOT || !view->whole)
-            json_array_append_new(layers, json_string(jail_layer_names[i]));
-    for (const struct jail_limit *limit = vmm_jail.spec->limits;
-         limit < vmm_jail.spec->limits + vmm_jail.spec->limit_count; limit++) {
-        AUTO_JSON *name = name_of(NAME_LIMIT, 0, (unsigned)limit->resource);
-
-        json_object_set_new(limits, json_string_value(name), json_integer((json_int_t)limit->most));
-    }
-    return json_pack("{sb so so so so* so* so*}", "strict", config->strict, "layers", layers,
-                     "directories", list_directories(view), "limits", limits, "uid",
+    return json_pack("{sb so so so so* so* so*}", "strict", config->strict, "layers",
+                     report_layers(vmm_jail.spec, !view->whole), "directories",
+                     list_directories(view), "limits", report_limits(vmm_jail.spec), "uid",
                      config->has_uid ? json_integer(config->uid) : NULL, "gid",
                      config->has_gid ? json_integer(config->gid) : NULL, "netns",
                      config->netns ? text_of(config->netns) : NULL);
@@ -259,8 +224,9 @@ json_t *report_make(const struct model *model, struct error *err)
             json_object_set_new(devices, thread.name,
                                 describe_device(model, i - machine->layout.cpu_count));
     }
-    return json_pack("{si ss sb so so so so so}", "format", REPORT_FORMAT, "architecture",
+    return json_pack("{si ss sb so so so so so so}", "format", REPORT_FORMAT, "architecture",
                      SURFACE_ARCH, "api", config->api_socket != NULL, "ranges",
                      list_ranges(machine), "devices", devices, "threads", threads, "union",
-                     unite(threads), "jail", describe_jail(&config->jail, &view));
+                     unite(threads), "jail", describe_jail(&config->jail, &view), "helpers",
+                     report_helpers());
 }

@@ -27,6 +27,17 @@ void surface_add_arch_ranges(json_t *ranges, const struct machine *machine);
 /* The kind of a KVM device that the control thread keeps for snapshots, or NULL. */
 extern const char *const surface_arch_descriptor;
 
+/* spec_report.c */
+
+json_t *report_calls(const struct jail_spec *spec, unsigned role, bool optional);
+json_t *report_layers(const struct jail_spec *spec, bool has_root);
+json_t *report_limits(const struct jail_spec *spec);
+const char *report_use(enum jail_use use);
+
+/* helper_report.c */
+
+json_t *report_helpers(void);
+
 /* descriptors.c */
 
 json_t *descriptors_of_thread(const struct model *model, const struct thread_plan *thread);

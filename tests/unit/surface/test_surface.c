@@ -107,6 +107,30 @@ START_TEST(a_diff_names_what_came_and_went)
     expect(changes, "removed", "['devices.net0.may_send_to: public:443']");
 }
 
+START_TEST(the_helpers_are_reported_and_compared)
+{
+    AUTO_JSON *old = REPORT("--memory", "1M");
+    AUTO_JSON *new = json_deep_copy(old);
+    json_t *relay = json_object_get(json_object_get(new, "helpers"), "relay");
+
+    expect(old, "helpers.relay.directories", "[]");
+    expect(old, "helpers.unpack_archive.layers",
+           "['no_capabilities','landlock','limits','seccomp']");
+    expect(old, "helpers.unpack_archive.capabilities", "[]");
+    expect(old, "helpers.unpack_tree.directories", "[{'name':'the source','for':'reading'}]");
+    json_array_append_new(json_object_get(relay, "calls"),
+                          json_pack("{ss s[]}", "name", "socket", "arguments"));
+    AUTO_JSON *changes = report_diff(old, new);
+    expect(changes, "added", "['helpers.relay.calls: socket']");
+
+    /* As the first release wrote it. */
+    json_object_del(old, "helpers");
+    AUTO_JSON *forwards = report_diff(old, new);
+    AUTO_JSON *backwards = report_diff(new, old);
+    expect(forwards, "added", "[]");
+    expect(backwards, "removed", "[]");
+}
+
 START_TEST(odd_text_stays_text)
 {
     AUTO_JSON *old = REPORT("--disk", "\xff,engine=sync");
@@ -154,6 +178,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, an_api_with_no_allowed_directory_keeps_the_whole_root);
     tcase_add_test(tests, nothing_that_is_named_is_touched);
     tcase_add_test(tests, a_diff_names_what_came_and_went);
+    tcase_add_test(tests, the_helpers_are_reported_and_compared);
     tcase_add_test(tests, odd_text_stays_text);
     tcase_add_loop_test(tests, what_is_no_report_is_refused, 0, 4);
     tcase_add_test(tests, a_report_may_come_from_windows_and_may_not_be_endless);
