@@ -20,6 +20,7 @@ struct boot_request {
     struct cmdline_request cmdline;
     enum boot_tables tables;
     uint8_t seed[BOOT_SEED_BYTES];
+    int kernel_fd, initrd_fd;
 };
 
 /* How the first vCPU starts. */
@@ -28,6 +29,11 @@ struct boot_entry {
     gpa_t argument;
     bool has_power_button;
 };
+
+/* Opens the request's paths and reads nothing, so that a jail can come before boot_load(). */
+int boot_open_files(struct boot_request *request, struct error *err);
+/* Also after a failure. */
+void boot_close_files(struct boot_request *request);
 
 /* Guest memory must be all zeros. */
 int boot_load(const struct boot_machine *machine, const struct boot_request *request,

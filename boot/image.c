@@ -2,7 +2,6 @@
 
 #include "base/io.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -48,15 +47,14 @@ void image_identify(struct image *image)
     }
 }
 
-static int image_open(struct image *image, const char *role, const char *path, struct error *err)
+static int image_open(struct image *image, const char *role, const char *path, int fd,
+                      struct error *err)
 {
     struct stat info;
 
-    /* Non-blocking, so that a FIFO is refused and not waited for. */
-    *image = (struct image){role, path, open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
-    if (image->fd < 0 || fstat(image->fd, &info) < 0)
-        return error_config(err, "cannot open %s %s: %m; check the path and its permissions", role,
-                            path);
+    *image = (struct image){role, path, fd};
+    if (fstat(fd, &info) < 0)
+        return error_config(err, "cannot read %s %s: %m", role, path);
     if (!S_ISREG(info.st_mode))
         return image_refuse(image, "not a regular file", "name a file", err);
     image->size_bytes = (uint64_t)info.st_size;
@@ -66,24 +64,19 @@ static int image_open(struct image *image, const char *role, const char *path, s
     return 0;
 }
 
-int image_open_kernel(struct image *image, const char *path, struct error *err)
+int image_open_kernel(struct image *image, const char *path, int fd, struct error *err)
 {
-    return image_open(image, "kernel", path, err);
+    return image_open(image, "kernel", path, fd, err);
 }
 
-int image_open_initrd(struct image *image, const char *path, struct error *err)
+int image_open_initrd(struct image *image, const char *path, int fd, struct error *err)
 {
-    if (image_open(image, "initrd", path, err) < 0)
+    if (image_open(image, "initrd", path, fd, err) < 0)
         return -1;
     if (image->format != IMAGE_OTHER && image->format != IMAGE_GZIP)
         return image_refuse(image, image->description,
                             "give a cpio archive (are the kernel and the initrd swapped?)", err);
     return 0;
-}
-
-void image_close(struct image *image)
-{
-    close_fd(&image->fd);
 }
 
 int image_require(const struct image *image, uint64_t offset, uint64_t length, struct error *err)

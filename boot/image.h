@@ -18,20 +18,16 @@ enum image_format {
 
 struct image {
     const char *role, *path; /* "kernel" or "initrd". */
-    int fd;
+    int fd;                  /* The caller's. */
     uint64_t size_bytes;
     enum image_format format;
     const char *description;        /* "a cpio archive", for messages. */
     uint8_t head[IMAGE_HEAD_BYTES]; /* Padded with zeros. */
 };
 
-/* Declare an image with this, so that it is closed on every path. */
-#define AUTO_IMAGE(name) __attribute__((cleanup(image_close))) struct image name = {.fd = -1}
-
-int image_open_kernel(struct image *image, const char *path, struct error *err);
+int image_open_kernel(struct image *image, const char *path, int fd, struct error *err);
 /* Refuses a file that is a kernel. */
-int image_open_initrd(struct image *image, const char *path, struct error *err);
-void image_close(struct image *image);
+int image_open_initrd(struct image *image, const char *path, int fd, struct error *err);
 /* Sets the format and the description anew, for a head that was unpacked. */
 void image_identify(struct image *image);
 

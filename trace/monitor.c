@@ -5,7 +5,6 @@
 #include "trace/tape.h"
 #include "vmm/config/config.h"
 #include "vmm/config/flag.h"
-#include "vmm/confine.h"
 #include "vmm/ending.h"
 #include "vmm/vcpu.h"
 
@@ -82,10 +81,9 @@ WRAP(int, config_from_arguments, struct config *config, int argc, char **argv, s
     return trace_file_open(values[OPTION_PATH], limit_bytes, err);
 }
 
-WRAP(int, confine_process, struct jail_outcome *jail, const struct config *config,
-     struct error *err)
+WRAP(int, threads_start, struct machine *machine, struct error *err)
 {
-    return trace_file_claim(err) < 0 ? -1 : __real_confine_process(jail, config, err);
+    return trace_file_claim(err) < 0 ? -1 : __real_threads_start(machine, err);
 }
 
 WRAP(int, jail_keep_only_fds, const int *fds, size_t count, struct error *err)

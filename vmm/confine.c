@@ -12,6 +12,8 @@
 /* Descriptors are handed out lowest first, so none of ours lies beyond a gap this long. */
 #define FD_GAP_MAX 64
 
+static const char view_is_kept[] = "the caller's view of the file system is kept";
+
 _Static_assert(CONFIG_ALLOW_DIRS_MAX + 3 <= VIEW_DIRS_MAX, "with those of three sockets");
 
 int confine_join(const struct jail_config *config, struct error *err)
@@ -83,18 +85,14 @@ int confine_plan_view(struct view *view, const struct config *config, struct err
     return 0;
 }
 
-static int report_missing(const struct jail_outcome *jail, bool strict, struct error *err)
+static int refuse_missing(const struct jail_outcome *jail, struct error *err)
 {
-    for (const struct jail_layer *layer = jail->layers; layer < jail->layers + JAIL_LAYERS;
-         layer++) {
-        if (layer->missing && strict)
+    for (const struct jail_layer *layer = jail->layers; layer < jail->layers + JAIL_LAYERS; layer++)
+        if (layer->missing)
             return error_host(err,
                               "this host lacks the jail's %s layer (%s); enable it, or use "
                               "--jail auto to start without it",
                               layer->name, layer->missing);
-        if (layer->missing)
-            log_warning("starting without the jail's %s layer (%s)", layer->name, layer->missing);
-    }
     return 0;
 }
 
@@ -118,9 +116,16 @@ int confine_process(struct jail_outcome *jail, const struct config *config, stru
         return -1;
     close_inherited_fds();
     if (jail_enter(&vmm_jail, &site, jail, err) < 0 ||
-        report_missing(jail, config->jail.strict, err) < 0)
+        (config->jail.strict && refuse_missing(jail, err) < 0))
         return -1;
     if (site.view.whole)
-        jail->layers[LAYER_ROOT].missing = "the caller's view of the file system is kept";
+        jail->layers[LAYER_ROOT].missing = view_is_kept;
     return 0;
+}
+
+void confine_warn(const struct jail_outcome *jail)
+{
+    for (const struct jail_layer *layer = jail->layers; layer < jail->layers + JAIL_LAYERS; layer++)
+        if (layer->missing && layer->missing != view_is_kept)
+            log_warning("starting without the jail's %s layer (%s)", layer->name, layer->missing);
 }

@@ -16,6 +16,9 @@ int confine_plan_view(struct view *view, const struct config *config, struct err
  */
 int confine_process(struct jail_outcome *jail, const struct config *config, struct error *err);
 
+/* Warns of each layer that the host lacks, once it is known that the guest will start. */
+void confine_warn(const struct jail_outcome *jail);
+
 /* Once inside: fails unless the API may use `path`, which need not exist. */
 int confine_check_path(const struct jail_outcome *jail, const struct jail_config *config,
                        const char *path, struct error *err);

@@ -25,7 +25,7 @@ int kvm_call_named(int fd, unsigned long request, const char *name, uintptr_t ar
     return result < 0 ? error_host(err, "%s failed: %m", name) : result;
 }
 
-static int open_kvm(struct machine *machine, struct error *err)
+int kvm_open(struct machine *machine, struct error *err)
 {
     machine->kvm_fd = open(KVM_PATH, O_RDWR | O_CLOEXEC);
     if (machine->kvm_fd < 0 && (errno == EACCES || errno == EPERM))
@@ -83,8 +83,6 @@ static int create_vcpus(struct machine *machine, struct error *err)
 
 int kvm_create_vm(struct machine *machine, struct error *err)
 {
-    if (open_kvm(machine, err) < 0)
-        return -1;
     machine->vm_fd = kvm_call(machine->kvm_fd, KVM_CREATE_VM, arch_vm_type(machine), err);
     if (machine->vm_fd < 0 || add_memory_slots(machine, err) < 0 || arch_create(machine, err) < 0)
         return -1;

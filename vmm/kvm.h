@@ -5,6 +5,8 @@
 
 #include <linux/kvm.h>
 
+int kvm_open(struct machine *machine, struct error *err);
+
 /* Makes the VM, its memory slots, its interrupt controller and its vCPUs. */
 int kvm_create_vm(struct machine *machine, struct error *err);
 

@@ -113,22 +113,32 @@ static int find_default_kernel(char path[PATH_MAX], struct error *err)
                                path, err);
 }
 
-int machine_load_kernel(struct machine *machine, struct error *err)
+int machine_open_kernel(const struct machine *machine, struct kernel_source *source,
+                        struct error *err)
+{
+    const struct config *config = machine->config;
+
+    source->request.kernel_path =
+        config->kernel_path[0] ? config->kernel_path : source->default_path;
+    source->request.initrd_path = config->initrd_path[0] ? config->initrd_path : NULL;
+    if (!config->kernel_path[0] && find_default_kernel(source->default_path, err) < 0)
+        return -1;
+    return boot_open_files(&source->request, err);
+}
+
+int machine_load_kernel(struct machine *machine, const struct kernel_source *source,
+                        struct error *err)
 {
     static const enum boot_tables tables[] = {[CONFIG_TABLES_AUTO] = BOOT_TABLES_AUTO,
                                               [CONFIG_TABLES_DT] = BOOT_TABLES_DT,
                                               [CONFIG_TABLES_ACPI] = BOOT_TABLES_ACPI};
     const struct config *config = machine->config;
-    char root[ROOT_TEXT_BYTES], default_kernel[PATH_MAX];
-    struct boot_request request = {
-        .kernel_path = config->kernel_path[0] ? config->kernel_path : default_kernel,
-        .initrd_path = config->initrd_path[0] ? config->initrd_path : NULL,
-        .cmdline = {config->cmdline, machine->console != NULL, config->early_console},
-        .tables = tables[config->tables],
-    };
+    struct boot_request request = source->request;
+    char root[ROOT_TEXT_BYTES];
 
-    if (!config->kernel_path[0] && find_default_kernel(default_kernel, err) < 0)
-        return -1;
+    request.cmdline =
+        (struct cmdline_request){config->cmdline, machine->console != NULL, config->early_console};
+    request.tables = tables[config->tables];
     choose_root(config, root, &request.cmdline);
     if (random_bytes(request.seed, sizeof(request.seed), err) < 0 ||
         boot_load(&machine->layout, &request, &machine->entry, err) < 0)

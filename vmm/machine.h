@@ -2,8 +2,9 @@
  * One guest: its RAM, devices and vCPUs. The control thread builds it in this order, and only then
  * creates threads; from there on the fields are read-only but for the atomics.
  *
- *     machine_create, machine_load_kernel, kvm_create_vm, arch_prepare_boot, kvm_connect_devices
- *     machine_create, kvm_create_vm, snapshot_restore, kvm_connect_devices
+ *     machine_create, machine_open_kernel, kvm_open, machine_load_kernel, kvm_create_vm,
+ *         arch_prepare_boot, kvm_connect_devices
+ *     machine_create, kvm_open, kvm_create_vm, snapshot_restore, kvm_connect_devices
  */
 #pragma once
 
@@ -50,7 +51,18 @@ struct machine {
  */
 struct machine *machine_create(const struct config *config, int memory_fd,
                                struct console_stdio *stdio, int control_fd, struct error *err);
-int machine_load_kernel(struct machine *machine, struct error *err);
+
+/* The files of a boot. Close them with boot_close_files(). */
+struct kernel_source {
+    struct boot_request request;
+    char default_path[PATH_MAX];
+};
+
+/* Reads nothing. */
+int machine_open_kernel(const struct machine *machine, struct kernel_source *source,
+                        struct error *err);
+int machine_load_kernel(struct machine *machine, const struct kernel_source *source,
+                        struct error *err);
 /* Gives the guest a new generation ID, without the interrupt. */
 int machine_new_generation(struct machine *machine, struct error *err);
 

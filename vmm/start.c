@@ -1,11 +1,13 @@
 /*
  * The guest's start-up. Its order is fixed: a user namespace needs a single thread, Landlock binds
- * only later threads, and every jail is in place before the guest's first instruction.
+ * only later threads, and every jail is in place before the guest's first instruction. Whatever has
+ * a path is opened first, so that the process's jail can come before the loaders.
  */
 #include "jail/jail_thread.h"
 #include "vmm/arch/arch.h"
 #include "vmm/kvm.h"
 #include "vmm/monitor.h"
+#include "vmm/snapshot/prefault.h"
 #include "vmm/threads.h"
 #include "vmm/vmm_jail.h"
 
@@ -30,6 +32,8 @@ struct start {
     struct monitor *monitor;
     struct saved_guest saved; /* Empty for a boot. */
     bool restoring;
+    struct kernel_source kernel;
+    int prefault_fd;
     struct console_stdio stdio;
     struct machine *machine;
     uint64_t phase_ends_ns[PHASES];
@@ -40,7 +44,33 @@ static void end_phase(struct start *start, enum phase phase)
     start->phase_ends_ns[phase] = monotonic_ns();
 }
 
-/* Opens all that the guest needs. What is wrong with the user's files shows before KVM is asked. */
+static int open_guest_files(struct start *start, struct error *err)
+{
+    const char *prefault_path = start->monitor->config->prefault_path;
+
+    if (!start->restoring)
+        return machine_open_kernel(start->machine, &start->kernel, err);
+    if (prefault_path && (start->prefault_fd = snapshot_open_prefault(prefault_path, err)) < 0)
+        return -1;
+    return 0;
+}
+
+static int restore_guest(struct start *start, struct error *err)
+{
+    if (snapshot_restore(&start->saved, start->machine, err) < 0)
+        return -1;
+    if (start->prefault_fd >= 0)
+        snapshot_prefault(start->machine, start->prefault_fd);
+    return 0;
+}
+
+/* Not a start that the API asks for, which may fail and be tried again with other paths. */
+static bool confines_before_loading(const struct start *start)
+{
+    return start->monitor->config->start_now;
+}
+
+/* What is wrong with the user's files shows before what is wrong with KVM. */
 static int build_machine(struct start *start, struct error *err)
 {
     struct monitor *monitor = start->monitor;
@@ -56,17 +86,24 @@ static int build_machine(struct start *start, struct error *err)
         return -1;
     struct machine *machine = start->machine = machine_create(
         config, take_fd(&start->saved.memory_fd), &start->stdio, monitor->control_fd, err);
-    if (!machine)
+    if (!machine || open_guest_files(start, err) < 0)
+        return -1;
+    struct error kvm_failure;
+    bool has_kvm = kvm_open(machine, &kvm_failure) == 0;
+    if (confines_before_loading(start) && confine_process(&monitor->jail, config, err) < 0)
         return -1;
     end_phase(start, PHASE_DEVICES);
 
-    if (!start->restoring && machine_load_kernel(machine, err) < 0)
+    if (!start->restoring && machine_load_kernel(machine, &start->kernel, err) < 0)
         return -1;
     end_phase(start, PHASE_LOADED);
 
+    if (!has_kvm) {
+        *err = kvm_failure;
+        return -1;
+    }
     if (kvm_create_vm(machine, err) < 0 ||
-        (start->restoring ? snapshot_restore(&start->saved, machine, err)
-                          : arch_prepare_boot(machine, err)) < 0 ||
+        (start->restoring ? restore_guest(start, err) : arch_prepare_boot(machine, err)) < 0 ||
         kvm_connect_devices(machine, err) < 0)
         return -1;
     end_phase(start, PHASE_KVM);
@@ -81,8 +118,10 @@ static int enter_jails(struct start *start, struct error *err)
 {
     struct monitor *monitor = start->monitor;
 
-    if (confine_process(&monitor->jail, monitor->config, err) < 0)
+    if (!confines_before_loading(start) &&
+        confine_process(&monitor->jail, monitor->config, err) < 0)
         return -1;
+    confine_warn(&monitor->jail);
     streams_hand_over(&monitor->streams, &start->stdio);
     if (threads_start(start->machine, err) < 0 ||
         jail_install_filter(&vmm_jail, JAIL_CONTROL, monitor->config->api_socket != NULL, err) < 0)
@@ -123,12 +162,16 @@ int monitor_start(struct monitor *monitor, struct error *err)
         .monitor = monitor,
         .saved = {.memory_fd = -1},
         .restoring = monitor->config->restore.state_path[0] != '\0',
+        .kernel.request = {.kernel_fd = -1, .initrd_fd = -1},
+        .prefault_fd = -1,
         .stdio = {-1, -1},
         .phase_ends_ns = {[PHASE_LAUNCHED] = monitor->launched_ns},
     };
 
     int result = build_machine(&start, err);
     snapshot_close(&start.saved);
+    boot_close_files(&start.kernel.request);
+    close_fd(&start.prefault_fd);
     close_fd(&start.stdio.input_fd);
     close_fd(&start.stdio.output_fd);
     if (result < 0) {

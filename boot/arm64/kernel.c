@@ -92,12 +92,12 @@ static int unpack_head(struct kernel *kernel, struct error *err)
     return 0;
 }
 
-int kernel_open(struct kernel *kernel, const char *path, struct error *err)
+int kernel_open(struct kernel *kernel, const char *path, int fd, struct error *err)
 {
     struct image *file = &kernel->file;
     struct header header;
 
-    if (image_open_kernel(file, path, err) < 0)
+    if (image_open_kernel(file, path, fd, err) < 0)
         return -1;
     kernel->is_packed = file->format == IMAGE_GZIP || file->format == IMAGE_ZBOOT;
     if (kernel->is_packed && unpack_head(kernel, err) < 0)
@@ -144,5 +144,4 @@ int kernel_read(struct kernel *kernel, uint8_t *target, struct error *err)
 void kernel_close(struct kernel *kernel)
 {
     gzip_close(&kernel->gzip);
-    image_close(&kernel->file);
 }

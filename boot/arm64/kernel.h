@@ -12,11 +12,10 @@ struct kernel {
 };
 
 /* Declare a kernel with this, so that it is closed on every path. */
-#define AUTO_KERNEL(name)                                                                          \
-    __attribute__((cleanup(kernel_close))) struct kernel name = {.file.fd = -1}
+#define AUTO_KERNEL(name) __attribute__((cleanup(kernel_close))) struct kernel name = {0}
 
 /* Checks the header, and chooses the kernel's place. */
-int kernel_open(struct kernel *kernel, const char *path, struct error *err);
+int kernel_open(struct kernel *kernel, const char *path, int fd, struct error *err);
 /* `target` has room for memory_bytes. */
 int kernel_read(struct kernel *kernel, uint8_t *target, struct error *err);
 void kernel_close(struct kernel *kernel);

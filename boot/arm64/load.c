@@ -58,12 +58,13 @@ int boot_load(const struct boot_machine *machine, const struct boot_request *req
 {
     const struct guest_memory *memory = machine->memory;
     AUTO_KERNEL(kernel);
-    AUTO_IMAGE(initrd);
+    struct image initrd = {0};
 
     if (request->tables == BOOT_TABLES_ACPI)
         return error_config(err, "an arm64 guest gets a device tree, not ACPI; leave out --tables");
-    if (kernel_open(&kernel, request->kernel_path, err) < 0 ||
-        (request->initrd_path && image_open_initrd(&initrd, request->initrd_path, err) < 0))
+    if (kernel_open(&kernel, request->kernel_path, request->kernel_fd, err) < 0 ||
+        (request->initrd_path &&
+         image_open_initrd(&initrd, request->initrd_path, request->initrd_fd, err) < 0))
         return -1;
 
     /* The kernel stays where it is put, so the initrd can follow it. */

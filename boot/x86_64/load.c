@@ -172,13 +172,13 @@ static int copy_images(const struct guest_memory *memory, const struct image *ke
 int boot_load(const struct boot_machine *machine, const struct boot_request *request,
               struct boot_entry *entry, struct error *err)
 {
-    AUTO_IMAGE(kernel);
-    AUTO_IMAGE(initrd);
+    struct image kernel, initrd = {0};
     struct kernel_plan plan;
     gpa_t initrd_address;
 
-    if (image_open_kernel(&kernel, request->kernel_path, err) < 0 ||
-        (request->initrd_path && image_open_initrd(&initrd, request->initrd_path, err) < 0) ||
+    if (image_open_kernel(&kernel, request->kernel_path, request->kernel_fd, err) < 0 ||
+        (request->initrd_path &&
+         image_open_initrd(&initrd, request->initrd_path, request->initrd_fd, err) < 0) ||
         plan_kernel(&kernel, &plan, err) < 0 ||
         place_initrd(machine->memory, &plan, initrd.size_bytes, &initrd_address, err) < 0)
         return -1;

@@ -27,6 +27,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     AUTO_CLOSE int kernel_fd = file_with(data, size, kernel_path);
     AUTO_CLOSE int initrd_fd = file_with(initrd, initrd_bytes, initrd_path);
     assert(kernel_fd >= 0 && initrd_fd >= 0);
+    request.kernel_fd = kernel_fd;
+    request.initrd_fd = initrd_fd;
     boot_place_memory(&memory);
     boot_place_devices(&machine);
 

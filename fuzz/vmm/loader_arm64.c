@@ -43,6 +43,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     AUTO_CLOSE int initrd_fd = file_with(INITRD, sizeof(INITRD), initrd_path);
 
     assert(kernel_fd >= 0 && initrd_fd >= 0);
+    request.kernel_fd = kernel_fd;
+    request.initrd_fd = initrd_fd;
     boot_place_memory(&memory);
     boot_place_devices(&machine);
     if (boot_load(&machine, &request, &entry, &err) == 0)

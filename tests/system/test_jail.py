@@ -3,6 +3,7 @@
 import ctypes
 import os
 import pwd
+import re
 import shutil
 import signal
 import socket
@@ -163,6 +164,39 @@ def test_a_socket_is_found_again_however_its_path_is_spelled(lab, spelling):
     guest.send_signal(signal.SIGTERM)
     assert guest.ending() == (0, "stopped")
     assert not (lab.dir / spelling).exists()
+
+
+def calls_of_a_start(lab, *flags):
+    """The first thread's system calls, with the path of each descriptor."""
+    log = lab.path("calls")
+    guest = lab.monitor(*flags, "--timeout", "1ms", wrapper=["strace", "-y", "-o", log])
+    assert guest.ending()[1] == "timeout"
+    return log.read_text().splitlines()
+
+
+def first_call(calls, pattern):
+    return next(number for number, call in enumerate(calls) if re.match(pattern, call))
+
+
+def test_the_process_is_jailed_before_it_loads_a_kernel_or_a_snapshot(lab):
+    kernel, saved = tiny_kernel(lab, HALT), lab.path("saved")
+    _, api = serve(lab, "--kernel", kernel, "--memory", "16M")
+    api.patch("/vm", state="Paused")
+    api.put("/snapshot/create", snapshot_dir=saved)
+    for flags, loading in (
+        (["--kernel", kernel], rf"p?read\w*\(\d+<{re.escape(str(kernel))}>"),
+        (["--restore", saved], r"ioctl\(.*KVM_CREATE_VM"),
+    ):
+        calls = calls_of_a_start(lab, *flags)
+        for layer in ("pivot_root", "capset", "landlock_restrict_self"):
+            assert first_call(calls, layer) < first_call(calls, loading)
+
+
+def test_a_kernel_that_is_refused_in_the_jail_leaves_no_socket(lab):
+    (lab.dir / "junk").write_bytes(bytes(8192))
+    guest = lab.monitor("--kernel", lab.dir / "junk", "--vsock", lab.dir / "vsock")
+    assert "junk" in guest.refusal()
+    assert not (lab.dir / "vsock").exists()
 
 
 def test_a_missing_layer_is_reported_or_refused(lab):

@@ -1,6 +1,5 @@
 #include "vmm/arch/arch.h"
 #include "vmm/snapshot/body.h"
-#include "vmm/snapshot/prefault.h"
 #include "vmm/snapshot/publish.h"
 #include "vmm/snapshot/snapshot.h"
 
@@ -69,14 +68,12 @@ int snapshot_open(struct saved_guest *saved, struct config *config, struct error
 
 int snapshot_restore(struct saved_guest *saved, struct machine *machine, struct error *err)
 {
-    const char *prefault_path = machine->config->prefault_path;
-
     machine->entry.has_power_button = saved->has_power_button;
     if (snapshot_machine_state(machine, &saved->file.body, err) < 0 ||
         machine_new_generation(machine, err) < 0)
         return error_prefix(err, "snapshot %s", saved->path);
     arch_raise_interrupt(machine, machine->layout.generation_id_pin);
-    return prefault_path ? snapshot_prefault(machine, prefault_path, err) : 0;
+    return 0;
 }
 
 void snapshot_close(struct saved_guest *saved)

@@ -14,16 +14,19 @@ static bool is_whole_pages(const struct guest_memory *memory, const struct prefa
            (run->offset | run->length) % BIT(memory->page_shift) == 0;
 }
 
-int snapshot_prefault(const struct machine *machine, const char *path, struct error *err)
+int snapshot_open_prefault(const char *path, struct error *err)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+
+    return fd >= 0 ? fd
+                   : error_config(err, "cannot open prefault list %s: %m; check the path", path);
+}
+
+void snapshot_prefault(const struct machine *machine, int fd)
 {
     const struct guest_memory *memory = &machine->memory;
     struct prefault_run
         runs[PREFAULT_RUNS_MAX + 1]; /* One more, to tell a list that is too long. */
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-
-    if (fd < 0)
-        return error_config(err, "cannot open prefault list %s: %m; check the path", path);
-
     ssize_t length = pread_full(fd, runs, sizeof(runs), 0);
     bool is_sound = length >= 0 && length < (ssize_t)sizeof(runs) && length % sizeof(*runs) == 0;
     size_t count = is_sound ? (size_t)length / sizeof(*runs) : 0;
@@ -34,13 +37,12 @@ int snapshot_prefault(const struct machine *machine, const char *path, struct er
         log_warning(
             "ignoring prefault list %s: it must be a file of at most %d runs of whole pages "
             "of this snapshot",
-            path, PREFAULT_RUNS_MAX);
-        return 0;
+            machine->config->prefault_path, PREFAULT_RUNS_MAX);
+        return;
     }
     /* Since Linux 5.14. Where it fails, the guest takes its faults as it would have. */
     for (size_t i = 0; i < count; i++) {
         if (madvise(memory->host + runs[i].offset, runs[i].length, MADV_POPULATE_WRITE) == 0)
             kvm_map_ahead(machine, runs[i].offset, runs[i].length);
     }
-    return 0;
 }

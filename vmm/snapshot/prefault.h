@@ -3,5 +3,8 @@
 
 #include "vmm/machine.h"
 
+/* Returns the list's descriptor, and reads nothing. */
+int snapshot_open_prefault(const char *path, struct error *err);
+
 /* The list is a hint: one that does not fit the memory is ignored, with a warning. */
-int snapshot_prefault(const struct machine *machine, const char *path, struct error *err);
+void snapshot_prefault(const struct machine *machine, int fd);

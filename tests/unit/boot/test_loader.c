@@ -55,7 +55,10 @@ static int load(const char *kernel, const char *initrd, uint64_t memory_bytes)
     memory = (struct guest_memory){map_ram(memory_bytes), memory_bytes};
     boot_place_memory(&memory);
     boot_place_devices(&machine);
-    return boot_load(&machine, &request, &entry, &err);
+    int result =
+        boot_open_files(&request, &err) < 0 ? -1 : boot_load(&machine, &request, &entry, &err);
+    boot_close_files(&request);
+    return result;
 }
 
 static int load_elf(const char *initrd, uint64_t memory_bytes)

@@ -42,7 +42,10 @@ static int load(const char *kernel, const char *initrd, uint64_t memory_bytes)
     request.initrd_path = initrd;
     boot_place_memory(&memory);
     boot_place_devices(&machine);
-    return boot_load(&machine, &request, &entry, &err);
+    int result =
+        boot_open_files(&request, &err) < 0 ? -1 : boot_load(&machine, &request, &entry, &err);
+    boot_close_files(&request);
+    return result;
 }
 
 /* Writes Image, Image.gz and vmlinuz.efi. Noise keeps the last two longer than one read. */
