@@ -28,6 +28,7 @@ add_library(importer STATIC
     tool/format_docker.c
     tool/format_oci.c
     tool/layer.c
+    tool/node.c
     tool/progress.c
     tool/rootfs.c
     tool/scan.c

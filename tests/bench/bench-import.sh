@@ -10,15 +10,13 @@ readonly tool=${TOOL:-$BUILD/libexec/thimble/thimble-image} few=${FEW:-20000} ru
 work=$(mktemp -d -p /dev/shm)
 trap 'rm -rf "$work"' EXIT
 
-# time_import TAR: the least wall time and the least CPU time of some runs, in milliseconds.
+# time_import TAR: the mean wall time and the mean CPU time of some runs, in milliseconds.
 time_import() {
     local run TIMEFORMAT='%3R %3U %3S'
     for ((run = 0; run < runs; run++)); do
         rm -f "$work/image"
         { time "$tool" import "$1" "$work/image" >/dev/null 2>&3; } 3>&2 2>&1
-    done | awk 'NR == 1 || $1 < wall { wall = $1 }
-                NR == 1 || $2 + $3 < cpu { cpu = $2 + $3 }
-                END { print wall * 1000, cpu * 1000 }'
+    done | awk '{ wall += $1; cpu += $2 + $3 } END { printf "%d %d\n", wall * 1000 / NR, cpu * 1000 / NR }'
 }
 
 for shape in wide one-size mixed; do

@@ -1,18 +1,20 @@
 """Images and copies, as an ordinary user meets them."""
 
+import fcntl
 import hashlib
 import io
 import json
 import os
 import random
 import shutil
+import signal
 import struct
 import tarfile
 from pathlib import Path
 
 import pytest
 
-from harness.process import AS_TESTER, run
+from harness.process import AS_TESTER, run, wait_until
 from harness.sandbox import Sandbox
 
 BUSYBOX = Path(shutil.which("busybox")).read_bytes()
@@ -100,18 +102,33 @@ def test_linux_reads_all_of_a_root_that_comes_through_a_pipe(lab, user):
     assert piped("--workdir", "/", "--", "/sh", "-ec", script).split() == ["400", "2", "123:45678"]
 
 
+def importers(sandbox):
+    names = {pid: Path(f"/proc/{pid}/comm").read_text() for pid in sandbox.processes()}
+    return [pid for pid, name in names.items() if name == "thimble-image\n"]
+
+
 def test_a_prune_takes_no_image_from_a_guest_that_starts(lab, user):
     root = lab.path("root.tar")
     root.write_bytes(tar_of({"file": b""}))
-    pruner = Sandbox(
-        lab, ["sh", "-ec", 'while :; do "$0" "$@" >/dev/null; done'], env=user.env, **AS_TESTER
-    )
-    pruning = pruner.spawn("image", "prune")
+    # An importer takes the cache's lock once the source's times are in the past.
+    lock = user.state / ".images/lock"
+    wait_until(lambda: user("image", "inspect", root) and lock.exists())
+    user("image", "prune")
 
-    # A start opens its root first, so it need not go on to boot.
-    for _ in range(12):
-        assert "cannot open disk" in user.refusal("run", "--rootfs", root, "--disk", "missing")
-    assert pruning.running
+    with lock.open("w") as held:
+        fcntl.lockf(held, fcntl.LOCK_EX)
+        # A start opens its root first, so it need not go on to boot.
+        start = user.spawn("run", "--rootfs", root, "--disk", "missing")
+        wait_until(lambda: importers(user))
+        status = Path(f"/proc/{importers(user)[0]}/status")
+        keeper = int(status.read_text().split("PPid:")[1].split()[0])
+        os.kill(keeper, signal.SIGSTOP)
+    wait_until(lambda: "zombie" in status.read_text())
+    assert json.loads(user("image", "prune", "--json"))["removed"] == 1
+    os.kill(keeper, signal.SIGCONT)
+
+    assert start.wait() == 125
+    start.stderr.wait_for("cannot open disk .*missing")
 
 
 def test_copies_in_and_out(lab, user):

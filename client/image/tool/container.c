@@ -14,10 +14,10 @@ struct survey {
     bool has_blobs;
     bool has_legacy_layer;
     size_t name_count;
-    const struct node *last;
+    struct node *last;
 };
 
-static int survey_name(const struct node *node, void *context)
+static int survey_name(struct node *node, void *context)
 {
     static const char *const system_names[] = {"bin", "etc", "lib", "sbin", "usr"};
     struct survey *survey = context;
@@ -85,7 +85,7 @@ static int find_archive(struct bundle *bundle, struct choice *choice)
         if (found != 0 || survey.has_system || survey.name_count != 1 ||
             !S_ISDIR(survey.last->inode->mode))
             return found;
-        bundle->base = rootfs_find(bundle->files, bundle->base, survey.last->name);
+        bundle->base = survey.last;
     }
 }
 

@@ -142,7 +142,7 @@ struct family {
     json_t *parents; /* Its keys are their IDs. */
 };
 
-static int note_parent(const struct node *node, void *context)
+static int note_parent(struct node *node, void *context)
 {
     struct family *family = context;
 
@@ -156,7 +156,7 @@ static int note_parent(const struct node *node, void *context)
     return 0;
 }
 
-static int offer_childless(const struct node *node, void *context)
+static int offer_childless(struct node *node, void *context)
 {
     struct family *family = context;
 

@@ -4,18 +4,20 @@
 
 #include <inttypes.h>
 #include <limits.h>
-#include <search.h>
 #include <stdio.h>
 #include <string.h>
 
 #define WHITEOUT_PREFIX ".wh."
 #define OPAQUE_WHITEOUT ".wh..wh..opq"
+#define SLAB_BYTES      (4 * XATTR_MAX_BYTES)
 #define SYMLINKS_MAX    40
 #define XATTR_MAX_BYTES (64 * KIB)
 
-struct allocation {
-    struct allocation *next;
-    max_align_t bytes[];
+/* Memory that is given out piece by piece, and freed with the tree. */
+struct slab {
+    struct slab *next;
+    size_t used_bytes;
+    char bytes[SLAB_BYTES];
 };
 
 /* A way through the tree. */
@@ -28,12 +30,6 @@ struct cursor {
     struct error *err;
 };
 
-struct listing {
-    int (*visit)(const struct node *node, void *context);
-    void *context;
-    int result;
-};
-
 /* For the directories that an archive implies and does not list. */
 static struct inode implied_directory = {.mode = S_IFDIR | 0755};
 
@@ -42,47 +38,40 @@ void rootfs_init(struct rootfs *rootfs)
     *rootfs = (struct rootfs){.top = {.parent = &rootfs->top, .inode = &implied_directory}};
 }
 
-static void keep_node(void *node)
-{
-    (void)node;
-}
-
-static void drop_children(struct node *node)
-{
-    tdestroy(node->children, keep_node);
-    node->children = NULL;
-}
-
 void rootfs_free(struct rootfs *rootfs)
 {
-    drop_children(&rootfs->top);
-    for (struct node *node = rootfs->last_made; node; node = node->made_before)
-        drop_children(node);
-    while (rootfs->allocations) {
-        struct allocation *allocation = rootfs->allocations;
+    free(rootfs->names.buckets);
+    while (rootfs->slabs) {
+        struct slab *slab = rootfs->slabs;
 
-        rootfs->allocations = allocation->next;
-        free(allocation);
+        rootfs->slabs = slab->next;
+        free(slab);
     }
 }
 
-/* A copy that lasts as long as the tree. */
+/* A copy that lasts as long as the tree. Nothing is longer than an attribute's value. */
 static void *store(struct rootfs *rootfs, const void *bytes, size_t length, struct error *err)
 {
-    rootfs->metadata_bytes += sizeof(struct allocation) + length;
-    if (rootfs->metadata_bytes > ROOTFS_MAX_METADATA_BYTES) {
-        error_set(err, ERROR_CONFIG, "names and attributes pass the limit of %" PRIu64 " MiB",
-                  ROOTFS_MAX_METADATA_BYTES / MIB);
-        return NULL;
+    struct slab *slab = rootfs->slabs;
+
+    if (!slab || !range_fits(slab->used_bytes, length, SLAB_BYTES)) {
+        rootfs->metadata_bytes += SLAB_BYTES;
+        if (rootfs->metadata_bytes > ROOTFS_MAX_METADATA_BYTES) {
+            error_set(err, ERROR_CONFIG, "names and attributes pass the limit of %" PRIu64 " MiB",
+                      ROOTFS_MAX_METADATA_BYTES / MIB);
+            return NULL;
+        }
+        if (!(slab = malloc(sizeof(*slab)))) {
+            error_set(err, ERROR_HOST, "%m");
+            return NULL;
+        }
+        slab->next = rootfs->slabs;
+        slab->used_bytes = 0;
+        rootfs->slabs = slab;
     }
-    struct allocation *allocation = malloc(sizeof(*allocation) + length);
-    if (!allocation) {
-        error_set(err, ERROR_HOST, "%m");
-        return NULL;
-    }
-    allocation->next = rootfs->allocations;
-    rootfs->allocations = allocation;
-    return length > 0 ? memcpy(allocation->bytes, bytes, length) : allocation->bytes;
+    char *copy = slab->bytes + slab->used_bytes;
+    slab->used_bytes += align_up(length, sizeof(uint64_t));
+    return length > 0 ? memcpy(copy, bytes, length) : copy;
 }
 
 static const char *store_text(struct rootfs *rootfs, const char *text, struct error *err)
@@ -90,26 +79,11 @@ static const char *store_text(struct rootfs *rootfs, const char *text, struct er
     return store(rootfs, text, strlen(text) + 1, err);
 }
 
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(((const struct node *)a)->name, ((const struct node *)b)->name);
-}
-
-/* It may be whited out. */
-static struct node *find_child(struct node *parent, const char *name)
-{
-    struct node **found = tfind(&(struct node){.name = name}, &parent->children, compare_names);
-
-    return found ? *found : NULL;
-}
-
 static struct node *make_child(struct rootfs *rootfs, struct node *parent, const char *name,
                                struct error *err)
 {
-    struct node *node = find_child(parent, name);
-    struct node blank = {.parent = parent,
-                         .made_before = rootfs->last_made,
-                         .path_bytes = parent->path_bytes + strlen(name) + 1};
+    struct node *node = node_find(&rootfs->names, parent, name);
+    struct node blank = {parent, .path_bytes = parent->path_bytes + (uint32_t)strlen(name) + 1};
 
     if (node)
         return node;
@@ -118,12 +92,10 @@ static struct node *make_child(struct rootfs *rootfs, struct node *parent, const
                   PATH_MAX - 1);
         return NULL;
     }
-    blank.name = store_text(rootfs, name, err);
-    node = blank.name ? store(rootfs, &blank, sizeof(blank), err) : NULL;
-    if (!node)
+    node = store(rootfs, &blank, sizeof(blank), err);
+    if (!node || !(node->name = store_text(rootfs, name, err)))
         return NULL;
-    rootfs->last_made = node;
-    if (!tsearch(node, &parent->children, compare_names)) {
+    if (node_add(&rootfs->names, node) < 0) {
         error_set(err, ERROR_HOST, "%m");
         return NULL;
     }
@@ -153,7 +125,7 @@ static struct node *step(struct cursor *cursor, struct node *parent, const char 
         return dead_end(cursor, "its path leads through a file");
     if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
         return name[1] ? parent->parent : parent;
-    struct node *node = find_child(parent, name);
+    struct node *node = node_find(&rootfs->names, parent, name);
     if (!node || !node->inode) {
         if (!cursor->makes_directories)
             return dead_end(cursor, "it names a file that is missing");
@@ -225,23 +197,16 @@ static void mark_in_layer(struct rootfs *rootfs, struct node *node)
         node->layer = rootfs->layer;
 }
 
-static void hide_earlier(struct node *node, unsigned layer);
-
-static void hide_earlier_child(const void *slot, VISIT order, void *layer)
-{
-    if (order == postorder || order == leaf)
-        hide_earlier(*(struct node *const *)slot, *(unsigned *)layer);
-}
-
 /* A whiteout hides only what earlier layers had, wherever in its own layer it stands. */
 static void hide_earlier(struct node *node, unsigned layer)
 {
     if (node->layer != layer) {
         node->inode = NULL;
-        drop_children(node);
+        node_drop_children(node);
     } else if (node->pruned != layer) {
         node->pruned = layer;
-        twalk_r(node->children, hide_earlier_child, &layer);
+        for (struct node *child = node->children; child; child = child->sibling)
+            hide_earlier(child, layer);
     }
 }
 
@@ -263,7 +228,7 @@ static int apply_whiteout(struct rootfs *rootfs, const char *path, bool is_opaqu
     if (is_opaque)
         mark_in_layer(rootfs, node);
     else
-        node = find_child(node, name + strlen(WHITEOUT_PREFIX));
+        node = node_find(&rootfs->names, node, name + strlen(WHITEOUT_PREFIX));
     if (node)
         hide_earlier(node, rootfs->layer);
     return 0;
@@ -361,7 +326,7 @@ static struct inode *find_link_target(struct rootfs *rootfs, const char *path, s
     char buffer[PATH_MAX];
     const char *name;
     struct node *parent = find_parent(&cursor, path, buffer, &name);
-    const struct node *node = parent ? find_child(parent, name) : NULL;
+    const struct node *node = parent ? node_find(&rootfs->names, parent, name) : NULL;
 
     if (node && node->inode && !S_ISDIR(node->inode->mode))
         return node->inode;
@@ -402,7 +367,7 @@ static int add_entry(struct rootfs *rootfs, struct archive_entry *entry, const c
     if (!node)
         return -1;
     if (!S_ISDIR(inode->mode))
-        drop_children(node);
+        node_drop_children(node);
     node->inode = inode;
     node->layer = rootfs->layer;
     return 0;
@@ -451,22 +416,4 @@ struct node *rootfs_find(struct rootfs *rootfs, struct node *directory, const ch
     struct cursor cursor = {.rootfs = rootfs, .err = &unused};
 
     return follow_path(&cursor, directory, path);
-}
-
-static void list_child(const void *slot, VISIT order, void *context)
-{
-    const struct node *node = *(const struct node *const *)slot;
-    struct listing *listing = context;
-
-    if ((order == postorder || order == leaf) && node->inode && listing->result == 0)
-        listing->result = listing->visit(node, listing->context);
-}
-
-int node_list(const struct node *directory, int (*visit)(const struct node *node, void *context),
-              void *context)
-{
-    struct listing listing = {visit, context};
-
-    twalk_r(directory->children, list_child, &listing);
-    return listing.result;
 }

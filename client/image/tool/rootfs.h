@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "client/image/tool/node.h"
 
 #include <archive_entry.h>
 #include <sys/stat.h>
@@ -54,21 +55,10 @@ struct inode {
     } written;
 };
 
-struct node {
-    const char *name;
-    struct node *parent;
-    struct inode *inode; /* NULL once it is whited out. */
-    void *children;      /* For tsearch(). */
-    struct node *made_before;
-    size_t path_bytes;
-    unsigned layer;  /* The last to hold it. */
-    unsigned pruned; /* The last to hide what earlier ones had here. */
-};
-
 struct rootfs {
     struct node top;
-    struct node *last_made;
-    struct allocation *allocations;
+    struct node_table names;
+    struct slab *slabs;
     unsigned layer; /* The caller raises it for each layer. */
     bool has_whiteouts;
     uint64_t entry_count;
@@ -87,7 +77,3 @@ int rootfs_make_directories(struct rootfs *rootfs, const char *path, struct erro
 
 /* What `path` names from `directory` on, through any symbolic links; or NULL. */
 struct node *rootfs_find(struct rootfs *rootfs, struct node *directory, const char *path);
-
-/* Visits what a directory holds, in order of name, until a visit returns other than 0. */
-int node_list(const struct node *directory, int (*visit)(const struct node *node, void *context),
-              void *context);

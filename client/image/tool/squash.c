@@ -316,11 +316,11 @@ static int write_directory_inode(const struct directory *directory, const struct
     return 0;
 }
 
-static int write_child(const struct node *node, void *context);
+static int write_child(struct node *node, void *context);
 
 /* Children come first, since a listing says where their inodes are. */
-static int write_directory(struct writer *writer, const struct node *node,
-                           const struct inode *inode, uint32_t parent_number, struct child *child)
+static int write_directory(struct writer *writer, struct node *node, const struct inode *inode,
+                           uint32_t parent_number, struct child *child)
 {
     struct directory directory = {.writer = writer, .number = ++writer->last_number};
     int result = node_list(node, write_child, &directory);
@@ -335,7 +335,7 @@ static int write_directory(struct writer *writer, const struct node *node,
     return result;
 }
 
-static int write_child(const struct node *node, void *context)
+static int write_child(struct node *node, void *context)
 {
     struct directory *parent = context;
     struct writer *writer = parent->writer;
@@ -361,7 +361,7 @@ static int write_child(const struct node *node, void *context)
     return 0;
 }
 
-static int count_node(const struct node *node, void *context)
+static int count_node(struct node *node, void *context)
 {
     struct writer *writer = context;
     struct inode *inode = node->inode;
