@@ -18,9 +18,10 @@ def test_the_archive_boots_snapshots_and_clones(rigs: IntelRigs) -> None:
     script = """export HOME=/scratch/tester PATH=/bin; unset THIMBLE_STATE_DIR; cd
         tar -xzf /scratch/release.tar.gz && thimble-*/bin/thimble doctor --self-test --json"""
     rig = rigs.on("6.12")
-    rig.sh(f"install -m 644 {shlex.quote(archive)} /scratch/release.tar.gz")
+    rig.sh(f"cd /scratch; cp {shlex.quote(archive)} release.tar.gz; chmod 644 release.tar.gz")
     report = json.loads(rig.sh(shlex.join(["su", "tester", "-c", script])))
 
     passed = {check["name"] for check in report["checks"] if check["status"] == "ok"}
     assert passed >= {"jail", "boot", "vcpus", "disk", "vsock", "snapshot", "clone", "sleep"}
     assert (report["host"]["user"], report["host"]["kvm_intel_ept"]) == ("ordinary", "Y")
+    assert rig.sh("ls -A /scratch/tester/.local/state/thimble") == ""
