@@ -13,6 +13,14 @@ stage_unit() {
     fi
 }
 
+# The system tests that need no guest. They pass as any user, and without /dev/kvm.
+stage_native() {
+    local arguments=()
+    ((${#system[@]})) || arguments=("${pytest_arguments[@]}")
+    THIMBLE_BUILD_DIR=$BUILD_DIR PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
+        /usr/bin/python3 -s -m pytest "${arguments[@]}" -m native
+}
+
 stage_sanitize() {
     configure_sanitized && cmake --build build-san &&
         ctest --test-dir build-san --label-regex 'unit|fuzz' --parallel "$(nproc)" --output-on-failure &&
@@ -31,7 +39,7 @@ stage_lint() {
 }
 
 stage_system() {
-    tests/system/run.sh "$BUILD_DIR" "${pytest_arguments[@]}" || return
+    tests/system/run.sh "$BUILD_DIR" --durations 15 "${pytest_arguments[@]}" || return
     [[ $slow == 0 || $ARCH != x86_64 ]] ||
         THIMBLE_RIG_HOST=noxsave tests/system/run.sh "$BUILD_DIR" tests/system/test_host_cpu.py -k restored
 }
@@ -71,25 +79,29 @@ run_stages() {
 
 take_arch "$@"
 set -- "${ARGUMENTS[@]}"
-native=() arm64=() intel=() system=() pytest_arguments=() slow=0
+checks=() arm64=() intel=() system=() pytest_arguments=() slow=0
 while (($#)); do
     case $1 in
-    unit | sanitize | lint) native+=("$1") ;;
+    unit | native | sanitize | lint) checks+=("$1") ;;
     arm64) arm64=(arm64) ;;
     intel) intel=(intel) ;;
     system) system=(system) ;;
     --slow) pytest_arguments+=(-m "") && slow=1 ;;
     --) pytest_arguments+=("${@:2}") && break ;;
-    *) die "no stage '$1'; there are: unit, sanitize, lint, arm64, intel, system" ;;
+    *) die "no stage '$1'; there are: unit, native, sanitize, lint, arm64, intel, system" ;;
     esac
     shift
 done
-if ((${#native[@]} + ${#arm64[@]} + ${#intel[@]} + ${#system[@]} == 0)); then
-    native=(unit) system=(system)
-    [[ -n $CROSS ]] || native+=(sanitize lint)
+if ((${#checks[@]} + ${#arm64[@]} + ${#intel[@]} + ${#system[@]} == 0)); then
+    checks=(unit) system=(system)
+    [[ -n $CROSS ]] || checks+=(native sanitize lint)
     [[ $ARCH == arm64 ]] || arm64=(arm64) intel=(intel)
 fi
 [[ ${#intel[@]} == 0 || $ARCH == x86_64 ]] || die "the intel stage needs x86-64"
+# Without the native stage, the rig runs its tests too.
+skip_native=
+[[ ${checks[*]} != *native* ]] || skip_native=1
+[[ -z $skip_native || -z $CROSS ]] || die "the native stage cannot run a cross build; use system"
 
 cd "$ROOT"
 scripts/build.sh
@@ -99,10 +111,10 @@ trap 'rm -f "$results"' EXIT
 ((${#arm64[@]} == 0)) || (use_arch arm64 && configure_release)
 run_stages "${intel[@]}" &
 run_stages "${arm64[@]}" &
-run_stages "${native[@]}"
+run_stages "${checks[@]}"
 wait $!
 # These get the cores to themselves: an emulated CPU spins while it waits for one that has no core.
-run_stages "${system[@]}"
+THIMBLE_TEST_SKIP_NATIVE=$skip_native run_stages "${system[@]}"
 wait
 cat "$results"
 ! grep -q FAILED "$results"
