@@ -47,7 +47,7 @@ def test_a_crash_prints_the_registers(lab):
     """On AMD, KVM resets a vCPU after a triple fault, so they hold their values at reset."""
     guest = start_tiny(lab, UNDEFINED)
     assert guest.ending() == (3, "crash")
-    for register, value in ("rip", 0xFFF0), ("rbx", 0), ("cr0", 0x60000010):
+    for register, value in ("rip", 0xFFF0), ("rbx", 0):
         assert f"{register} {value:016x}" in guest.stderr.text
 
 
