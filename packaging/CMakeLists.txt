@@ -36,7 +36,7 @@ set(cmake_folder ${CMAKE_INSTALL_LIBDIR}/cmake/thimble)
 set_target_properties(libthimble PROPERTIES EXPORT_NAME thimble INSTALL_RPATH $ORIGIN/thimble)
 install(TARGETS libthimble EXPORT thimble DESTINATION ${CMAKE_INSTALL_LIBDIR}
         INCLUDES DESTINATION include)
-install(FILES ${PROJECT_SOURCE_DIR}/client/include/thimble.h DESTINATION include)
+install(FILES ${PROJECT_SOURCE_DIR}/host/include/thimble.h DESTINATION include)
 install(EXPORT thimble NAMESPACE thimble:: FILE thimble-config.cmake DESTINATION ${cmake_folder})
 write_basic_package_version_file(thimble-config-version.cmake COMPATIBILITY SameMajorVersion)
 file(RELATIVE_PATH pkgconfig_to_include /${CMAKE_INSTALL_LIBDIR}/pkgconfig /include)

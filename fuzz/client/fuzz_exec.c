@@ -3,9 +3,9 @@
  * writes, and what the host is doing.
  */
 #include "base/wrap.h"
-#include "client/lib/exchange.h"
 #include "fuzz/common/input.h"
 #include "fuzz/common/records.h"
+#include "host/lib/exchange.h"
 
 #include <assert.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* A snapshot's manifest. Whatever it accepts must survive being written and read again. */
-#include "client/keeper/manifest.h"
+#include "host/keeper/manifest.h"
 
 #include <assert.h>
 #include <string.h>

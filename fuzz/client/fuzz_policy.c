@@ -1,7 +1,7 @@
 /* A policy file. Whatever it accepts, the keeper must be able to read. */
-#include "client/common/control.h"
-#include "client/common/values.h"
-#include "client/lib/config.h"
+#include "host/common/control.h"
+#include "host/common/values.h"
+#include "host/lib/config.h"
 
 #include <assert.h>
 

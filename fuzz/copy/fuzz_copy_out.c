@@ -4,8 +4,8 @@
  * with absolute targets are left out, so that even a broken receiver stays near the directory that
  * is watched.
  */
-#include "client/copy/tar.h"
 #include "fuzz/common/records.h"
+#include "host/copy/tar.h"
 
 #include <archive.h>
 #include <archive_entry.h>

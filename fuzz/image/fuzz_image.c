@@ -13,9 +13,9 @@
  * "@0" to "@9" in a name or a value stand for the digests of the archive's first files.
  */
 #include "base/io.h"
-#include "client/image/image.h"
-#include "client/image/tool/source.h"
 #include "fuzz/common/oracle.h"
+#include "host/image/image.h"
+#include "host/image/tool/source.h"
 
 #include <archive.h>
 #include <sys/mman.h>

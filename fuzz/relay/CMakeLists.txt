@@ -1,1 +1,1 @@
-thimble_fuzzer(relay SOURCES fuzz_relay.c LIBRARIES relay WORDS client/common/greeting.c)
+thimble_fuzzer(relay SOURCES fuzz_relay.c LIBRARIES relay WORDS host/common/greeting.c)

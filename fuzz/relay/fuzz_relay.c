@@ -4,9 +4,9 @@
  * it.
  */
 #include "base/io.h"
-#include "client/common/greeting.h"
-#include "client/relay/splice.h"
 #include "fuzz/common/oracle.h"
+#include "host/common/greeting.h"
+#include "host/relay/splice.h"
 
 #include <signal.h>
 #include <sys/socket.h>

@@ -19,7 +19,7 @@ add_library(bench STATIC
     table.c
     timeline.c
     usage.c
-    ../../client/image/tool/digest.c
+    ../../host/image/tool/digest.c
 )
 target_link_libraries(bench PUBLIC cli ${NETTLE_LDFLAGS} m)
 thimble_tool(bench SOURCES main.c LIBRARIES bench)

@@ -1,6 +1,6 @@
 #include "tools/bench/guest_log.h"
 
-#include "client/common/values.h"
+#include "host/common/values.h"
 #include "tools/bench/guest/protocol.h"
 #include "tools/bench/result.h"
 

@@ -1,9 +1,9 @@
 #include "tools/bench/host.h"
 
 #include "base/io.h"
-#include "client/common/deadline.h"
-#include "client/common/spawn.h"
-#include "client/common/values.h"
+#include "host/common/deadline.h"
+#include "host/common/spawn.h"
+#include "host/common/values.h"
 #include "tools/bench/arch/arch.h"
 #include "tools/bench/result.h"
 

@@ -1,8 +1,8 @@
 /* What a result records of the host and its files. */
 #pragma once
 
-#include "client/cli/host_file.h"
-#include "client/image/tool/digest.h"
+#include "host/cli/host_file.h"
+#include "host/image/tool/digest.h"
 
 #include <jansson.h>
 

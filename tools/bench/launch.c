@@ -1,10 +1,10 @@
 #include "tools/bench/launch.h"
 
 #include "base/io.h"
-#include "client/common/deadline.h"
-#include "client/common/files.h"
-#include "client/common/paths.h"
-#include "client/common/spawn.h"
+#include "host/common/deadline.h"
+#include "host/common/files.h"
+#include "host/common/paths.h"
+#include "host/common/spawn.h"
 #include "tools/bench/monitors/driver.h"
 
 #include <fcntl.h>

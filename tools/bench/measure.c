@@ -1,8 +1,8 @@
 #include "tools/bench/measure.h"
 
-#include "client/common/deadline.h"
-#include "client/common/files.h"
-#include "client/common/paths.h"
+#include "host/common/deadline.h"
+#include "host/common/files.h"
+#include "host/common/paths.h"
 #include "tools/bench/arch/arch.h"
 #include "tools/bench/compare.h"
 #include "tools/bench/guest_log.h"

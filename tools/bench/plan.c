@@ -1,8 +1,8 @@
 #include "tools/bench/plan.h"
 
 #include "base/units.h"
-#include "client/common/paths.h"
-#include "client/common/values.h"
+#include "host/common/paths.h"
+#include "host/common/values.h"
 #include "tools/bench/host.h"
 #include "tools/bench/monitors/driver.h"
 

@@ -1,8 +1,8 @@
 /* What is to be measured, as the command line says. */
 #pragma once
 
-#include "client/cli/flags.h"
-#include "client/image/tool/digest.h"
+#include "host/cli/flags.h"
+#include "host/image/tool/digest.h"
 
 #include <limits.h>
 

@@ -1,6 +1,6 @@
 #include "tools/bench/profile.h"
 
-#include "client/common/paths.h"
+#include "host/common/paths.h"
 #include "tools/bench/guest_log.h"
 #include "tools/bench/result.h"
 #include "tools/bench/usage.h"

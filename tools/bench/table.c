@@ -1,6 +1,6 @@
 #include "tools/bench/table.h"
 
-#include "client/common/error.h"
+#include "host/common/error.h"
 
 #include <stdarg.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "tools/bench/usage.h"
 
-#include "client/common/values.h"
+#include "host/common/values.h"
 #include "tools/bench/host.h"
 
 #include <glob.h>

@@ -1,6 +1,6 @@
 /* `thimble replay`. */
 #include "base/units.h"
-#include "client/cli/flags.h"
+#include "host/cli/flags.h"
 #include "tools/replay/report.h"
 #include "trace/writer.h"
 

@@ -1,8 +1,8 @@
 /* The threads: which there are, and each one's privileges, filter and descriptors. */
 #include "tools/surface/check.h"
 
-#include "client/common/deadline.h"
-#include "client/common/files.h"
+#include "host/common/deadline.h"
+#include "host/common/files.h"
 #include "tools/surface/names.h"
 
 #include <fcntl.h>

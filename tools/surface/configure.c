@@ -2,9 +2,9 @@
 
 #include "base/io.h"
 #include "base/unix_socket.h"
-#include "client/common/api_client.h"
-#include "client/common/deadline.h"
-#include "client/common/error.h"
+#include "host/common/api_client.h"
+#include "host/common/deadline.h"
+#include "host/common/error.h"
 #include "vmm/config/schema.h"
 #include "vmm/snapshot/body.h"
 #include "vmm/snapshot/snapshot.h"

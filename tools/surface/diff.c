@@ -1,7 +1,7 @@
 /* Two reports are compared as sets of facts: one for each plain value, and each item of a list. */
 #include "base/io.h"
 #include "base/json_text.h"
-#include "client/common/error.h"
+#include "host/common/error.h"
 #include "tools/surface/report.h"
 
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 /* The jails of the programs beside the monitor that read a guest's or a stranger's bytes. */
-#include "client/image/tool/unpack_jail.h"
-#include "client/relay/relay_jail.h"
+#include "host/image/tool/unpack_jail.h"
+#include "host/relay/relay_jail.h"
 #include "tools/surface/report.h"
 
 static const struct {

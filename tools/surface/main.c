@@ -1,6 +1,6 @@
 /* `thimble surface`: all that a guest of a given configuration can reach. */
 #include "base/units.h"
-#include "client/cli/flags.h"
+#include "host/cli/flags.h"
 #include "tools/surface/check.h"
 #include "tools/surface/configure.h"
 

@@ -2,9 +2,9 @@
 
 #include "base/unix_socket.h"
 #include "base/wrap.h"
-#include "client/common/error.h"
-#include "client/common/files.h"
-#include "client/common/paths.h"
+#include "host/common/error.h"
+#include "host/common/files.h"
+#include "host/common/paths.h"
 
 #include <assert.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 /* A report for a person, and as JSON. */
-#include "client/common/error.h"
+#include "host/common/error.h"
 #include "tools/surface/report.h"
 
 #include <stdio.h>

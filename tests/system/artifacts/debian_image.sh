@@ -14,4 +14,4 @@ make_artifact() {
     chmod a+r "$1"
 }
 
-artifact debian.img "$(dirname "$0")/debian_tar.sh" "$ROOT"/client/image/{*.[ch],tool/*}
+artifact debian.img "$(dirname "$0")/debian_tar.sh" "$ROOT"/host/image/{*.[ch],tool/*}

@@ -1,7 +1,7 @@
 /* Options and policy files. */
 #include "base/io.h"
-#include "client/common/values.h"
-#include "client/lib/config.h"
+#include "host/common/values.h"
+#include "host/lib/config.h"
 #include "tests/unit/unit.h"
 
 #include <fcntl.h>

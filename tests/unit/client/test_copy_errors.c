@@ -1,7 +1,7 @@
 /* The codes of a copy's failures, with a child process playing the keeper and the guest. */
 #include "base/io.h"
-#include "client/common/deadline.h"
-#include "client/lib/guest.h"
+#include "host/common/deadline.h"
+#include "host/lib/guest.h"
 #include "tests/unit/unit.h"
 
 #include <sys/socket.h>

@@ -1,9 +1,9 @@
 /* The state directory, files that a monitor may have tampered with, and starting programs. */
 #include "base/io.h"
 #include "base/unix_socket.h"
-#include "client/common/files.h"
-#include "client/common/registry.h"
-#include "client/common/spawn.h"
+#include "host/common/files.h"
+#include "host/common/registry.h"
+#include "host/common/spawn.h"
 #include "tests/unit/unit.h"
 
 #include <fcntl.h>

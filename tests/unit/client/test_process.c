@@ -1,8 +1,8 @@
 /* A command as the library sees it, with the test playing the guest on a socket pair. */
 #include "base/io.h"
-#include "client/common/deadline.h"
-#include "client/lib/config.h"
-#include "client/lib/process.h"
+#include "host/common/deadline.h"
+#include "host/lib/config.h"
+#include "host/lib/process.h"
 #include "tests/unit/unit.h"
 
 #include <fcntl.h>

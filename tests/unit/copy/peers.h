@@ -1,7 +1,7 @@
 /* The guests that the tests of copies talk to: one with init's own codec, and scripted ones. */
 #pragma once
 
-#include "client/copy/copy.h"
+#include "host/copy/copy.h"
 #include "tests/unit/unit.h"
 
 /* Of the latest copy. */

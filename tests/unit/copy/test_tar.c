@@ -1,5 +1,5 @@
 /* Tar streams in and out, against GNU tar. */
-#include "client/copy/tar.h"
+#include "host/copy/tar.h"
 #include "tests/unit/copy/peers.h"
 
 #include <fcntl.h>

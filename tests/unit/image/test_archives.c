@@ -1,7 +1,7 @@
 /* Which image of an archive is taken, and what is no archive or a damaged one. */
 #include "tests/unit/image/fixtures.h"
 
-#include "client/image/tool/cpu.h"
+#include "host/image/tool/cpu.h"
 
 #define MISSING_DIGEST "\"digest\": \"sha256:" SIXTEEN SIXTEEN SIXTEEN SIXTEEN "\""
 #define SIXTEEN        "0123456789abcdef"

@@ -1,7 +1,7 @@
 /* OCI layouts and `docker save` archives: layers, whiteouts, digests and settings. */
 #include "tests/unit/image/fixtures.h"
 
-#include "client/image/image.h"
+#include "host/image/image.h"
 
 static const struct container application = {
     .layers = {MEMBERS({"etc/kept", "1"}, {"etc/gone", "1"}, {"etc/changed", "1"}),

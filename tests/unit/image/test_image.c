@@ -1,7 +1,7 @@
 /* Ready images, the cache and scratch disks. */
 #include "tests/unit/image/fixtures.h"
 
-#include "client/image/image.h"
+#include "host/image/image.h"
 
 #define MAKE_ROOT "mkdir root; echo one >root/file; "
 /* A source is known by its times only once they are in the past. */

@@ -1,9 +1,9 @@
 /* thimble-relay in its jail, and what that jail refuses. */
 #include "base/io.h"
-#include "client/common/control.h"
-#include "client/common/spawn.h"
-#include "client/relay/relay_jail.h"
-#include "client/relay/relay_protocol.h"
+#include "host/common/control.h"
+#include "host/common/spawn.h"
+#include "host/relay/relay_jail.h"
+#include "host/relay/relay_protocol.h"
 #include "jail/jail.h"
 #include "tests/unit/unit.h"
 

@@ -1,7 +1,7 @@
 /* What the unpacker can reach. Each attempt is made where it would first read its source. */
 #include "base/io.h"
 #include "base/wrap.h"
-#include "client/image/tool/unpacker.h"
+#include "host/image/tool/unpacker.h"
 #include "jail/jail_view.h"
 #include "tests/unit/unit.h"
 

@@ -1,6 +1,6 @@
 #include "tests/unit/keeper/scripted_host.h"
 
-#include "client/common/files.h"
+#include "host/common/files.h"
 #include "tests/unit/unit.h"
 
 #include <fcntl.h>

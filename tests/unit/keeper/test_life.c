@@ -1,5 +1,5 @@
 /* The table of a guest's life, in a scripted world: no process, descriptor or clock is involved. */
-#include "client/keeper/life.h"
+#include "host/keeper/life.h"
 #include "tests/unit/unit.h"
 
 #include <stdio.h>

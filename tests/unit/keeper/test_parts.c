@@ -1,10 +1,10 @@
 /* The parts of the keeper that need no guest: manifests, the link's rules, and forwarded bytes. */
 #include "base/io.h"
-#include "client/common/control.h"
-#include "client/keeper/guest_files.h"
-#include "client/keeper/manifest.h"
-#include "client/keeper/monitor_process.h"
-#include "client/relay/splice.h"
+#include "host/common/control.h"
+#include "host/keeper/guest_files.h"
+#include "host/keeper/manifest.h"
+#include "host/keeper/monitor_process.h"
+#include "host/relay/splice.h"
 #include "tests/unit/unit.h"
 
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 #include "tools/bench/monitors/api.h"
 
 #include "base/io.h"
-#include "client/common/api_client.h"
-#include "client/common/files.h"
+#include "host/common/api_client.h"
+#include "host/common/files.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -2,7 +2,7 @@
  * Firecracker at its best: from a configuration file, with no API thread, no log and no jailer, but
  * under its own seccomp filters. It restores only through its API.
  */
-#include "client/common/paths.h"
+#include "host/common/paths.h"
 #include "tools/bench/arch/arch.h"
 #include "tools/bench/monitors/api.h"
 #include "tools/bench/monitors/driver.h"

@@ -1,5 +1,5 @@
 /* thimble-vmm, as a user starts it; and the kernel arguments that the peers take from it. */
-#include "client/common/values.h"
+#include "host/common/values.h"
 #include "tools/bench/arch/arch.h"
 #include "tools/bench/monitors/api.h"
 #include "tools/bench/monitors/driver.h"

@@ -1,0 +1,15 @@
+/* What an image's configuration says of how it runs. */
+#pragma once
+
+#include "guest/wire.h"
+#include "host/image/tool/rootfs.h"
+
+#include <jansson.h>
+
+/* Adds the fields of host/image/trailer.h. */
+int configuration_add_settings(const json_t *configuration, struct wire_buffer *settings,
+                               struct error *err);
+
+/* Makes the directories of its volumes, once the layers are merged. */
+int configuration_add_volumes(const json_t *configuration, struct rootfs *rootfs,
+                              struct error *err);

@@ -1,0 +1,22 @@
+/*
+ * The keeper works in the guest's directory. Beside what host/common/registry.h names, it holds:
+ *
+ *     control    the socket of host/common/control.h
+ *     monitor/   all that the monitor can reach; what is found there is hostile
+ *     asleep/    state and memory, while the guest sleeps
+ */
+#pragma once
+
+#define MONITOR_DIRECTORY "monitor"
+#define ASLEEP_DIRECTORY  "asleep"
+
+/* In the monitor's directory. */
+#define MONITOR_VSOCK_SOCKET "vsock"
+#define MONITOR_API_SOCKET   "api"
+#define MONITOR_PASST_SOCKET "passt"
+#define MONITOR_SNAPSHOT     "snapshot"
+
+/* The monitor's descriptors. A prefault list follows the last disk. */
+#define MONITOR_FD_EVENTS 3
+#define MONITOR_FD_OWNER  4
+#define MONITOR_FD_DISKS  5

@@ -1,0 +1,37 @@
+#include "host/keeper/json.h"
+
+#include <limits.h>
+#include <string.h>
+
+static json_t *json_prefix(const char *text, size_t length)
+{
+    json_t *exact = json_stringn(text, length);
+    char line[PATH_MAX];
+
+    if (exact)
+        return exact;
+    text_sanitize(line, sizeof(line), text, length);
+    return json_string(line);
+}
+
+json_t *json_text(const char *text)
+{
+    return text ? json_prefix(text, strlen(text)) : NULL;
+}
+
+json_t *json_texts(const struct text_list *list, const char *stop)
+{
+    json_t *array = json_array();
+
+    for (size_t i = 0; i < list->count; i++)
+        json_array_append_new(array, json_prefix(list->items[i], strcspn(list->items[i], stop)));
+    return array;
+}
+
+char *json_take_text(json_t *value)
+{
+    char *text = json_dumps(value, JSON_COMPACT | JSON_ENSURE_ASCII);
+
+    json_decref(value);
+    return text;
+}

@@ -1,0 +1,423 @@
+#include "host/keeper/life.h"
+
+#include <assert.h>
+#include <stdio.h>
+
+#define BOOT_MS  120000
+#define PAUSE_MS 120000
+/* Enough for the largest memory on a slow disk. */
+#define SAVE_MS 3600000
+/* All the steps that lead to a guest's shutdown share this one limit. */
+#define WRITE_OUT_MS 30000
+/* A monitor cannot break off a save, so a stop first gives it this long to finish one. */
+#define LAST_SAVE_MS 600000
+/* A little more than the monitor gives its own last sync. */
+#define HALT_MS 35000
+/* A process that SIGKILL has not ended by now is stuck in the host's kernel. */
+#define REAP_MS 30000
+
+enum state {
+    WAIT, /* Not a state: the event waits until the guest is next at rest. */
+    CLAIMING,
+    IMPORTING,
+    MAKING_DISKS,
+    AWAITING_DISKS,
+    LAUNCHING,
+    INTRODUCING,
+    RUNNING,
+    PAUSING,
+    PAUSED,
+    RESUMING,
+    SNAP_STAGING,
+    SNAP_PAUSING,
+    SNAP_MEMORY,
+    SNAP_DISKS,
+    SNAP_RESUMING,
+    SNAP_PUBLISHING,
+    SLEEP_STAGING,
+    SLEEP_SYNCING,
+    SLEEP_PAUSING,
+    SLEEP_MEMORY,
+    SLEEP_PUBLISHING,
+    UNDOING,
+    DISCARDING,
+    RELEASING,
+    GUARDING,
+    ASLEEP,
+    RESTORING,
+    REFRESHING,
+    SHUTTING_DOWN,
+    HALTING,
+    LINGERING,
+    REAPING,
+    ENDED,
+    STATE_COUNT,
+    /* Not states either: */
+    BACK,   /* To where the guest last rested; the request is over. */
+    FATAL,  /* The failure ends the guest. */
+    SERVE,  /* The request is granted in this state. */
+    REFUSE, /* It cannot be. */
+};
+
+struct row {
+    const char *name;
+    enum life_phase phase;
+    enum life_step step;  /* A state without one is a rest. */
+    uint32_t patience_ms; /* After which the step has failed; 0 for ever. */
+    enum state done, failed;
+    /* For a guest that has disks to write out. Any other goes straight to HALTING. */
+    enum state stop;
+    enum state requests[REQUEST_KINDS];
+};
+
+/*
+ * A request that leads to a state is looked up again at the next rest: so ATTACH wakes a sleeping
+ * guest, and is then served. A request that fails is answered there too, once all is undone.
+ * Describing the guest needs no column, and works in every state.
+ */
+/* clang-format off */
+#define ROW(state, phase, step, ...) [state] = {#state, LIFE_##phase, STEP_##step, __VA_ARGS__}
+static const struct row rows[STATE_COUNT] = {
+    /*  state             phase     step         patience      done              failed         stop            attach     pause    resume     sleep          wake       snapshot */
+    ROW(CLAIMING,         STARTING, CLAIM,       0,            IMPORTING,        FATAL,         HALTING),
+    ROW(IMPORTING,        STARTING, IMPORT,      0,            MAKING_DISKS,     FATAL,         HALTING),
+    ROW(MAKING_DISKS,     STARTING, MAKE_DISKS,  0,            AWAITING_DISKS,   FATAL,         HALTING),
+    ROW(AWAITING_DISKS,   STARTING, AWAIT_DISKS, 0,            LAUNCHING,        FATAL,         HALTING),
+    ROW(LAUNCHING,        STARTING, LAUNCH,      BOOT_MS,      INTRODUCING,      FATAL,         HALTING),
+    ROW(INTRODUCING,      STARTING, INTRODUCE,   BOOT_MS,      RUNNING,          FATAL,         HALTING),
+
+    ROW(RUNNING,          RUNNING,  NONE,        0,            WAIT,             WAIT,          SHUTTING_DOWN, {SERVE,     PAUSING, SERVE,     SLEEP_STAGING, SERVE,     SNAP_STAGING}),
+    ROW(PAUSING,          PAUSING,  PAUSE,       PAUSE_MS,     PAUSED,           UNDOING,       RESUMING),
+    ROW(PAUSED,           PAUSED,   NONE,        0,            WAIT,             WAIT,          RESUMING,      {REFUSE,    SERVE,   RESUMING,  SLEEP_STAGING, SERVE,     SNAP_STAGING}),
+    ROW(RESUMING,         PAUSING,  RESUME,      0,            RUNNING,          BACK,          WAIT),
+
+    ROW(SNAP_STAGING,     SAVING,   STAGE,       0,            SNAP_PAUSING,     DISCARDING,    RESUMING,      {SERVE}),
+    ROW(SNAP_PAUSING,     SAVING,   PAUSE,       PAUSE_MS,     SNAP_MEMORY,      UNDOING,       RESUMING,      {SERVE}),
+    ROW(SNAP_MEMORY,      SAVING,   SAVE_MEMORY, SAVE_MS,      SNAP_DISKS,       UNDOING,       RESUMING,      {SERVE}),
+    ROW(SNAP_DISKS,       SAVING,   SAVE_DISKS,  0,            SNAP_RESUMING,    UNDOING,       RESUMING,      {SERVE}),
+    ROW(SNAP_RESUMING,    SAVING,   RESUME,      0,            SNAP_PUBLISHING,  FATAL,         RESUMING,      {SERVE}),
+    ROW(SNAP_PUBLISHING,  SAVING,   PUBLISH,     0,            BACK,             BACK,          RESUMING,      {SERVE}),
+
+    ROW(SLEEP_STAGING,    SAVING,   STAGE,       0,            SLEEP_SYNCING,    DISCARDING,    RESUMING),
+    ROW(SLEEP_SYNCING,    SAVING,   SYNC,        WRITE_OUT_MS, SLEEP_PAUSING,    SLEEP_PAUSING, RESUMING),
+    ROW(SLEEP_PAUSING,    SAVING,   PAUSE,       PAUSE_MS,     SLEEP_MEMORY,     UNDOING,       RESUMING),
+    ROW(SLEEP_MEMORY,     SAVING,   SAVE_MEMORY, SAVE_MS,      SLEEP_PUBLISHING, UNDOING,       RESUMING),
+    ROW(SLEEP_PUBLISHING, SAVING,   PUBLISH,     0,            RELEASING,        UNDOING,       RESUMING),
+
+    ROW(UNDOING,          PAUSING,  RESUME,      0,            DISCARDING,       FATAL,         RESUMING,      {SERVE}),
+    ROW(DISCARDING,       SAVING,   DISCARD,     0,            BACK,             BACK,          RESUMING,      {SERVE}),
+
+    ROW(RELEASING,        SAVING,   REAP,        REAP_MS,      GUARDING,         FATAL,         WAIT),
+    ROW(GUARDING,         SAVING,   GUARD_DISKS, 0,            ASLEEP,           FATAL,         WAIT),
+    ROW(ASLEEP,           ASLEEP,   NONE,        0,            WAIT,             WAIT,          RESTORING,     {RESTORING, REFUSE,  RESTORING, SERVE,         RESTORING, RESTORING}),
+    ROW(RESTORING,        WAKING,   RESTORE,     BOOT_MS,      REFRESHING,       RELEASING,     WAIT),
+    /* The guest has run, and may have changed its disks: there is no way back to sleep. */
+    ROW(REFRESHING,       WAKING,   REFRESH,     BOOT_MS,      RUNNING,          FATAL,         WAIT),
+
+    ROW(SHUTTING_DOWN,    STOPPING, SHUT_DOWN,   0,            HALTING,          HALTING,       WAIT),
+    ROW(HALTING,          STOPPING, HALT,        HALT_MS,      LINGERING,        LINGERING,     WAIT),
+    ROW(LINGERING,        STOPPING, LINGER,      0,            REAPING,          REAPING,       WAIT),
+    ROW(REAPING,          STOPPING, REAP,        REAP_MS,      ENDED,            ENDED,         WAIT),
+    ROW(ENDED,            ENDED,    NONE,        0,            WAIT,             WAIT,          WAIT),
+};
+
+static const char *const overdue[STEP_COUNT] = {
+    [STEP_LAUNCH] = "the monitor did not start",
+    [STEP_RESTORE] = "the monitor did not start",
+    [STEP_INTRODUCE] = "the guest did not boot",
+    [STEP_PAUSE] = "the guest's monitor did not pause",
+    [STEP_SAVE_MEMORY] = "the guest's monitor did not save it",
+    [STEP_HALT] = "the guest's monitor did not sync its disks",
+    [STEP_REAP] = "the guest's monitor did not end",
+};
+/* clang-format on */
+
+static bool is_set(const struct error *err)
+{
+    return err->message[0] != '\0';
+}
+
+static bool is_ending(const struct life *life)
+{
+    return life->end.reason != 0;
+}
+
+bool life_was_paused(const struct life *life)
+{
+    return life->last_rest == PAUSED;
+}
+
+/* Saving and its undoing leave a paused guest paused. */
+static bool is_needless(const struct life *life, enum state state)
+{
+    return life_was_paused(life) &&
+           (state == SNAP_RESUMING || state == UNDOING || state == SLEEP_SYNCING);
+}
+
+static void answer_current(struct life *life, const struct error *err)
+{
+    struct life_request *request = life->current;
+
+    life->current = NULL;
+    if (request)
+        request->answer(request, err);
+}
+
+static struct life_request *take_waiting(struct life *life)
+{
+    struct life_request *request = life->waiting;
+
+    if (request)
+        life->waiting = request->next;
+    return request;
+}
+
+static void explain_end(const struct life *life, struct error *err)
+{
+    bool timed_out = life->end.reason == THIMBLE_END_TIMEOUT;
+
+    error_coded(err, timed_out ? THIMBLE_ERROR_TIMEOUT : THIMBLE_ERROR_ENDED, "%s",
+                life->end.message);
+}
+
+static uint32_t write_out_ms(const struct life *life)
+{
+    return life->awaits_save ? LAST_SAVE_MS : WRITE_OUT_MS;
+}
+
+/* Settles how the guest ends, and fails every request. `cause` may be NULL. */
+static void begin_ending(struct life *life, int reason, const char *message,
+                         const struct error *cause)
+{
+    life->end.reason = reason;
+    snprintf(life->end.message, sizeof(life->end.message), "%s", message);
+    if (cause)
+        life->failure = *cause;
+    else
+        explain_end(life, &life->failure);
+    do
+        answer_current(life, &life->failure);
+    while ((life->current = take_waiting(life)));
+    life->awaits_save = rows[life->state].step == STEP_SAVE_MEMORY;
+    life->world->set_alarm(life, write_out_ms(life));
+}
+
+/* Returns the state that follows a failure of the present one's step. */
+static enum state take_failure(struct life *life, const struct error *err)
+{
+    const struct row *row = &rows[life->state];
+
+    if (is_ending(life)) {
+        if (life->state <= HALTING && !is_set(&life->unwritten) &&
+            life->world->must_write_out(life))
+            life->unwritten = *err;
+        return life->state < HALTING ? HALTING : row->failed;
+    }
+    if (row->failed == FATAL) {
+        struct error cause = *err;
+
+        if (life->state == REFRESHING)
+            error_prefix(&cause, "the guest did not wake");
+        begin_ending(life, THIMBLE_END_ERROR, cause.message, &cause);
+        if (life->world->must_write_out(life))
+            life->unwritten = cause;
+        return HALTING;
+    }
+    if (row->failed != row->done || row->done == BACK)
+        life->failure = is_set(&life->failure) ? life->failure : *err;
+    return row->failed;
+}
+
+/* What the present state makes of a request. It is answered here unless that is a state or WAIT. */
+static enum state judge(const struct life *life, struct life_request *request)
+{
+    enum state verdict = rows[life->state].requests[request->kind];
+    struct error err;
+
+    /* What a save may serve is what the rest that it began at would. */
+    if (verdict == SERVE && rows[life->state].step != STEP_NONE)
+        verdict = rows[life->last_rest].requests[request->kind];
+    if (verdict == SERVE)
+        request->answer(request, NULL);
+    if (verdict == REFUSE) {
+        error_busy(&err,
+                   life->last_rest == ASLEEP ? "guest %s is asleep; wake it first"
+                                             : "guest %s is paused; resume it first",
+                   life->name);
+        request->answer(request, &err);
+    }
+    return verdict;
+}
+
+static void fail_current(struct life *life)
+{
+    enum request_kind kind = life->current ? life->current->kind : REQUEST_KINDS;
+
+    if (life->last_rest == ASLEEP)
+        error_prefix(&life->failure, "guest %s stays asleep", life->name);
+    else if (kind == REQUEST_SLEEP && error_code(&life->failure) != THIMBLE_ERROR_BUSY)
+        error_prefix(&life->failure, "guest %s stays awake", life->name);
+    else if (kind == REQUEST_SNAPSHOT)
+        error_prefix(&life->failure, "snapshot %s", life->current->path);
+    answer_current(life, &life->failure);
+}
+
+/* At a rest: returns the state that the stop or the next request leads to, or WAIT. */
+static enum state leave_rest(struct life *life, bool request_is_over)
+{
+    if (is_ending(life))
+        return rows[life->state].stop;
+    if (is_set(&life->failure))
+        fail_current(life);
+    else if (request_is_over)
+        answer_current(life, NULL);
+    life->failure.message[0] = '\0';
+
+    for (struct life_request *request = life->current; request || (request = take_waiting(life));) {
+        life->current = NULL;
+
+        enum state verdict = judge(life, request);
+        if (verdict < STATE_COUNT) {
+            life->current = request;
+            return verdict;
+        }
+        request = NULL;
+    }
+    return WAIT;
+}
+
+/* Goes from state to state, until a step is pending or nothing is left to do. */
+static void enter(struct life *life, enum state next)
+{
+    while (next != WAIT) {
+        bool is_back = next == BACK;
+        struct error err;
+
+        life->state = is_back ? life->last_rest : next;
+        assert(life->state < STATE_COUNT);
+        const struct row *row = &rows[life->state];
+        if (!is_ending(life) || life->state >= HALTING)
+            life->world->set_alarm(life, row->patience_ms);
+        if (row->step == STEP_NONE)
+            life->last_rest = life->state;
+        life->world->changed(life);
+
+        if (row->step == STEP_NONE) {
+            next = leave_rest(life, is_back);
+            continue;
+        }
+        enum step_result result =
+            is_needless(life, life->state) ? STEP_DONE : life->world->begin(life, row->step, &err);
+        next = result == STEP_DONE ? row->done : WAIT;
+        if (result == STEP_FAILED)
+            next = take_failure(life, &err);
+    }
+}
+
+void life_begin(struct life *life, const struct life_world *world, const char *name)
+{
+    *life = (struct life){.world = world, .name = name};
+    enter(life, CLAIMING);
+}
+
+void life_submit(struct life *life, struct life_request *request)
+{
+    struct life_request **link = &life->waiting;
+    bool at_rest = rows[life->state].step == STEP_NONE;
+    struct error err;
+
+    if (is_ending(life)) {
+        explain_end(life, &err);
+        request->answer(request, &err);
+        return;
+    }
+    if (!at_rest && judge(life, request) != WAIT)
+        return;
+    while (*link)
+        link = &(*link)->next;
+    *link = request;
+    request->next = NULL;
+    if (at_rest)
+        enter(life, leave_rest(life, false));
+}
+
+void life_step_ended(struct life *life, const struct error *err)
+{
+    assert(rows[life->state].step != STEP_NONE);
+    if (life->awaits_save) {
+        life->awaits_save = false;
+        life->world->set_alarm(life, WRITE_OUT_MS);
+    }
+    enter(life, err ? take_failure(life, err) : rows[life->state].done);
+}
+
+void life_alarm(struct life *life)
+{
+    const struct row *row = &rows[life->state];
+    bool is_writing_out = is_ending(life) && life->state < HALTING;
+    const char *what = overdue[row->step] ? overdue[row->step] : "the guest did not answer";
+    struct error err;
+
+    error_guest(&err, "%s within %u s%s", what,
+                (is_writing_out ? write_out_ms(life) : row->patience_ms) / 1000,
+                row->step != STEP_INTRODUCE
+                    ? ""
+                    : "; see why with --console FILE, and check that its kernel has virtio-mmio "
+                      "and vsock built in");
+    life->world->cancel(life);
+
+    enum state next = take_failure(life, &err);
+    /* Undoing needs the monitor that has just failed to answer, so the client does not wait. */
+    if (next == UNDOING)
+        fail_current(life);
+    enter(life, next);
+}
+
+void life_stop(struct life *life, enum thimble_end_reason reason, const char *message)
+{
+    if (is_ending(life))
+        return;
+    begin_ending(life, (int)reason, message, NULL);
+
+    enum state next = life->world->must_write_out(life) ? rows[life->state].stop : HALTING;
+    if (next != WAIT)
+        life->world->cancel(life);
+    enter(life, next);
+}
+
+void life_lose_monitor(struct life *life, const struct thimble_end *end)
+{
+    struct error err;
+
+    if (life->state >= HALTING)
+        return;
+    life->world->cancel(life);
+    if (is_ending(life)) {
+        error_guest(&err, "%s", end->message);
+        take_failure(life, &err);
+    } else {
+        begin_ending(life, end->reason, end->message, NULL);
+    }
+    enter(life, HALTING);
+}
+
+enum life_phase life_phase(const struct life *life)
+{
+    return is_ending(life) && life->state != ENDED ? LIFE_STOPPING : rows[life->state].phase;
+}
+
+bool life_takes_connections(const struct life *life)
+{
+    return !is_ending(life) &&
+           (rows[life->state].requests[REQUEST_ATTACH] == SERVE || life->state == PAUSED);
+}
+
+unsigned life_state_count(void)
+{
+    return STATE_COUNT;
+}
+
+const char *life_state_name(unsigned state)
+{
+    return rows[state].name;
+}

@@ -1,0 +1,189 @@
+#include "host/keeper/storage.h"
+
+#include "host/common/control.h"
+#include "host/image/image.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#define DEFAULT_WORKSPACE_BYTES (4 * GIB)
+#define SCRATCH_NAME            "scratch.img"
+
+static enum step_result done_unless(int result)
+{
+    return result < 0 ? STEP_FAILED : STEP_DONE;
+}
+
+static void take_tool_end(struct step_listener *listener, const struct error *err)
+{
+    struct storage *storage = CONTAINER_OF(listener, struct storage, tool_listener);
+    struct error failure;
+
+    if (!err && storage->then(storage, &failure) < 0)
+        err = &failure;
+    close_fd(&storage->answer_fd);
+    storage->listener->ended(storage->listener, err);
+}
+
+void storage_init(struct storage *storage, struct reactor *reactor, struct step_listener *listener,
+                  struct guest_plan *plan, struct wire_buffer *defaults,
+                  const struct keeper_files *files)
+{
+    storage->listener = listener;
+    storage->plan = plan;
+    storage->defaults = defaults;
+    storage->rootfs_fd = files->rootfs_fd;
+    storage->answer_fd = -1;
+    storage->tool_listener.ended = take_tool_end;
+    image_tool_init(&storage->tool, reactor, &storage->tool_listener, files->progress_fd);
+}
+
+void storage_cancel(struct storage *storage)
+{
+    image_tool_cancel(&storage->tool);
+}
+
+static void add_all(struct wire_buffer *buffer, const char *key, const char **texts)
+{
+    for (; *texts; texts++)
+        wire_add_text(buffer, key, *texts);
+}
+
+static const char *unless_empty(const char *text)
+{
+    return text && text[0] ? text : NULL;
+}
+
+/* Returns 1 and takes over *fd if that is an image; 0 if it is something else; or -1. */
+static int add_image(struct storage *storage, int *fd, const char *path, bool immutable,
+                     struct error *err)
+{
+    struct disk disk = {.role = DISK_ROOT, .read_only = true, .raw = true, .immutable = immutable};
+    struct wire_buffer *defaults = storage->defaults;
+    struct image image;
+    int found = image_read_open(*fd, path, &image, err);
+
+    if (found <= 0)
+        return found;
+    storage->plan->disks.root_type = image.type;
+    add_all(defaults, "env", image.env);
+    add_all(defaults, "entrypoint", image.entrypoint);
+    add_all(defaults, "cmd", image.cmd);
+    wire_add_text(defaults, "user", unless_empty(image.user));
+    wire_add_text(defaults, "workdir", unless_empty(image.workdir));
+    if (image.stop_signal)
+        wire_add_number(defaults, "stop_signal", (uint64_t)image.stop_signal);
+    image_free(&image);
+    disk.fd = take_fd(fd);
+    return disks_add_open(&storage->plan->disks, path, disk, err) < 0 ? -1 : 1;
+}
+
+static int damaged(const char *path, struct error *err)
+{
+    return error_host(err, "%s is damaged; remove it", path);
+}
+
+/* The importer sends the image open, so that no pruning can come between. */
+static int add_imported(struct storage *storage, struct error *err)
+{
+    struct control_message answer;
+    bool answered = control_receive(storage->answer_fd, &answer, MSG_DONTWAIT) == 1;
+    const char *path = answered ? frame_text(&answer.frame, "path") : NULL;
+    AUTO_CLOSE int fd = take_fd(&answer.fds[0]);
+
+    control_close_fds(&answer);
+    if (!path || fd < 0)
+        return error_host(err, "the import of %s gave no image", storage->plan->settings.rootfs);
+
+    int found = add_image(storage, &fd, path, true, err);
+    return found == 0 ? damaged(path, err) : found;
+}
+
+static enum step_result start_import(struct storage *storage, int source_fd, struct error *err)
+{
+    const char *name = storage->plan->settings.rootfs;
+    const char *arguments[] = {"resolve", "--send", "--stdin-name", name, "-", NULL};
+    int pair[2];
+
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_host(err, "cannot create a socket: %m");
+    AUTO_CLOSE int its_fd = pair[1];
+    storage->answer_fd = pair[0];
+    storage->then = add_imported;
+    return image_tool_run(&storage->tool, arguments, source_fd, its_fd, err);
+}
+
+enum step_result storage_add_root(struct storage *storage, struct error *err)
+{
+    const char *source = storage->plan->settings.rootfs;
+    char path[PATH_MAX];
+
+    if (source ? path_format(path, err, "%s", source)
+               : installed_path(IMAGE_DEFAULT_ROOT_PATH, path, err))
+        return STEP_FAILED;
+
+    AUTO_CLOSE int fd = storage->rootfs_fd >= 0
+                            ? take_fd(&storage->rootfs_fd)
+                            : open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0)
+        return error_config(err, "cannot open the image %s: %m", path);
+
+    int found = add_image(storage, &fd, path, false, err);
+    if (found != 0)
+        return done_unless(found);
+    return source ? start_import(storage, fd, err) : damaged(path, err);
+}
+
+static int add_workspace(struct storage *storage, struct error *err)
+{
+    const struct settings *settings = &storage->plan->settings;
+    struct disk disk = {.role = DISK_SCRATCH, .raw = true, .persistent = true};
+    const char *path = settings->workspace;
+
+    if (disks_add_path(&storage->plan->disks, path, disk, err) < 0)
+        return -1;
+
+    uint64_t actual_bytes = disks_scratch_bytes(&storage->plan->disks);
+    if (actual_bytes == 0)
+        return error_config(err, "workspace %s is empty; remove it, and it will be made", path);
+    if (settings->scratch_bytes && actual_bytes > align_up(settings->scratch_bytes, MIB))
+        return error_config(err,
+                            "workspace %s has %" PRIu64 "M, which is more than --scratch allows; "
+                            "leave that out or use a new workspace",
+                            path, actual_bytes / MIB);
+    return 0;
+}
+
+static int add_scratch(struct storage *storage, struct error *err)
+{
+    struct disk disk = {.role = DISK_SCRATCH, .raw = true};
+
+    if (disks_add_path(&storage->plan->disks, SCRATCH_NAME, disk, err) < 0)
+        return -1;
+    unlink(SCRATCH_NAME); /* So it goes with its last user, however that ends. */
+    return 0;
+}
+
+enum step_result storage_add_others(struct storage *storage, struct error *err)
+{
+    const struct settings *settings = &storage->plan->settings;
+    const char *workspace = settings->workspace;
+    uint64_t size_bytes = settings->scratch_bytes;
+    char size[32];
+
+    for (size_t i = 0; i < settings->disks.count; i++) {
+        if (disks_add_option(&storage->plan->disks, settings->disks.items[i], err) < 0)
+            return STEP_FAILED;
+    }
+    if (workspace && access(workspace, F_OK) == 0)
+        return done_unless(add_workspace(storage, err));
+    if (!workspace && !size_bytes)
+        return STEP_DONE;
+
+    size_bytes = size_bytes ? size_bytes : DEFAULT_WORKSPACE_BYTES;
+    snprintf(size, sizeof(size), "%" PRIu64 "K", align_up(size_bytes, KIB) / KIB);
+    storage->then = workspace ? add_workspace : add_scratch;
+    const char *arguments[] = {"scratch", workspace ? workspace : SCRATCH_NAME, size, NULL};
+    return image_tool_run(&storage->tool, arguments, -1, -1, err);
+}
