@@ -7,7 +7,7 @@ include(cmake/compiler.cmake)
 include(cmake/helpers.cmake)
 find_package(PkgConfig REQUIRED)
 
-foreach(folder base virtio devices boot jail vmm trace guest host tools/bench tools/replay tools/surface examples
+foreach(folder base virtio devices boot jail vmm trace protocol guest host tools/bench tools/replay tools/surface examples
                packaging fuzz tests/unit tests/system tests/bench)
     if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
         add_subdirectory(${folder})

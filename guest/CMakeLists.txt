@@ -1,8 +1,3 @@
-# What both ends of the protocol share.
-set(wire_sources wire.c tree_inodes.c tree_read.c tree_receive.c tree_send.c tree_trail.c tree_write.c)
-add_library(wire STATIC ${wire_sources})
-target_link_libraries(wire PUBLIC base)
-
 # thimble-init is loaded into every guest, so it is linked with musl: a tenth of the size of static
 # glibc, and none of its CPUID probes, each of which leaves the guest.
 set(musl_triplet ${CMAKE_SYSTEM_PROCESSOR}-linux-musl)
@@ -28,6 +23,8 @@ function(thimble_guest_init target cpio)
         DEPENDS ${target} ${script} VERBATIM)
 endfunction()
 
+get_target_property(wire_sources wire SOURCES)
+list(TRANSFORM wire_sources PREPEND ../protocol/)
 add_executable(thimble-init
     init/backlog.c
     init/cgroup.c

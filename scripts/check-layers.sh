@@ -12,7 +12,7 @@ declare -rA may_include=(
     [jail]='base/'
     [vmm]='base/ virtio/ devices/ boot/ jail/'
     [guest]='base/'
-    [client]='base/ jail/ guest/protocol.h guest/wire.h guest/tree.h'
+    [client]='base/ jail/ protocol/protocol.h protocol/wire.h protocol/tree.h'
     [trace]='base/ virtio/ devices/ boot/ jail/ vmm/'
     [tools]='base/ virtio/ devices/ boot/ jail/ vmm/ guest/ client/ trace/'
 )

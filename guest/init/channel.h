@@ -5,7 +5,7 @@
 #pragma once
 
 #include "guest/init/backlog.h"
-#include "guest/wire.h"
+#include "protocol/wire.h"
 
 struct channel {
     int fd;

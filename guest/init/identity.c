@@ -1,9 +1,9 @@
 #include "guest/init/identity.h"
 
 #include "base/io.h"
-#include "guest/init/hex.h"
 #include "guest/init/network.h"
 #include "guest/init/system.h"
+#include "protocol/hex.h"
 
 #include <fcntl.h>
 #include <limits.h>

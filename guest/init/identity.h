@@ -1,7 +1,7 @@
 /* What makes a guest differ from its clones: randomness, time, name and addresses. */
 #pragma once
 
-#include "guest/wire.h"
+#include "protocol/wire.h"
 
 /* Applies the keys of a REFRESH. */
 int identity_refresh(const struct frame *request, struct error *err);

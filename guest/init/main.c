@@ -1,4 +1,4 @@
-/* thimble-init: PID 1 of a guest. It serves guest/protocol.h. */
+/* thimble-init: PID 1 of a guest. It serves protocol/protocol.h. */
 #include "guest/init/loop.h"
 #include "guest/init/process.h"
 #include "guest/init/root.h"

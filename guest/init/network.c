@@ -1,7 +1,7 @@
 #include "guest/init/network.h"
 
-#include "guest/init/hex.h"
 #include "guest/init/system.h"
+#include "protocol/hex.h"
 
 #include <arpa/inet.h>
 #include <limits.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "guest/init/sockets.h"
-#include "guest/wire.h"
+#include "protocol/wire.h"
 
 int network_start_loopback(struct error *err);
 

@@ -1,7 +1,7 @@
 /* Learns from the kernel's log what was killed for lack of memory, and whose process that was. */
 #pragma once
 
-#include "guest/wire.h"
+#include "protocol/wire.h"
 
 /* The kernel's name for a process, of 15 bytes, each of which its log may write as \xNN. */
 #define OOM_NAME_BYTES 64

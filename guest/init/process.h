@@ -2,7 +2,7 @@
 #pragma once
 
 #include "guest/init/cgroup.h"
-#include "guest/wire.h"
+#include "protocol/wire.h"
 
 /* Blocks every signal, and puts init ahead of the guest's other work. */
 void process_become_init(void);

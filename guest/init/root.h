@@ -1,7 +1,7 @@
 /* The guest's root: a read-only image under a writable layer. */
 #pragma once
 
-#include "guest/wire.h"
+#include "protocol/wire.h"
 
 /* Mounts /dev, and makes sure that descriptors 0 to 2 are open. */
 int root_prepare(struct error *err);

@@ -3,7 +3,7 @@
 #include "guest/init/loop.h"
 #include "guest/init/process.h"
 #include "guest/init/user.h"
-#include "guest/tree.h"
+#include "protocol/tree.h"
 
 #include <sys/syscall.h>
 

@@ -2,7 +2,7 @@
  * The protocol between the library and a guest's keeper. Any thread.
  *
  * A handle is one sequenced-packet connection to the keeper, and a message is one frame of
- * guest/wire.h. Each request carries one end of a new socket pair, on which it is answered with
+ * protocol/wire.h. Each request carries one end of a new socket pair, on which it is answered with
  * FRAME_OK or FRAME_ERROR (code, message); so threads share a handle without a lock. On the handle
  * itself the keeper sends only the answer to the start (name, [keeps_writes], [warning...]) and,
  * last of all, CONTROL_END.
@@ -11,8 +11,8 @@
  */
 #pragma once
 
-#include "guest/wire.h"
 #include "host/common/error.h"
+#include "protocol/wire.h"
 
 #define CONTROL_SOCKET_NAME   "control"
 #define CONTROL_MESSAGE_BYTES 8192

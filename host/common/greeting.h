@@ -1,7 +1,7 @@
 /* The lines that open a connection through the monitor's vsock socket. Any thread. */
 #pragma once
 
-#include "guest/wire.h"
+#include "protocol/wire.h"
 
 #define GREETING_TEXT_OF(number) #number
 #define GREETING_FOR(port)       "CONNECT " GREETING_TEXT_OF(port) "\n"

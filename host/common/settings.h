@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "guest/wire.h"
 #include "host/common/error.h"
+#include "protocol/wire.h"
 
 /* How often an option may be repeated. The monitor's filter has room for the middle two. */
 #define SETTINGS_DISKS_MAX     16

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "guest/tree.h"
+#include "protocol/tree.h"
 
 #define COPY_DEFAULT_MAX_BYTES   (16 * GIB)
 #define COPY_DEFAULT_MAX_ENTRIES UINT64_C(1000000)

@@ -1,8 +1,8 @@
 #include "host/image/image.h"
 
 #include "base/io.h"
-#include "guest/wire.h"
 #include "host/image/trailer.h"
+#include "protocol/wire.h"
 
 #include <endian.h>
 #include <fcntl.h>

@@ -3,8 +3,8 @@
  *
  *     squashfs | zeros | fields | struct image_trailer
  *
- * The fields are written as in guest/protocol.h: env..., [user], [workdir], entrypoint..., cmd...,
- * [stop_signal]. A reader passes over those that it does not know.
+ * The fields are written as in protocol/protocol.h: env..., [user], [workdir], entrypoint...,
+ * cmd..., [stop_signal]. A reader passes over those that it does not know.
  */
 #pragma once
 

@@ -1,8 +1,8 @@
 /* A command as the library holds it. */
 #pragma once
 
-#include "guest/wire.h"
 #include "host/common/error.h"
+#include "protocol/wire.h"
 
 struct thimble_command {
     struct wire_buffer fields; /* One frame, of arg... and env... */

@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "guest/wire.h"
 #include "host/common/error.h"
 #include "host/common/greeting.h"
+#include "protocol/wire.h"
 
 #define EXIT_TIMEOUT 124
 /* What is kept of the name of a program. */

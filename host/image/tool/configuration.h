@@ -1,8 +1,8 @@
 /* What an image's configuration says of how it runs. */
 #pragma once
 
-#include "guest/wire.h"
 #include "host/image/tool/rootfs.h"
+#include "protocol/wire.h"
 
 #include <jansson.h>
 

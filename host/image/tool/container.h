@@ -1,8 +1,8 @@
 /* Tells a container image from a plain root, and merges its layers. */
 #pragma once
 
-#include "guest/wire.h"
 #include "host/image/tool/spool.h"
+#include "protocol/wire.h"
 
 /*
  * Returns 0 if `files`, the content of a source, are themselves a root. If they describe an image,

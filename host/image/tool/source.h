@@ -1,9 +1,9 @@
 /* Anything that an image can be made from. Call these in order; all but the first in a jail. */
 #pragma once
 
-#include "guest/wire.h"
 #include "host/image/tool/digest.h"
 #include "host/image/tool/spool.h"
+#include "protocol/wire.h"
 
 struct source {
     struct folder folder; /* Its top_fd is the source, whatever that is. */

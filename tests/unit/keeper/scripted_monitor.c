@@ -14,8 +14,8 @@
 #include "base/io.h"
 #include "base/units.h"
 #include "base/unix_socket.h"
-#include "guest/wire.h"
 #include "host/keeper/guest_files.h"
+#include "protocol/wire.h"
 
 #include <err.h>
 #include <fcntl.h>

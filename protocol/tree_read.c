@@ -1,5 +1,5 @@
-#include "guest/init/hex.h"
-#include "guest/tree.h"
+#include "protocol/hex.h"
+#include "protocol/tree.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "guest/tree_inodes.h"
+#include "protocol/tree_inodes.h"
 
 #include <search.h>
 #include <stdint.h>

@@ -1,6 +1,6 @@
 #include "base/io.h"
-#include "guest/tree.h"
-#include "guest/tree_inodes.h"
+#include "protocol/tree.h"
+#include "protocol/tree_inodes.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

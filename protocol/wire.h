@@ -1,11 +1,11 @@
 /*
- * Builds and parses the frames of guest/protocol.h, for both of its ends. Any thread; nothing
+ * Builds and parses the frames of protocol/protocol.h, for both of its ends. Any thread; nothing
  * here raises SIGPIPE. The CMake target is `wire`.
  */
 #pragma once
 
 #include "base/error.h"
-#include "guest/protocol.h"
+#include "protocol/protocol.h"
 
 /* Frames being built, back to back. It starts zeroed and grows. */
 struct wire_buffer {

@@ -1,6 +1,6 @@
 /*
  * The protocol between a host and thimble-init, PID 1 of a guest. To the host, all that init sends
- * is untrusted. guest/wire.h reads and writes what is defined here.
+ * is untrusted. protocol/wire.h reads and writes what is defined here.
  *
  * Booting. Start the kernel with share/thimble/init.cpio as its initrd, a vsock device, the root
  * image as a read-only disk and, if wanted, a scratch disk from `thimble-image scratch`. Disks are
@@ -45,7 +45,7 @@
 #define PROTOCOL_ENTROPY_BYTES 32
 #define PROTOCOL_VICTIMS_MAX   8
 #define TREE_DEPTH_MAX         256
-/* What guest/tree.h can express. Without the key `tree`, a peer has level 1. */
+/* What protocol/tree.h can express. Without the key `tree`, a peer has level 1. */
 #define TREE_LEVEL 2
 
 struct frame_header {
@@ -170,7 +170,7 @@ enum frame_type {
     FRAME_DIRECTORY = 67, /* name, mode, mtime_ns. */
     FRAME_LEAVE = 68,
     FRAME_TREE_END = 69, /* skipped: how many devices, sockets and pipes were left out. */
-    /* Of tree level 2, whose frames and further keys guest/tree.h describes. */
+    /* Of tree level 2, whose frames and further keys protocol/tree.h describes. */
     FRAME_HOLE = 70,
     FRAME_HARD_LINK = 71,
     FRAME_FIFO = 72,

@@ -1,4 +1,4 @@
-#include "guest/tree.h"
+#include "protocol/tree.h"
 
 #include <poll.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /*
- * Sends and receives trees of files, for both ends of guest/protocol.h. Any thread.
+ * Sends and receives trees of files, for both ends of protocol/protocol.h. Any thread.
  *
  * A writer turns nodes into frames, and a reader checks frames and turns them back. tree_send()
  * and tree_receive() join those to a file system. The receiver takes one name at a time, relative
@@ -21,7 +21,7 @@
 #pragma once
 
 #include "base/directory.h"
-#include "guest/wire.h"
+#include "protocol/wire.h"
 
 #include <limits.h>
 

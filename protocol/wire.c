@@ -1,4 +1,4 @@
-#include "guest/wire.h"
+#include "protocol/wire.h"
 
 #include <endian.h>
 #include <limits.h>
