@@ -3,13 +3,12 @@ project(thimble VERSION 0.1.0 LANGUAGES C DESCRIPTION "A minimal KVM virtual mac
 
 include(GNUInstallDirs)
 include(CTest)
-include(cmake/compiler.cmake)
-include(cmake/helpers.cmake)
+include(scripts/cmake/compiler.cmake)
+include(scripts/cmake/helpers.cmake)
 find_package(PkgConfig REQUIRED)
 
-foreach(folder base virtio devices boot jail vmm trace protocol guest host tools/bench tools/replay tools/surface examples
-               packaging fuzz tests/unit tests/system tests/bench)
-    if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-        add_subdirectory(${folder})
-    endif()
+foreach(folder base virtio devices boot jail vmm protocol guest host
+               tools/bench tools/surface tools/trace tools/trace/replay
+               docs/examples scripts/packaging fuzz tests/unit tests/system tests/bench)
+    add_subdirectory(${folder})
 endforeach()

@@ -114,7 +114,7 @@ configure_release() {
         root=$(sysroot)
         mkdir -p "$BUILD_DIR"
         ln -sfn "$root" "$BUILD_DIR/sysroot"
-        toolchain=(--toolchain "$ROOT/cmake/$ARCH.cmake" -DCMAKE_SYSROOT="$BUILD_DIR/sysroot")
+        toolchain=(--toolchain "$ROOT/scripts/cmake/$ARCH.cmake" -DCMAKE_SYSROOT="$BUILD_DIR/sysroot")
     fi
     [[ -f $BUILD_DIR/build.ninja ]] || cmake -S "$ROOT" -B "$BUILD_DIR" -G Ninja "${toolchain[@]}" >&2
 }

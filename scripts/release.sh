@@ -10,11 +10,11 @@ take_arch "$@"
 "$ROOT/scripts/build.sh"
 cd "$BUILD_DIR"
 rm -f thimble-*.tar{,.gz} thimble_*.deb
-archive=$("$ROOT/packaging/make-archive.sh" "$BUILD_DIR" "$BUILD_DIR")
+archive=$("$ROOT/scripts/packaging/make-archive.sh" "$BUILD_DIR" "$BUILD_DIR")
 cpack >&2
 files=("$archive" "$BUILD_DIR"/thimble_*.deb)
 if ((${#ARGUMENTS[@]})); then
     files+=("${archive%.tar.gz}-sources.tar")
-    "$ROOT/packaging/make-sources.sh" packaging/share/doc/thimble/copyright "${files[-1]}"
+    "$ROOT/scripts/packaging/make-sources.sh" scripts/packaging/share/doc/thimble/copyright "${files[-1]}"
 fi
 printf '%s\n' "${files[@]}"

@@ -13,7 +13,7 @@ from intel_rig import ROOT, IntelRigs
 def test_the_archive_boots_snapshots_and_clones(rigs: IntelRigs) -> None:
     # A rig reads the shared directory when it boots.
     rigs.close()
-    make = ROOT / "packaging/make-archive.sh"
+    make = ROOT / "scripts/packaging/make-archive.sh"
     archive = subprocess.check_output([make, rigs.build, rigs.shared], text=True).strip()
     script = """export HOME=/scratch/tester PATH=/bin; unset THIMBLE_STATE_DIR; cd
         tar -xzf /scratch/release.tar.gz && thimble-*/bin/thimble doctor --self-test --json"""

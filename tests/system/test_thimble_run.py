@@ -261,14 +261,14 @@ def test_many_runs_leave_nothing(thimble, lab, count):
 
 
 def test_the_c_example(thimble):
-    command = [BUILD / "examples/example-run", "sh", "-c", "echo out; echo err >&2; exit 5"]
+    command = [BUILD / "docs/examples/example-run", "sh", "-c", "echo out; echo err >&2; exit 5"]
     process = thimble.lab.spawn(*command, env=thimble.env)
     assert (process.wait(), process.stdout.text, process.stderr.text) == (5, "out\n", "err\n")
     assert (thimble.files(), thimble.processes()) == ([], [])
 
 
 def test_the_python_example(thimble):
-    example = [sys.executable, ROOT / "examples/clones.py", BUILD / "lib/libthimble.so.0"]
+    example = [sys.executable, ROOT / "docs/examples/clones.py", BUILD / "lib/libthimble.so.0"]
     output = run(*example, env=thimble.env)
     assert output.splitlines() == ["0: warmed one", "0: warmed two", "0: warmed three"]
     assert (thimble.files(), thimble.processes()) == ([], [])

@@ -15,13 +15,13 @@ rpath=-Wl,-rpath,\$ORIGIN/..${library#"$prefix"}
 # Without -r, so that pkg-config's escaped spaces stay inside their words.
 # shellcheck disable=SC2162
 read -a flags < <(PKG_CONFIG_LIBDIR=$library/pkgconfig pkg-config --cflags --libs thimble)
-cc "$ROOT/examples/run.c" "${flags[@]}" "$rpath" -o "$prefix/bin/by-pkg-config"
+cc "$ROOT/docs/examples/run.c" "${flags[@]}" "$rpath" -o "$prefix/bin/by-pkg-config"
 
 cat >"$directory/CMakeLists.txt" <<END
 cmake_minimum_required(VERSION 3.25)
 project(user C)
 find_package(thimble 0.1 REQUIRED)
-add_executable(by-cmake "$ROOT/examples/run.c")
+add_executable(by-cmake "$ROOT/docs/examples/run.c")
 target_link_libraries(by-cmake thimble::thimble)
 END
 cmake -S "$directory" -B "$directory/user" -G Ninja -DCMAKE_PREFIX_PATH="$prefix" >/dev/null

@@ -6,4 +6,4 @@ source "$(dirname "$0")/lib.sh"
 directory=$THIMBLE_BUILD_DIR/tests/system/archive
 rm -rf "$directory"
 mkdir "$directory"
-"$ROOT/packaging/make-archive.sh" "$THIMBLE_BUILD_DIR" "$directory"
+"$ROOT/scripts/packaging/make-archive.sh" "$THIMBLE_BUILD_DIR" "$directory"

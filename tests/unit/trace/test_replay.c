@@ -1,8 +1,8 @@
 /* Traces that record-sample has just made, through the player and through `thimble replay`. */
 #include "base/io.h"
 #include "tests/unit/unit.h"
-#include "tools/replay/player.h"
-#include "trace/writer.h"
+#include "tools/trace/replay/player.h"
+#include "tools/trace/writer.h"
 
 #include <fcntl.h>
 #include <stdarg.h>

@@ -1,8 +1,8 @@
-#include "trace/file.h"
+#include "tools/trace/file.h"
 
 #include "base/io.h"
 #include "base/log.h"
-#include "trace/writer.h"
+#include "tools/trace/writer.h"
 
 #include <fcntl.h>
 #include <linux/futex.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "trace/format.h"
+#include "tools/trace/format.h"
 
 #define TRACE_FILE_LEAST_BYTES (64 * KIB)
 

@@ -5,7 +5,7 @@
 #include "devices/console.h"
 #include "devices/net.h"
 #include "devices/vsock.h"
-#include "trace/format.h"
+#include "tools/trace/format.h"
 
 #define SETTINGS_MAX_BYTES (4 * KIB)
 

@@ -1,7 +1,7 @@
 #!/bin/bash
 # make-sources.sh NOTICES TAR: gathers the checkout, and each Debian source package that the notices name.
 # shellcheck source=scripts/lib.sh
-source "$(dirname "$0")/../scripts/lib.sh"
+source "$(dirname "$0")/../lib.sh"
 source "$ROOT/scripts/debian.sh"
 
 work=$(mktemp -d)

@@ -1,4 +1,4 @@
-#include "trace/writer.h"
+#include "tools/trace/writer.h"
 
 #include "base/io.h"
 

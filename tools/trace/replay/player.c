@@ -1,7 +1,7 @@
-#include "tools/replay/player.h"
+#include "tools/trace/replay/player.h"
 
-#include "trace/settings.h"
-#include "trace/tape.h"
+#include "tools/trace/settings.h"
+#include "tools/trace/tape.h"
 
 #include <setjmp.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Writes a trace with write() alone, which every filter allows. One thread at a time. */
 #pragma once
 
-#include "trace/format.h"
+#include "tools/trace/format.h"
 
 #define WRITER_BUFFER_BYTES MIB
 

@@ -1,4 +1,4 @@
-#include "trace/format.h"
+#include "tools/trace/format.h"
 
 const struct record_kind record_kinds[RECORD_TYPES] = {
     [RECORD_END] = {"end", 0, BYTES_NONE, {"ending", "status"}},

@@ -1,7 +1,7 @@
 /* What `thimble replay` prints. */
 #pragma once
 
-#include "tools/replay/player.h"
+#include "tools/trace/replay/player.h"
 
 void report_records(const struct trace *trace, int device, bool json);
 /* `first` is the play that diverged earliest, or NULL. */

@@ -1,7 +1,7 @@
 /* A record for a person, or as JSON. Whatever its bytes are, only printable ASCII comes out. */
 #pragma once
 
-#include "trace/format.h"
+#include "tools/trace/format.h"
 
 #include <stdio.h>
 

@@ -3,7 +3,7 @@
  * plain memory, which changes only when it submits and when it polls.
  */
 #include "devices/block/engine.h"
-#include "trace/tape.h"
+#include "tools/trace/tape.h"
 
 #include <assert.h>
 

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "tools/replay/reader.h"
+#include "tools/trace/replay/reader.h"
 
 #define PLAY_FAULTS_MAX 32
 

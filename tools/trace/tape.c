@@ -1,5 +1,5 @@
 /* The tape's descriptors, and the device's dealings with the guest. */
-#include "trace/tape.h"
+#include "tools/trace/tape.h"
 
 #include "base/observe.h"
 #include "base/sync.h"

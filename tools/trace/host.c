@@ -1,6 +1,6 @@
 /* The system calls that device code makes. No path is recorded, and the player uses none. */
 #include "base/unix_socket.h"
-#include "trace/tape.h"
+#include "tools/trace/tape.h"
 
 #include <fcntl.h>
 #include <linux/if_tun.h>

@@ -1,6 +1,6 @@
-#include "tools/replay/report.h"
+#include "tools/trace/replay/report.h"
 
-#include "tools/replay/print.h"
+#include "tools/trace/replay/print.h"
 
 #include <inttypes.h>
 

@@ -1,8 +1,8 @@
 /* What makes thimble-vmm-trace of thimble-vmm: two more flags, and a trace that ends with it. */
 #include "base/units.h"
-#include "trace/file.h"
-#include "trace/recorder.h"
-#include "trace/tape.h"
+#include "tools/trace/file.h"
+#include "tools/trace/recorder.h"
+#include "tools/trace/tape.h"
 #include "vmm/config/config.h"
 #include "vmm/config/flag.h"
 #include "vmm/ending.h"

@@ -1,8 +1,8 @@
 /* `thimble replay`. */
 #include "base/units.h"
 #include "host/cli/flags.h"
-#include "tools/replay/report.h"
-#include "trace/writer.h"
+#include "tools/trace/replay/report.h"
+#include "tools/trace/writer.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

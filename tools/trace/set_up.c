@@ -2,7 +2,7 @@
 #include "base/log.h"
 #include "devices/block/disk.h"
 #include "devices/net/filter.h"
-#include "trace/tape.h"
+#include "tools/trace/tape.h"
 
 #include <assert.h>
 #include <ifaddrs.h>

@@ -1,4 +1,4 @@
-#include "tools/replay/reader.h"
+#include "tools/trace/replay/reader.h"
 
 #include <inttypes.h>
 #include <stdio.h>

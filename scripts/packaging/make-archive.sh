@@ -1,7 +1,7 @@
 #!/bin/bash
 # make-archive.sh BUILD-DIR DIR: writes the relocatable archive of that build to DIR, and prints its path.
 # shellcheck source=scripts/lib.sh
-source "$(dirname "$0")/../scripts/lib.sh"
+source "$(dirname "$0")/../lib.sh"
 
 name=$("$1/bin/thimble" --version | tr ' ' -)-$ARCH
 tree=$(mktemp -d)

@@ -1,4 +1,4 @@
-#include "tools/replay/print.h"
+#include "tools/trace/replay/print.h"
 
 #include <inttypes.h>
 #include <linux/virtio_mmio.h>

@@ -8,7 +8,7 @@
 
 #include "base/wrap.h"
 #include "devices/vsock.h"
-#include "trace/format.h"
+#include "tools/trace/format.h"
 #include "virtio/backend.h"
 
 #define TAPE_FDS_MAX (VSOCK_CONNECTIONS_MAX + 16)

@@ -1,9 +1,9 @@
-#include "trace/recorder.h"
+#include "tools/trace/recorder.h"
 
 #include "base/sync.h"
-#include "trace/file.h"
-#include "trace/settings.h"
-#include "trace/tape.h"
+#include "tools/trace/file.h"
+#include "tools/trace/settings.h"
+#include "tools/trace/tape.h"
 
 #include <assert.h>
 #include <string.h>

@@ -1,6 +1,6 @@
-#include "trace/settings.h"
+#include "tools/trace/settings.h"
 
-#include "trace/tape.h"
+#include "tools/trace/tape.h"
 
 #include <string.h>
 
