@@ -1,6 +1,6 @@
 find_library(FDT_LIBRARY libfdt.a REQUIRED)
 
-add_library(boot_shared OBJECT boot_files.c cmdline.c fdt.c image.c)
+add_library(boot_shared OBJECT boot_files.c cmdline.c fdt.c boot_file.c)
 target_link_libraries(boot_shared PUBLIC base ${FDT_LIBRARY})
 
 # The arm64 loader needs no header of its architecture, so it is tested and fuzzed on any machine.

@@ -2,8 +2,8 @@
  */
 #pragma once
 
+#include "boot/boot_machine.h"
 #include "boot/cmdline.h"
-#include "boot/machine.h"
 
 /* 256 bits for the random number generator, and 64 to place the kernel by. */
 #define BOOT_SEED_BYTES 40

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "boot/machine.h"
+#include "boot/boot_machine.h"
 
 enum {
     FDT_PHANDLE_INTERRUPTS = 1,

@@ -13,11 +13,11 @@ add_library(devices STATIC
     net/filter.c
     net/net.c
     net/receive.c
-    net/rules.c
+    net/egress_rules.c
     net/transmit.c
     vsock/from_guest.c
-    vsock/host.c
-    vsock/table.c
+    vsock/host_side.c
+    vsock/connection_table.c
     vsock/to_guest.c
     vsock/vsock.c
 )

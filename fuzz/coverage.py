@@ -65,7 +65,7 @@ def main() -> None:
     parser.add_argument("--check", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
 
-    # The shortest path first, or fuzz/vmm/bus.c would pass for vmm/bus.c.
+    # The shortest path first, or fuzz/vmm/fuzz_bus.c would pass for vmm/bus.c.
     exported = sorted(json.load(sys.stdin)["data"][0]["files"], key=lambda f: len(f["filename"]))
     files = {
         name: next((file for file in exported if file["filename"].endswith("/" + name)), None)

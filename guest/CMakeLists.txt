@@ -26,18 +26,18 @@ endfunction()
 get_target_property(wire_sources wire SOURCES)
 list(TRANSFORM wire_sources PREPEND ../protocol/)
 add_executable(thimble-init
-    init/backlog.c
+    init/send_queue.c
     init/cgroup.c
     init/channel.c
     init/command.c
     init/forward.c
     init/identity.c
-    init/loop.c
+    init/init_loop.c
     init/main.c
     init/network.c
     init/oom.c
-    init/process.c
-    init/root.c
+    init/launcher.c
+    init/root_mount.c
     init/session.c
     init/sockets.c
     init/system.c

@@ -6,12 +6,12 @@ find_package(Threads REQUIRED)
 
 # What the library and the keeper share.
 add_library(client_common OBJECT
-    common/control.c
+    common/keeper_protocol.c
     common/endings.c
-    common/error.c
-    common/files.c
+    common/public_error.c
+    common/file_helpers.c
     common/greeting.c
-    common/paths.c
+    common/own_paths.c
     common/registry.c
     common/settings.c
     common/spawn.c
@@ -20,16 +20,16 @@ add_library(client_common OBJECT
 target_link_libraries(client_common PUBLIC base wire)
 
 add_library(client_objects OBJECT
-    lib/command.c
-    lib/config.c
-    lib/copy.c
+    lib/command_spec.c
+    lib/guest_config.c
+    lib/guest_copy.c
     lib/exchange.c
     lib/guest.c
     lib/list.c
-    lib/policy.c
-    lib/process.c
-    lib/relay.c
-    lib/start.c
+    lib/policy_file.c
+    lib/guest_process.c
+    lib/stream_relay.c
+    lib/guest_start.c
 )
 target_link_libraries(client_objects PUBLIC base wire copy Threads::Threads)
 # By name, so that a static program gets the archive and the shared library the shared one.
@@ -56,7 +56,7 @@ target_link_libraries(reactor PUBLIC base)
 
 add_library(keeper STATIC
     keeper/agent.c
-    keeper/arguments.c
+    keeper/argument_list.c
     keeper/clients.c
     keeper/clock_steps.c
     keeper/clone.c
@@ -112,12 +112,12 @@ add_executable(thimble
     cli/doctor_guest.c
     cli/doctor_host.c
     cli/doctor_self_test.c
-    cli/image.c
+    cli/image_command.c
     cli/ls.c
     cli/main.c
     cli/manage.c
     cli/merge.c
-    cli/run.c
+    cli/run_commands.c
     cli/tool.c
 )
 target_link_libraries(thimble PRIVATE cli image)

@@ -14,9 +14,9 @@ add_library(vmm_machine STATIC
     machine.c
     ram.c
     snapshot/body.c
-    snapshot/load.c
+    snapshot/snapshot_load.c
     snapshot/memory.c
-    snapshot/prefault.c
+    snapshot/prefault_pages.c
     snapshot/publish.c
     snapshot/save.c
     thread_plan.c

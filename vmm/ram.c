@@ -1,7 +1,7 @@
 #include "vmm/ram.h"
 
 #include "base/io.h"
-#include "boot/machine.h"
+#include "boot/boot_machine.h"
 
 #include <inttypes.h>
 #include <linux/mman.h>

@@ -7,7 +7,7 @@
 #include "vmm/arch/arch.h"
 #include "vmm/kvm.h"
 #include "vmm/monitor.h"
-#include "vmm/snapshot/prefault.h"
+#include "vmm/snapshot/prefault_pages.h"
 #include "vmm/threads.h"
 #include "vmm/vmm_jail.h"
 

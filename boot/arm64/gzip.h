@@ -1,7 +1,7 @@
 /* Unpacks gzip data from a file, no further than its caller asks. Set-up only. */
 #pragma once
 
-#include "boot/image.h"
+#include "boot/boot_file.h"
 
 #include <zlib.h>
 

@@ -1,6 +1,6 @@
 #include "boot/arm64/layout.h"
 
-#include "boot/machine.h"
+#include "boot/boot_machine.h"
 
 void boot_place_memory(struct guest_memory *memory)
 {

@@ -1,7 +1,7 @@
 /* What the x86-64 kernel formats have in common: a plan for loading, checked before any of it. */
 #pragma once
 
-#include "boot/image.h"
+#include "boot/boot_file.h"
 
 #include <asm/bootparam.h>
 

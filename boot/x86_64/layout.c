@@ -1,6 +1,6 @@
 #include "boot/x86_64/layout.h"
 
-#include "boot/machine.h"
+#include "boot/boot_machine.h"
 
 /* Stock kernels assume a timer, a keyboard, a cascade and serial ports on the pins below. */
 #define FIRST_FREE_PIN 5

@@ -1,6 +1,6 @@
 /* The block device's set-up, and what the control thread asks of it. */
 #include "base/sync.h"
-#include "devices/block/internal.h"
+#include "devices/block/block_internal.h"
 
 #include <linux/virtio_blk.h>
 #include <linux/virtio_ids.h>

@@ -1,6 +1,6 @@
 /* The requests of virtio-blk (virtio 1.2, section 5.2.6), on the device's thread. */
 #include "base/observe.h"
-#include "devices/block/internal.h"
+#include "devices/block/block_internal.h"
 
 #include <linux/virtio_blk.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* The net device's set-up and its links, and what the control thread asks of it. */
 #include "base/unix_socket.h"
-#include "devices/net/internal.h"
+#include "devices/net/net_internal.h"
 
 #include <fcntl.h>
 #include <linux/if_tun.h>

@@ -1,5 +1,5 @@
 /* Frames on their way to the guest. */
-#include "devices/net/internal.h"
+#include "devices/net/net_internal.h"
 
 #include <endian.h>
 

@@ -1,6 +1,6 @@
 /* Frames on their way from the guest. */
 #include "base/sync.h"
-#include "devices/net/internal.h"
+#include "devices/net/net_internal.h"
 
 #include <endian.h>
 

@@ -1,5 +1,5 @@
 /* The packets that the guest sends. One that breaks the protocol resets its connection. */
-#include "devices/vsock/internal.h"
+#include "devices/vsock/vsock_internal.h"
 
 static bool take_data(struct vsock *vsock, struct connection *connection, uint32_t length,
                       struct iov_list *payload)

@@ -1,5 +1,5 @@
 /* The packets that the guest receives. Connections take turns, one read each. */
-#include "devices/vsock/internal.h"
+#include "devices/vsock/vsock_internal.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* The vsock device's set-up, its turn, and the reset of its transport after a load. */
 #include "base/log.h"
 #include "base/unix_socket.h"
-#include "devices/vsock/internal.h"
+#include "devices/vsock/vsock_internal.h"
 
 #include <linux/virtio_ids.h>
 #include <string.h>

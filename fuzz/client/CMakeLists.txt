@@ -1,4 +1,4 @@
 thimble_fuzzer(exec SOURCES fuzz_exec.c LIBRARIES client fuzz_common WORDS host/lib/exchange.c)
 wrap_functions(fuzz-exec recv send)
-thimble_fuzzer(policy SOURCES fuzz_policy.c LIBRARIES client WORDS host/lib/policy.c host/common/settings.c)
+thimble_fuzzer(policy SOURCES fuzz_policy.c LIBRARIES client WORDS host/lib/policy_file.c host/common/settings.c)
 thimble_fuzzer(manifest SOURCES fuzz_manifest.c LIBRARIES keeper WORDS host/keeper/manifest.c)

@@ -1,7 +1,7 @@
 /* A policy file. Whatever it accepts, the keeper must be able to read. */
-#include "host/common/control.h"
+#include "host/common/keeper_protocol.h"
 #include "host/common/values.h"
-#include "host/lib/config.h"
+#include "host/lib/guest_config.h"
 
 #include <assert.h>
 

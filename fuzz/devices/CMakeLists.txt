@@ -5,7 +5,7 @@ target_compile_options(devices PRIVATE ${report_accesses})
 add_library(unobserved STATIC unobserved.c)
 set_property(TARGET virtio APPEND PROPERTY INTERFACE_LINK_LIBRARIES unobserved)
 
-add_library(fuzz_session OBJECT referee.c session.c)
+add_library(fuzz_session OBJECT referee.c fuzz_session.c)
 target_link_libraries(fuzz_session PUBLIC device_driver fuzz_common)
 set_source_files_properties(referee.c PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=address,undefined")
 if(THIMBLE_SANITIZE STREQUAL "memory")
@@ -17,11 +17,11 @@ wrap_functions(fuzz_session virtio_device_step virtq_complete virtq_pop virtq_pu
 
 # Each device's target also drives the virtqueue, the transport and the loading of saved state.
 set(session fuzz_session fake_host)
-thimble_fuzzer(block SOURCES block.c LIBRARIES ${session} RUNS 2000)
-thimble_fuzzer(console SOURCES console.c LIBRARIES ${session} RUNS 2000)
-thimble_fuzzer(net SOURCES net.c policy.c LIBRARIES ${session} RUNS 2000)
-thimble_fuzzer(vsock SOURCES vsock.c LIBRARIES ${session} RUNS 2000)
-thimble_fuzzer(egress SOURCES egress.c policy.c LIBRARIES fake_host fuzz_common device_driver RUNS 10000)
+thimble_fuzzer(block SOURCES fuzz_block.c LIBRARIES ${session} RUNS 2000)
+thimble_fuzzer(console SOURCES fuzz_console.c LIBRARIES ${session} RUNS 2000)
+thimble_fuzzer(net SOURCES fuzz_net.c egress_model.c LIBRARIES ${session} RUNS 2000)
+thimble_fuzzer(vsock SOURCES fuzz_vsock.c LIBRARIES ${session} RUNS 2000)
+thimble_fuzzer(egress SOURCES fuzz_egress.c egress_model.c LIBRARIES fake_host fuzz_common device_driver RUNS 10000)
 
 add_executable(faulty-device faulty.c)
 target_link_libraries(faulty-device PRIVATE ${session})

@@ -2,7 +2,7 @@
  * A device that does what no device may, to show that each oracle fires. The argument names the
  * misdeed. This file is compiled as the real devices are.
  */
-#include "fuzz/devices/session.h"
+#include "fuzz/devices/fuzz_session.h"
 
 #include <fcntl.h>
 

@@ -1,4 +1,4 @@
-add_library(fake_host OBJECT descriptors.c files.c ring.c streams.c)
+add_library(fake_host OBJECT fake_descriptors.c fake_files.c fake_ring.c fake_streams.c)
 wrap_functions(fake_host
     calloc clock_gettime close epoll_create1 epoll_ctl epoll_pwait eventfd eventfd_write fcntl
     freeifaddrs getifaddrs ioctl mmap

@@ -1,6 +1,6 @@
 /* A trace from anybody: it is read, printed and replayed. Most changes end in a divergence. */
 #include "tools/trace/replay/player.h"
-#include "tools/trace/replay/print.h"
+#include "tools/trace/replay/trace_print.h"
 
 #include <assert.h>
 

@@ -2,7 +2,7 @@
 #include "base/sparse.h"
 #include "boot/boot.h"
 #include "boot/x86_64/layout.h"
-#include "fuzz/vmm/file.h"
+#include "fuzz/vmm/input_file.h"
 
 #include <asm/bootparam.h>
 #include <assert.h>

@@ -2,7 +2,7 @@
 #include "base/sparse.h"
 #include "boot/arm64/layout.h"
 #include "boot/boot.h"
-#include "fuzz/vmm/file.h"
+#include "fuzz/vmm/input_file.h"
 
 #include <assert.h>
 #include <libfdt.h>

@@ -1,6 +1,6 @@
 #include "guest/init/cgroup.h"
 
-#include "guest/init/loop.h"
+#include "guest/init/init_loop.h"
 #include "guest/init/system.h"
 
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 #include "guest/init/channel.h"
 
-#include "guest/init/loop.h"
+#include "guest/init/init_loop.h"
 
 #include <sys/socket.h>
 

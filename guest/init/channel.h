@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "guest/init/backlog.h"
+#include "guest/init/send_queue.h"
 #include "protocol/wire.h"
 
 struct channel {

@@ -1,8 +1,8 @@
 #include "guest/init/command.h"
 
-#include "guest/init/loop.h"
+#include "guest/init/init_loop.h"
+#include "guest/init/launcher.h"
 #include "guest/init/oom.h"
-#include "guest/init/process.h"
 
 #include <fcntl.h>
 #include <signal.h>

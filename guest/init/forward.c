@@ -1,7 +1,7 @@
 #include "guest/init/forward.h"
 
 #include "base/directory.h"
-#include "guest/init/loop.h"
+#include "guest/init/init_loop.h"
 #include "guest/init/network.h"
 #include "guest/init/sockets.h"
 

@@ -1,7 +1,7 @@
 /* thimble-init: PID 1 of a guest. It serves protocol/protocol.h. */
-#include "guest/init/loop.h"
-#include "guest/init/process.h"
-#include "guest/init/root.h"
+#include "guest/init/init_loop.h"
+#include "guest/init/launcher.h"
+#include "guest/init/root_mount.h"
 #include "guest/init/session.h"
 
 #include <stdio.h>

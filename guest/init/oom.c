@@ -1,7 +1,7 @@
 #include "guest/init/oom.h"
 
 #include "guest/init/cgroup.h"
-#include "guest/init/loop.h"
+#include "guest/init/init_loop.h"
 #include "guest/init/system.h"
 
 #include <stdio.h>

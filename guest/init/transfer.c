@@ -1,7 +1,7 @@
 #include "guest/init/transfer.h"
 
-#include "guest/init/loop.h"
-#include "guest/init/process.h"
+#include "guest/init/init_loop.h"
+#include "guest/init/launcher.h"
 #include "guest/init/user.h"
 #include "protocol/tree.h"
 

@@ -1,6 +1,6 @@
 #include "guest/init/write_out.h"
 
-#include "guest/init/root.h"
+#include "guest/init/root_mount.h"
 #include "guest/init/system.h"
 
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 #include "host/cli/commands.h"
-#include "host/common/error.h"
+#include "host/common/public_error.h"
 
 #include <stdarg.h>
 #include <stdio.h>

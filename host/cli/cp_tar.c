@@ -4,7 +4,7 @@
  */
 #include "host/cli/cp.h"
 #include "host/copy/tar.h"
-#include "host/lib/copy.h"
+#include "host/lib/guest_copy.h"
 
 #include <locale.h>
 #include <string.h>

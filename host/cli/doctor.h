@@ -1,7 +1,7 @@
 /* The checks of `thimble doctor`, which doctor.c runs in turn and presents. One thread. */
 #pragma once
 
-#include "host/common/error.h"
+#include "host/common/public_error.h"
 
 #include <jansson.h>
 #include <limits.h>

@@ -1,6 +1,6 @@
 /* The guests that `thimble doctor` tries, and what the first one tells of the jail. */
 #include "host/cli/doctor.h"
-#include "host/common/paths.h"
+#include "host/common/own_paths.h"
 
 #include <stdio.h>
 #include <string.h>

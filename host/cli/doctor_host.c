@@ -2,7 +2,7 @@
 #include "base/default_kernel.h"
 #include "host/cli/doctor.h"
 #include "host/cli/host_file.h"
-#include "host/common/paths.h"
+#include "host/common/own_paths.h"
 #include "host/common/registry.h"
 #include "host/common/spawn.h"
 #include "host/image/image.h"

@@ -4,7 +4,7 @@
  */
 #include "base/io.h"
 #include "host/cli/doctor.h"
-#include "host/common/paths.h"
+#include "host/common/own_paths.h"
 #include "host/common/registry.h"
 
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 #include "host/cli/flags.h"
-#include "host/common/error.h"
+#include "host/common/public_error.h"
 
 #include <jansson.h>
 #include <limits.h>

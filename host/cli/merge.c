@@ -2,8 +2,8 @@
  */
 #include "base/snapshot_file.h"
 #include "host/cli/flags.h"
-#include "host/common/files.h"
-#include "host/common/paths.h"
+#include "host/common/file_helpers.h"
+#include "host/common/own_paths.h"
 #include "host/keeper/manifest.h"
 
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 /* The subcommands that are programs of their own, since they link what `thimble` does not. */
 #include "host/cli/commands.h"
-#include "host/common/paths.h"
+#include "host/common/own_paths.h"
 
 int command_tool(int argc, char **argv)
 {

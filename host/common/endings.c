@@ -1,8 +1,8 @@
 #include "host/common/endings.h"
 
 #include "base/io.h"
-#include "host/common/control.h"
-#include "host/common/files.h"
+#include "host/common/file_helpers.h"
+#include "host/common/keeper_protocol.h"
 
 #include <fcntl.h>
 #include <string.h>

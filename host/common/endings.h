@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "host/common/error.h"
+#include "host/common/public_error.h"
 
 #define ENDINGS_KEPT_S 3600
 

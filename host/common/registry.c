@@ -1,9 +1,9 @@
 #include "host/common/registry.h"
 
 #include "base/directory.h"
-#include "host/common/control.h"
 #include "host/common/endings.h"
-#include "host/common/files.h"
+#include "host/common/file_helpers.h"
+#include "host/common/keeper_protocol.h"
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "host/common/error.h"
+#include "host/common/public_error.h"
 #include "host/common/values.h"
 
 /* In a guest's directory: a link to a half-made snapshot elsewhere, to be swept up with it. */

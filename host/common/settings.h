@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "host/common/error.h"
+#include "host/common/public_error.h"
 #include "protocol/wire.h"
 
 /* How often an option may be repeated. The monitor's filter has room for the middle two. */

@@ -1,7 +1,7 @@
 /* The syntax of the options' values. Any thread. */
 #pragma once
 
-#include "host/common/paths.h"
+#include "host/common/own_paths.h"
 
 #include <netinet/in.h>
 #include <sys/socket.h>

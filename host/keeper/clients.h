@@ -1,7 +1,8 @@
-/* The connections of host/common/control.h: turns their messages into events, and answers. */
+/* The connections of host/common/keeper_protocol.h: turns their messages into events, and answers.
+ */
 #pragma once
 
-#include "host/common/control.h"
+#include "host/common/keeper_protocol.h"
 #include "host/common/reactor.h"
 #include "host/keeper/life.h"
 

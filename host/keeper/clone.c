@@ -1,8 +1,8 @@
 #include "host/keeper/clone.h"
 
 #include "base/io.h"
-#include "host/common/control.h"
-#include "host/common/files.h"
+#include "host/common/file_helpers.h"
+#include "host/common/keeper_protocol.h"
 #include "host/keeper/manifest.h"
 #include "host/keeper/snapshot_job.h"
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "host/common/settings.h"
-#include "host/keeper/arguments.h"
+#include "host/keeper/argument_list.h"
 
 #define DISKS_MAX (SETTINGS_DISKS_MAX + 2)
 

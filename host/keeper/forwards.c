@@ -2,7 +2,7 @@
 
 #include "base/snapshot_file.h"
 #include "base/unix_socket.h"
-#include "host/common/control.h"
+#include "host/common/keeper_protocol.h"
 #include "host/keeper/agent.h"
 #include "host/keeper/monitor_process.h"
 

@@ -1,7 +1,7 @@
 /*
  * The keeper works in the guest's directory. Beside what host/common/registry.h names, it holds:
  *
- *     control    the socket of host/common/control.h
+ *     control    the socket of host/common/keeper_protocol.h
  *     monitor/   all that the monitor can reach; what is found there is hostile
  *     asleep/    state and memory, while the guest sleeps
  */

@@ -1,6 +1,6 @@
 #include "host/keeper/guest_plan.h"
 
-#include "host/common/control.h"
+#include "host/common/keeper_protocol.h"
 #include "host/keeper/json.h"
 
 #include <stdio.h>

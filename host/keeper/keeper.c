@@ -2,7 +2,7 @@
 
 #include "host/common/deadline.h"
 #include "host/common/endings.h"
-#include "host/common/files.h"
+#include "host/common/file_helpers.h"
 #include "host/common/registry.h"
 #include "host/keeper/clients.h"
 #include "host/keeper/clock_steps.h"

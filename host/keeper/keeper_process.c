@@ -1,6 +1,6 @@
 #include "host/keeper/keeper_process.h"
 
-#include "host/common/control.h"
+#include "host/common/keeper_protocol.h"
 #include "host/common/spawn.h"
 
 #include <signal.h>

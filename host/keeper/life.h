@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "host/common/error.h"
+#include "host/common/public_error.h"
 
 /* A unit of work that the world does. It ends at once, or with a later life_step_ended(). */
 enum life_step {

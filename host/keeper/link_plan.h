@@ -2,7 +2,7 @@
 #pragma once
 
 #include "host/common/settings.h"
-#include "host/keeper/arguments.h"
+#include "host/keeper/argument_list.h"
 #include "host/keeper/resolvers.h"
 
 enum link_kind {

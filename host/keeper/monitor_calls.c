@@ -1,7 +1,7 @@
 #include "host/keeper/monitor_calls.h"
 
 #include "host/common/api_client.h"
-#include "host/common/paths.h"
+#include "host/common/own_paths.h"
 #include "host/keeper/guest_files.h"
 #include "host/keeper/monitor_process.h"
 

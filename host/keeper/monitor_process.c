@@ -2,8 +2,8 @@
 
 #include "base/io.h"
 #include "base/unix_socket.h"
-#include "host/common/control.h"
-#include "host/common/files.h"
+#include "host/common/file_helpers.h"
+#include "host/common/keeper_protocol.h"
 #include "host/common/registry.h"
 #include "host/common/spawn.h"
 #include "host/keeper/guest_files.h"

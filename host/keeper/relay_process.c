@@ -1,7 +1,7 @@
 #include "host/keeper/relay_process.h"
 
-#include "host/common/control.h"
-#include "host/common/paths.h"
+#include "host/common/keeper_protocol.h"
+#include "host/common/own_paths.h"
 #include "host/common/spawn.h"
 
 #include <poll.h>

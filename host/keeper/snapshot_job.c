@@ -1,7 +1,7 @@
 #include "host/keeper/snapshot_job.h"
 
 #include "base/io.h"
-#include "host/common/files.h"
+#include "host/common/file_helpers.h"
 #include "host/common/registry.h"
 #include "host/keeper/guest_files.h"
 #include "host/keeper/huge_pages.h"

@@ -1,6 +1,6 @@
 #include "host/keeper/storage.h"
 
-#include "host/common/control.h"
+#include "host/common/keeper_protocol.h"
 #include "host/image/image.h"
 
 #include <fcntl.h>

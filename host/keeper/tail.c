@@ -1,6 +1,6 @@
 #include "host/keeper/tail.h"
 
-#include "host/common/error.h"
+#include "host/common/public_error.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -4,7 +4,7 @@
 #include "base/pagemap.h"
 #include "base/prefault.h"
 #include "base/snapshot_file.h"
-#include "host/common/files.h"
+#include "host/common/file_helpers.h"
 
 #include <fcntl.h>
 #include <stdio.h>

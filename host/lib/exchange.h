@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "host/common/error.h"
 #include "host/common/greeting.h"
+#include "host/common/public_error.h"
 #include "protocol/wire.h"
 
 #define EXIT_TIMEOUT 124

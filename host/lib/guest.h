@@ -1,7 +1,7 @@
 /* A handle on a guest, for the rest of the library. Any thread. */
 #pragma once
 
-#include "host/common/control.h"
+#include "host/common/keeper_protocol.h"
 #include "host/common/values.h"
 
 #define GUEST_WARNINGS_MAX 4

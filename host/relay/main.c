@@ -2,7 +2,7 @@
  * thimble-relay carries the bytes of a guest's forwards. Its keeper starts it, and gives it both
  * ends of each connection, so that it need not make or find any socket itself.
  */
-#include "host/common/control.h"
+#include "host/common/keeper_protocol.h"
 #include "host/relay/relay_jail.h"
 #include "host/relay/splice.h"
 #include "jail/jail.h"

@@ -1,7 +1,7 @@
 #include "tools/bench/guest_log.h"
 
 #include "host/common/values.h"
-#include "tools/bench/guest/protocol.h"
+#include "tools/bench/guest/bench_protocol.h"
 #include "tools/bench/result.h"
 
 #include <string.h>

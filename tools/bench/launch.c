@@ -2,10 +2,10 @@
 
 #include "base/io.h"
 #include "host/common/deadline.h"
-#include "host/common/files.h"
-#include "host/common/paths.h"
+#include "host/common/file_helpers.h"
+#include "host/common/own_paths.h"
 #include "host/common/spawn.h"
-#include "tools/bench/monitors/driver.h"
+#include "tools/bench/monitors/monitor_driver.h"
 
 #include <fcntl.h>
 #include <signal.h>

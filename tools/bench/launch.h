@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "tools/bench/command.h"
-#include "tools/bench/guest/protocol.h"
+#include "tools/bench/guest/bench_protocol.h"
 #include "tools/bench/plan.h"
+#include "tools/bench/shell_words.h"
 
 #include <sys/types.h>
 

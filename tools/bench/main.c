@@ -2,7 +2,7 @@
 #include "tools/bench/compare.h"
 #include "tools/bench/launch.h"
 #include "tools/bench/measure.h"
-#include "tools/bench/table.h"
+#include "tools/bench/result_table.h"
 #include "tools/bench/timeline.h"
 
 #include <libgen.h>

@@ -1,13 +1,13 @@
 #include "tools/bench/measure.h"
 
 #include "host/common/deadline.h"
-#include "host/common/files.h"
-#include "host/common/paths.h"
-#include "tools/bench/arch/arch.h"
+#include "host/common/file_helpers.h"
+#include "host/common/own_paths.h"
+#include "tools/bench/arch/bench_arch.h"
 #include "tools/bench/compare.h"
 #include "tools/bench/guest_log.h"
-#include "tools/bench/host.h"
-#include "tools/bench/monitors/driver.h"
+#include "tools/bench/host_facts.h"
+#include "tools/bench/monitors/monitor_driver.h"
 #include "tools/bench/profile.h"
 
 #include <fcntl.h>

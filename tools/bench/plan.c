@@ -1,10 +1,10 @@
 #include "tools/bench/plan.h"
 
 #include "base/units.h"
-#include "host/common/paths.h"
+#include "host/common/own_paths.h"
 #include "host/common/values.h"
-#include "tools/bench/host.h"
-#include "tools/bench/monitors/driver.h"
+#include "tools/bench/host_facts.h"
+#include "tools/bench/monitors/monitor_driver.h"
 
 #include <inttypes.h>
 #include <net/if.h>

@@ -1,6 +1,6 @@
 #include "tools/bench/profile.h"
 
-#include "host/common/paths.h"
+#include "host/common/own_paths.h"
 #include "tools/bench/guest_log.h"
 #include "tools/bench/result.h"
 #include "tools/bench/usage.h"

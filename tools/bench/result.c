@@ -1,6 +1,6 @@
 #include "tools/bench/result.h"
 
-#include "host/common/error.h"
+#include "host/common/public_error.h"
 #include "tools/bench/plan.h"
 
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 #include "tools/bench/timeline.h"
 
-#include "host/common/error.h"
+#include "host/common/public_error.h"
 
 #include <math.h>
 #include <stdarg.h>

@@ -1,7 +1,7 @@
 #include "tools/bench/usage.h"
 
 #include "host/common/values.h"
-#include "tools/bench/host.h"
+#include "tools/bench/host_facts.h"
 
 #include <glob.h>
 #include <string.h>

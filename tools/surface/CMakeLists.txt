@@ -8,9 +8,9 @@ add_library(surface STATIC
     helper_report.c
     model.c
     names.c
-    print.c
-    probe.c
-    report.c
+    surface_print.c
+    device_probe.c
+    surface_report.c
     spec_report.c
 )
 target_compile_definitions(surface PRIVATE SURFACE_ARCH="${THIMBLE_ARCH}")

@@ -2,7 +2,7 @@
 #include "tools/surface/check.h"
 
 #include "host/common/deadline.h"
-#include "host/common/files.h"
+#include "host/common/file_helpers.h"
 #include "tools/surface/names.h"
 
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* Holds a running monitor against its report, by what the kernel says of it. */
 #pragma once
 
-#include "tools/surface/report.h"
+#include "tools/surface/surface_report.h"
 
 struct check {
     pid_t pid;

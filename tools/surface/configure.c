@@ -4,7 +4,7 @@
 #include "base/unix_socket.h"
 #include "host/common/api_client.h"
 #include "host/common/deadline.h"
-#include "host/common/error.h"
+#include "host/common/public_error.h"
 #include "vmm/config/schema.h"
 #include "vmm/snapshot/body.h"
 #include "vmm/snapshot/snapshot.h"

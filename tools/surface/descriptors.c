@@ -2,9 +2,9 @@
  * What each thread holds. The plan of a thread gives what it starts with; what it takes later, and
  * what is left to the control thread, is told here and held to the truth by the tests of --pid.
  */
-#include "host/common/paths.h"
+#include "host/common/own_paths.h"
 #include "tools/surface/names.h"
-#include "tools/surface/report.h"
+#include "tools/surface/surface_report.h"
 #include "vmm/api/api.h"
 
 #include <fcntl.h>

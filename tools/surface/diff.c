@@ -1,8 +1,8 @@
 /* Two reports are compared as sets of facts: one for each plain value, and each item of a list. */
 #include "base/io.h"
 #include "base/json_text.h"
-#include "host/common/error.h"
-#include "tools/surface/report.h"
+#include "host/common/public_error.h"
+#include "tools/surface/surface_report.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The jails of the programs beside the monitor that read a guest's or a stranger's bytes. */
 #include "host/image/tool/unpack_jail.h"
 #include "host/relay/relay_jail.h"
-#include "tools/surface/report.h"
+#include "tools/surface/surface_report.h"
 
 static const struct {
     const char *name, *runs_for, *holds;

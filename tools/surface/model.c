@@ -2,9 +2,9 @@
 
 #include "base/unix_socket.h"
 #include "base/wrap.h"
-#include "host/common/error.h"
-#include "host/common/files.h"
-#include "host/common/paths.h"
+#include "host/common/file_helpers.h"
+#include "host/common/own_paths.h"
+#include "host/common/public_error.h"
 
 #include <assert.h>
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 #include "tools/surface/names.h"
 
-#include "host/common/error.h"
+#include "host/common/public_error.h"
 
 #include <liburing.h>
 #include <limits.h>

@@ -2,7 +2,7 @@
 #include "jail/call_names.h"
 #include "jail/jail.h"
 #include "tools/surface/names.h"
-#include "tools/surface/report.h"
+#include "tools/surface/surface_report.h"
 
 #include <string.h>
 

@@ -1,9 +1,9 @@
 #include "tools/trace/recorder.h"
 
 #include "base/sync.h"
-#include "tools/trace/file.h"
-#include "tools/trace/settings.h"
+#include "tools/trace/device_settings.h"
 #include "tools/trace/tape.h"
+#include "tools/trace/trace_file.h"
 
 #include <assert.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /*
- * Records every device that the process creates, to tools/trace/file.h. A device's code runs on its
- * own thread, on vCPU threads and on the control thread; here they take turns, so that its records
- * have one order.
+ * Records every device that the process creates, to tools/trace/trace_file.h. A device's code runs
+ * on its own thread, on vCPU threads and on the control thread; here they take turns, so that its
+ * records have one order.
  */
 #pragma once
 

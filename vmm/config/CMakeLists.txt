@@ -7,7 +7,7 @@ add_library(vmm_config STATIC
     config.c
     field.c
     flag.c
-    machine.c
+    machine_config.c
     schema.c
     schema_devices.c
 )

@@ -2,7 +2,7 @@
 
 #include "base/sparse.h"
 #include "vmm/config/schema.h"
-#include "vmm/telemetry/firecracker.h"
+#include "vmm/telemetry/firecracker_metrics.h"
 #include "vmm/telemetry/sink.h"
 
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "host/image/tool/cache.h"
 
 #include "base/directory.h"
-#include "host/common/paths.h"
+#include "host/common/own_paths.h"
 #include "host/image/tool/draft.h"
 
 #include <dirent.h>

@@ -1,7 +1,7 @@
 /* thimble-image. Its command line and output are stated in host/image/image.h. */
 #include "base/units.h"
-#include "host/common/control.h"
-#include "host/common/files.h"
+#include "host/common/file_helpers.h"
+#include "host/common/keeper_protocol.h"
 #include "host/image/image.h"
 #include "host/image/tool/cache.h"
 #include "host/image/tool/draft.h"

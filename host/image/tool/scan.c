@@ -1,7 +1,7 @@
 #include "host/image/tool/scan.h"
 
-#include "host/common/files.h"
-#include "host/common/paths.h"
+#include "host/common/file_helpers.h"
+#include "host/common/own_paths.h"
 
 #include <archive.h>
 #include <fcntl.h>

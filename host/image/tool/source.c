@@ -1,7 +1,7 @@
 #include "host/image/tool/source.h"
 
 #include "base/io.h"
-#include "host/common/files.h"
+#include "host/common/file_helpers.h"
 #include "host/image/image.h"
 #include "host/image/tool/container.h"
 #include "host/image/tool/layer.h"

@@ -1,7 +1,7 @@
 #include "host/image/tool/unpack_child.h"
 
 #include "base/io.h"
-#include "host/common/control.h"
+#include "host/common/keeper_protocol.h"
 #include "host/image/tool/unpack_jail.h"
 #include "jail/jail.h"
 #include "jail/jail_thread.h"

@@ -1,6 +1,6 @@
 #include "host/image/tool/unpacker.h"
 
-#include "host/common/control.h"
+#include "host/common/keeper_protocol.h"
 #include "host/common/spawn.h"
 #include "host/image/tool/cpu.h"
 #include "host/image/tool/draft.h"

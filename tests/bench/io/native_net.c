@@ -2,7 +2,7 @@
  * Frames into the tap "tap0", which is up. They are for another MAC, so the host drops them at its
  * first look: nothing but the tap's own cost hides the device's.
  */
-#include "devices/net/internal.h"
+#include "devices/net/net_internal.h"
 #include "tests/bench/io/native.h"
 
 #include <fcntl.h>

@@ -3,7 +3,7 @@
  * socket has two such host threads.
  */
 #include "base/unix_socket.h"
-#include "devices/vsock/internal.h"
+#include "devices/vsock/vsock_internal.h"
 #include "tests/bench/io/native.h"
 #include "tests/bench/io/pump.h"
 

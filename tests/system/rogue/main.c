@@ -1,4 +1,4 @@
-#include "boot/machine.h"
+#include "boot/boot_machine.h"
 #include "tests/system/rogue/rogue.h"
 
 #include <limits.h>

@@ -1,6 +1,6 @@
 #include "tests/system/rogue/rogue.h"
 
-#include "boot/machine.h"
+#include "boot/boot_machine.h"
 
 #define INDIRECT_FEATURE BIT(VIRTIO_RING_F_INDIRECT_DESC)
 #define BEYOND_RAM       BIT(46)

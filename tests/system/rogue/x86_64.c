@@ -1,5 +1,5 @@
 /* The way from the monitor's entry state to two CPUs that run C. */
-#include "boot/machine.h"
+#include "boot/boot_machine.h"
 #include "boot/x86_64/layout.h"
 #include "tests/system/rogue/rogue.h"
 

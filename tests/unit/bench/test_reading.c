@@ -1,7 +1,7 @@
 /* What `thimble bench` makes of a guest's output and of the host's files. */
 #include "tests/unit/unit.h"
 #include "tools/bench/guest_log.h"
-#include "tools/bench/monitors/driver.h"
+#include "tools/bench/monitors/monitor_driver.h"
 #include "tools/bench/usage.h"
 
 static const char output[] =

@@ -1,7 +1,7 @@
 /* Saved results: loading, comparing, and text that stays text in tables and pictures. */
 #include "tests/unit/unit.h"
 #include "tools/bench/compare.h"
-#include "tools/bench/table.h"
+#include "tools/bench/result_table.h"
 #include "tools/bench/timeline.h"
 
 static struct error err;

@@ -1,6 +1,6 @@
 #include "boot/boot.h"
 #include "boot/x86_64/layout.h"
-#include "tests/unit/boot/files.h"
+#include "tests/unit/boot/boot_fixtures.h"
 
 #include <asm/bootparam.h>
 #include <elf.h>

@@ -1,7 +1,7 @@
 /* The arm64 loader, with kernels made here and a device tree that dtc's tools read back. */
 #include "boot/arm64/layout.h"
 #include "boot/boot.h"
-#include "tests/unit/boot/files.h"
+#include "tests/unit/boot/boot_fixtures.h"
 
 #include <libfdt.h>
 

@@ -2,7 +2,7 @@
 #include "boot/fdt.h"
 #include "boot/x86_64/acpi.h"
 #include "boot/x86_64/layout.h"
-#include "tests/unit/boot/files.h"
+#include "tests/unit/boot/boot_fixtures.h"
 
 static _Alignas(8) uint8_t tables[X86_ACPI_BYTES];
 static struct boot_machine machine = {NULL, .cpu_count = 32, .device_count = 34};

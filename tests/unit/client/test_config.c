@@ -1,7 +1,7 @@
 /* Options and policy files. */
 #include "base/io.h"
 #include "host/common/values.h"
-#include "host/lib/config.h"
+#include "host/lib/guest_config.h"
 #include "tests/unit/unit.h"
 
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* The state directory, files that a monitor may have tampered with, and starting programs. */
 #include "base/io.h"
 #include "base/unix_socket.h"
-#include "host/common/files.h"
+#include "host/common/file_helpers.h"
 #include "host/common/registry.h"
 #include "host/common/spawn.h"
 #include "tests/unit/unit.h"

@@ -1,8 +1,8 @@
 /* A command as the library sees it, with the test playing the guest on a socket pair. */
 #include "base/io.h"
 #include "host/common/deadline.h"
-#include "host/lib/config.h"
-#include "host/lib/process.h"
+#include "host/lib/guest_config.h"
+#include "host/lib/guest_process.h"
 #include "tests/unit/unit.h"
 
 #include <fcntl.h>

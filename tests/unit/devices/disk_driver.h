@@ -1,7 +1,7 @@
 /* The guest's side of virtio-blk, for the disk's tests. */
 #pragma once
 
-#include "devices/block/internal.h"
+#include "devices/block/block_internal.h"
 #include "tests/unit/devices/checks.h"
 
 #include <linux/virtio_blk.h>

@@ -1,6 +1,6 @@
 /* thimble-relay in its jail, and what that jail refuses. */
 #include "base/io.h"
-#include "host/common/control.h"
+#include "host/common/keeper_protocol.h"
 #include "host/common/spawn.h"
 #include "host/relay/relay_jail.h"
 #include "host/relay/relay_protocol.h"

@@ -1,6 +1,6 @@
 #include "tests/unit/keeper/scripted_host.h"
 
-#include "host/common/files.h"
+#include "host/common/file_helpers.h"
 #include "tests/unit/unit.h"
 
 #include <fcntl.h>

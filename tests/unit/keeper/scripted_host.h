@@ -1,7 +1,7 @@
 /* A state directory whose guests are scripted_monitor.c's, and ways to see what they leave. */
 #pragma once
 
-#include "host/common/error.h"
+#include "host/common/public_error.h"
 
 /* The state directory and the script are in the test's own directory. */
 #define STATE_DIRECTORY "state"

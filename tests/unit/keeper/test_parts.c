@@ -1,6 +1,6 @@
 /* The parts of the keeper that need no guest: manifests, the link's rules, and forwarded bytes. */
 #include "base/io.h"
-#include "host/common/control.h"
+#include "host/common/keeper_protocol.h"
 #include "host/keeper/guest_files.h"
 #include "host/keeper/manifest.h"
 #include "host/keeper/monitor_process.h"

@@ -3,7 +3,7 @@
  * with no process and no file left, and the guest's state and counter follow a model throughout.
  */
 #include "base/io.h"
-#include "host/common/files.h"
+#include "host/common/file_helpers.h"
 #include "tests/unit/keeper/scripted_host.h"
 #include "tests/unit/unit.h"
 

@@ -1,7 +1,7 @@
 /* What a report says of a configuration, and the comparison of two. */
 #include "base/io.h"
 #include "base/unix_socket.h"
-#include "tests/unit/surface/fixture.h"
+#include "tests/unit/surface/surface_fixture.h"
 
 #include <fcntl.h>
 #include <glob.h>

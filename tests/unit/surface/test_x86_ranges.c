@@ -1,5 +1,5 @@
 /* The report lists just the ports and addresses at which the monitor's handlers do something. */
-#include "tests/unit/surface/fixture.h"
+#include "tests/unit/surface/surface_fixture.h"
 #include "vmm/arch/x86_64/x86.h"
 #include "vmm/bus.h"
 

@@ -41,4 +41,4 @@ needed=$(comm -23 <(symbols --undefined-only "${reached[@]}") <(symbols --define
 grep -qx epoll_pwait <<<"$needed" || fail "this test cannot see the device code's calls"
 open=$(grep -vE -e "$pure" -e "$ring_set_up" <<<"$needed" |
     grep -vxFf <(grep -oP 'wrap=\K\w+' <<<"$4") || true)
-[[ -z $open ]] || fail "device code calls what no trace would record; wrap it in tools/trace/host.c: $open"
+[[ -z $open ]] || fail "device code calls what no trace would record; wrap it in tools/trace/host_calls.c: $open"

@@ -9,7 +9,7 @@
 #include "devices/vsock.h"
 #include "tests/unit/devices/driver.h"
 #include "tests/unit/devices/frames.h"
-#include "tools/trace/file.h"
+#include "tools/trace/trace_file.h"
 
 #include <assert.h>
 #include <endian.h>

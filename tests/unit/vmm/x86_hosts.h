@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "vmm/arch/x86_64/host.h"
+#include "vmm/arch/x86_64/host_cpu.h"
 
 enum cpu {
     SKYLAKE,

@@ -1,6 +1,6 @@
-#include "tools/bench/arch/arch.h"
+#include "tools/bench/arch/bench_arch.h"
 
-#include "tools/bench/host.h"
+#include "tools/bench/host_facts.h"
 
 #include <cpuid.h>
 #include <string.h>

@@ -2,10 +2,10 @@
  * Firecracker at its best: from a configuration file, with no API thread, no log and no jailer, but
  * under its own seccomp filters. It restores only through its API.
  */
-#include "host/common/paths.h"
-#include "tools/bench/arch/arch.h"
-#include "tools/bench/monitors/api.h"
-#include "tools/bench/monitors/driver.h"
+#include "host/common/own_paths.h"
+#include "tools/bench/arch/bench_arch.h"
+#include "tools/bench/monitors/monitor_driver.h"
+#include "tools/bench/monitors/monitor_socket.h"
 
 #include <jansson.h>
 

@@ -2,9 +2,9 @@
  * QEMU at its best: its smallest machine, no default device, and no sandbox. A
  * clone maps the saved guest's memory file privately, and only the devices' state is migrated.
  */
-#include "tools/bench/arch/arch.h"
-#include "tools/bench/monitors/api.h"
-#include "tools/bench/monitors/driver.h"
+#include "tools/bench/arch/bench_arch.h"
+#include "tools/bench/monitors/monitor_driver.h"
+#include "tools/bench/monitors/monitor_socket.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* thimble-vmm, as a user starts it; and the kernel arguments that the peers take from it. */
 #include "host/common/values.h"
-#include "tools/bench/arch/arch.h"
-#include "tools/bench/monitors/api.h"
-#include "tools/bench/monitors/driver.h"
+#include "tools/bench/arch/bench_arch.h"
+#include "tools/bench/monitors/monitor_driver.h"
+#include "tools/bench/monitors/monitor_socket.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 #include "boot/arm64/layout.h"
-#include "tools/surface/report.h"
+#include "tools/surface/surface_report.h"
 
 const char *const surface_arch_descriptor = "gic";
 

@@ -1,7 +1,7 @@
 /* tests/unit/surface sweeps the monitor's handlers for a port or an address that is missing here.
  */
 #include "boot/x86_64/layout.h"
-#include "tools/surface/report.h"
+#include "tools/surface/surface_report.h"
 #include "vmm/arch/x86_64/x86.h"
 
 const char *const surface_arch_descriptor = NULL;

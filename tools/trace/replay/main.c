@@ -1,7 +1,7 @@
 /* `thimble replay`. */
 #include "base/units.h"
 #include "host/cli/flags.h"
-#include "tools/trace/replay/report.h"
+#include "tools/trace/replay/replay_report.h"
 #include "tools/trace/writer.h"
 
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 #include "tools/trace/replay/player.h"
 
-#include "tools/trace/settings.h"
+#include "tools/trace/device_settings.h"
 #include "tools/trace/tape.h"
 
 #include <setjmp.h>

@@ -1,1 +1,1 @@
-target_sources(vmm_machine PRIVATE exits.c gic.c setup.c state.c)
+target_sources(vmm_machine PRIVATE exits.c gic.c setup.c arch_state.c)

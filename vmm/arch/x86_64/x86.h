@@ -2,7 +2,7 @@
 #pragma once
 
 #include "vmm/arch/common.h"
-#include "vmm/arch/x86_64/host.h"
+#include "vmm/arch/x86_64/host_cpu.h"
 #include "vmm/arch/x86_64/ioapic.h"
 
 #include <pthread.h>

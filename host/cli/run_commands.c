@@ -1,0 +1,122 @@
+/* The subcommands that make guests and run commands. */
+#include "host/cli/attach.h"
+#include "host/lib/guest_config.h"
+
+/* Takes over `config`, which is NULL after a complaint. Likewise returns NULL. Sets *status. */
+static thimble_guest *start_guest(thimble_config *config, unsigned flags, int *status)
+{
+    struct thimble_error error;
+
+    *status = EXIT_FAILED;
+    if (!config)
+        return NULL;
+
+    thimble_guest *guest = thimble_start(config, flags, &error);
+    thimble_config_free(config);
+    *status = guest ? 0 : report(&error);
+    for (size_t i = 0; guest && thimble_warning(guest, i); i++)
+        complain("warning: %s", thimble_warning(guest, i));
+    return guest;
+}
+
+int command_run(int argc, char **argv)
+{
+    static const struct flag flags[] = {
+        FLAG_INTERACTIVE,
+        FLAG_TTY,
+        {"no-entrypoint", NULL, "do not put the image's entry point before the command"},
+        {0},
+    };
+    static const struct syntax syntax = {"[--] [COMMAND...]",
+                                         "Run a command, or the image's own, in a fresh guest.",
+                                         flags, .guest_options = true, .takes_command = true};
+    AUTO_INVOCATION struct invocation invocation;
+    struct thimble_error error;
+
+    int status = invocation_parse(&invocation, &syntax, argc, argv);
+    if (status >= 0)
+        return status;
+
+    thimble_command *command =
+        attach_prepare(&invocation, !invocation_flag(&invocation, "no-entrypoint"));
+    if (!command)
+        return EXIT_FAILED;
+    thimble_guest *guest =
+        start_guest(invocation_config(&invocation), THIMBLE_START_ONE_SHOT, &status);
+    if (guest)
+        status = attach_and_wait(guest, command, &invocation, true);
+    if (thimble_abandon(guest, &error) < 0) {
+        int failure = report(&error);
+        status = status ? status : failure;
+    }
+    thimble_command_free(command);
+    return status;
+}
+
+/* The name is the operand's, or else that of --name or the policy. */
+static thimble_config *named_config(const struct invocation *invocation)
+{
+    thimble_config *config = invocation_config(invocation);
+    struct thimble_error error;
+
+    if (!config)
+        return NULL;
+    if (invocation->operand_count > 0 &&
+        thimble_config_set(config, "name", invocation->operands[0], &error) < 0)
+        report(&error);
+    else if (!config_has(config, "name"))
+        complain("the guest needs a name; write `thimble start [OPTIONS] NAME`");
+    else
+        return config;
+    thimble_config_free(config);
+    return NULL;
+}
+
+int command_start(int argc, char **argv)
+{
+    static const struct syntax syntax = {"NAME", "Start a guest that stays until it is stopped.",
+                                         .guest_options = true, .most = 1};
+    AUTO_INVOCATION struct invocation invocation;
+
+    int status = invocation_parse(&invocation, &syntax, argc, argv);
+    if (status < 0)
+        thimble_close(start_guest(named_config(&invocation), THIMBLE_START_DETACHED, &status));
+    return status;
+}
+
+int command_exec(int argc, char **argv)
+{
+    static const struct flag flags[] = {
+        FLAG_INTERACTIVE,
+        FLAG_TTY,
+        {"detach", NULL, "leave the command running, with no input or output"},
+        {"env", "NAME[=VALUE]", "set a variable, or pass the host's"},
+        {"workdir", "DIR", "the working directory"},
+        {"user", "USER[:GROUP]", "who runs the command"},
+        {"timeout", "TIME", "kill the command after this long"},
+        {0},
+    };
+    static const struct syntax syntax = {"NAME [--] COMMAND...",
+                                         "Run a command in a guest, waking it if it sleeps.",
+                                         flags,
+                                         .least = 1,
+                                         .most = 1,
+                                         .takes_command = true};
+    AUTO_INVOCATION struct invocation invocation;
+    struct thimble_error error;
+
+    int status = invocation_parse(&invocation, &syntax, argc, argv);
+    if (status >= 0)
+        return status;
+    if (!invocation.command[0])
+        return complain("there is no command; write `thimble exec [OPTIONS] NAME -- COMMAND...`");
+
+    thimble_command *command = attach_prepare(&invocation, false);
+    if (!command)
+        return EXIT_FAILED;
+    thimble_guest *guest = thimble_open(invocation.operands[0], &error);
+    status = guest ? attach_and_wait(guest, command, &invocation, false) : report(&error);
+    thimble_close(guest);
+    thimble_command_free(command);
+    return status;
+}

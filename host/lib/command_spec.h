@@ -1,0 +1,17 @@
+/* A command as the library holds it. */
+#pragma once
+
+#include "host/common/public_error.h"
+#include "protocol/wire.h"
+
+struct thimble_command {
+    struct wire_buffer fields; /* One frame, of arg... and env... */
+    char *workdir, *user;      /* NULL for the guest's. */
+    uint64_t timeout_ms;       /* 0 for none. */
+    bool pass_stdin, entrypoint, detach, terminal;
+    uint64_t columns, rows;
+};
+
+/* Adds FRAME_EXEC to `request`. `defaults` is the guest's CONTROL_DEFAULTS. */
+int command_encode(const thimble_command *command, const struct frame *defaults,
+                   struct wire_buffer *request, struct error *err);
