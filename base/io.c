@@ -5,14 +5,14 @@
 #include <sys/uio.h>
 
 /* The vectored calls, so that a filter that allows the block device's I/O allows these too. */
-enum transfer {
+enum io_transfer {
     READ,
     PREAD,
     WRITE,
     PWRITE
 };
 
-static ssize_t transfer_once(enum transfer kind, int fd, struct iovec part, uint64_t offset)
+static ssize_t transfer_once(enum io_transfer kind, int fd, struct iovec part, uint64_t offset)
 {
     switch (kind) {
     case READ:
@@ -26,7 +26,7 @@ static ssize_t transfer_once(enum transfer kind, int fd, struct iovec part, uint
     }
 }
 
-static ssize_t transfer_all(enum transfer kind, int fd, void *buffer, size_t length,
+static ssize_t transfer_all(enum io_transfer kind, int fd, void *buffer, size_t length,
                             uint64_t offset)
 {
     size_t done = 0;

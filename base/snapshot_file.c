@@ -14,7 +14,7 @@
 #define CRC_BYTES   4
 #define COPY_AGAIN  "copy it again, or take a new snapshot"
 
-struct frame {
+struct snapshot_frame {
     char magic[MAGIC_BYTES];
     uint32_t format, length;
 };
@@ -24,7 +24,8 @@ uint32_t snapshot_crc(const void *bytes, size_t length)
     return (uint32_t)crc32_z(0, bytes, length);
 }
 
-static void header_state(struct frame *frame, struct snapshot_header *header, struct state *state)
+static void header_state(struct snapshot_frame *frame, struct snapshot_header *header,
+                         struct state *state)
 {
     state_bytes(state, frame->magic, MAGIC_BYTES);
     state_u32(state, &frame->format);
@@ -41,8 +42,8 @@ static void header_state(struct frame *frame, struct snapshot_header *header, st
 
 void snapshot_file_seal(struct state *state, const struct snapshot_header *header)
 {
-    struct frame frame = {.format = SNAPSHOT_FORMAT,
-                          .length = (uint32_t)state->position + CRC_BYTES};
+    struct snapshot_frame frame = {.format = SNAPSHOT_FORMAT,
+                                   .length = (uint32_t)state->position + CRC_BYTES};
     struct snapshot_header fields = *header;
 
     memcpy(frame.magic, MAGIC, MAGIC_BYTES);
@@ -53,7 +54,7 @@ void snapshot_file_seal(struct state *state, const struct snapshot_header *heade
 
 int snapshot_file_parse(struct snapshot_file *file, uint8_t *data, size_t length, struct error *err)
 {
-    struct frame frame;
+    struct snapshot_frame frame;
     uint32_t crc;
 
     file->body = (struct state){data, length, .loading = true};

@@ -32,7 +32,7 @@ static const struct signature {
     {MAGIC(0x438, "\x53\xef"), IMAGE_OTHER, "an ext4 disk image"},
 };
 
-void image_identify(struct image *image)
+void image_identify(struct boot_file *image)
 {
     image->format = IMAGE_OTHER;
     image->description = image->size_bytes == 0 ? "empty" : "in no known format";
@@ -47,12 +47,12 @@ void image_identify(struct image *image)
     }
 }
 
-static int image_open(struct image *image, const char *role, const char *path, int fd,
+static int image_open(struct boot_file *image, const char *role, const char *path, int fd,
                       struct error *err)
 {
     struct stat info;
 
-    *image = (struct image){role, path, fd};
+    *image = (struct boot_file){role, path, fd};
     if (fstat(fd, &info) < 0)
         return error_config(err, "cannot read %s %s: %m", role, path);
     if (!S_ISREG(info.st_mode))
@@ -64,12 +64,12 @@ static int image_open(struct image *image, const char *role, const char *path, i
     return 0;
 }
 
-int image_open_kernel(struct image *image, const char *path, int fd, struct error *err)
+int image_open_kernel(struct boot_file *image, const char *path, int fd, struct error *err)
 {
     return image_open(image, "kernel", path, fd, err);
 }
 
-int image_open_initrd(struct image *image, const char *path, int fd, struct error *err)
+int image_open_initrd(struct boot_file *image, const char *path, int fd, struct error *err)
 {
     if (image_open(image, "initrd", path, fd, err) < 0)
         return -1;
@@ -79,7 +79,8 @@ int image_open_initrd(struct image *image, const char *path, int fd, struct erro
     return 0;
 }
 
-int image_require(const struct image *image, uint64_t offset, uint64_t length, struct error *err)
+int image_require(const struct boot_file *image, uint64_t offset, uint64_t length,
+                  struct error *err)
 {
     if (range_fits(offset, length, image->size_bytes))
         return 0;
@@ -90,7 +91,7 @@ int image_require(const struct image *image, uint64_t offset, uint64_t length, s
                         offset);
 }
 
-int image_read(const struct image *image, uint64_t offset, void *buffer, size_t length,
+int image_read(const struct boot_file *image, uint64_t offset, void *buffer, size_t length,
                struct error *err)
 {
     if (image_require(image, offset, length, err) < 0)
@@ -104,7 +105,7 @@ int image_read(const struct image *image, uint64_t offset, void *buffer, size_t 
     return 0;
 }
 
-int image_read_to_guest(const struct image *image, uint64_t offset, uint64_t length,
+int image_read_to_guest(const struct boot_file *image, uint64_t offset, uint64_t length,
                         const struct guest_memory *memory, gpa_t address, struct error *err)
 {
     void *target = guest_memory_at(memory, address, length);
@@ -131,7 +132,8 @@ int image_check_room(const struct guest_memory *memory, uint64_t needed_bytes, u
     return 0;
 }
 
-int image_refuse(const struct image *image, const char *what, const char *cure, struct error *err)
+int image_refuse(const struct boot_file *image, const char *what, const char *cure,
+                 struct error *err)
 {
     return error_config(err, "%s %s is %s; %s", image->role, image->path, what, cure);
 }

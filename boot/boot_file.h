@@ -16,7 +16,7 @@ enum image_format {
     IMAGE_GZIP
 };
 
-struct image {
+struct boot_file {
     const char *role, *path; /* "kernel" or "initrd". */
     int fd;                  /* The caller's. */
     uint64_t size_bytes;
@@ -25,17 +25,18 @@ struct image {
     uint8_t head[IMAGE_HEAD_BYTES]; /* Padded with zeros. */
 };
 
-int image_open_kernel(struct image *image, const char *path, int fd, struct error *err);
+int image_open_kernel(struct boot_file *image, const char *path, int fd, struct error *err);
 /* Refuses a file that is a kernel. */
-int image_open_initrd(struct image *image, const char *path, int fd, struct error *err);
+int image_open_initrd(struct boot_file *image, const char *path, int fd, struct error *err);
 /* Sets the format and the description anew, for a head that was unpacked. */
-void image_identify(struct image *image);
+void image_identify(struct boot_file *image);
 
 /* Fails, calling the file truncated, unless it holds all of the range. */
-int image_require(const struct image *image, uint64_t offset, uint64_t length, struct error *err);
-int image_read(const struct image *image, uint64_t offset, void *buffer, size_t length,
+int image_require(const struct boot_file *image, uint64_t offset, uint64_t length,
+                  struct error *err);
+int image_read(const struct boot_file *image, uint64_t offset, void *buffer, size_t length,
                struct error *err);
-int image_read_to_guest(const struct image *image, uint64_t offset, uint64_t length,
+int image_read_to_guest(const struct boot_file *image, uint64_t offset, uint64_t length,
                         const struct guest_memory *memory, gpa_t address, struct error *err);
 
 /* Fails unless the first `needed_bytes` of RAM exist, and an initrd in them ends within the limit.
@@ -44,4 +45,5 @@ int image_check_room(const struct guest_memory *memory, uint64_t needed_bytes, u
                      bool has_initrd, struct error *err);
 
 /* Fails with "kernel PATH is WHAT; CURE". */
-int image_refuse(const struct image *image, const char *what, const char *cure, struct error *err);
+int image_refuse(const struct boot_file *image, const char *what, const char *cure,
+                 struct error *err);

@@ -13,7 +13,7 @@
 /* How long the end waits for a disk that does not answer. Its data stays in the host's cache. */
 #define FLUSH_WAIT_NS (30 * NS_PER_S)
 
-enum source {
+enum event_source {
     SOURCE_THREADS,
     SOURCE_SIGNALS,
     SOURCE_OWNER,
@@ -68,7 +68,7 @@ static void finish_if_fatal(void *context)
     clean_up_and_exit(monitor);
 }
 
-static int watch(struct monitor *monitor, int operation, int fd, enum source source)
+static int watch(struct monitor *monitor, int operation, int fd, enum event_source source)
 {
     /* The API is served only from the outer loop, so it must not wake the inner waits again. */
     struct epoll_event event = {EPOLLIN | (source == SOURCE_API ? EPOLLONESHOT : 0),

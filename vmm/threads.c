@@ -13,10 +13,10 @@
 /* It lives as long as its thread. */
 struct thread {
     struct thread_plan plan;
-    struct launch *launch;
+    struct thread_launch *launch;
 };
 
-struct launch {
+struct thread_launch {
     bool api;
     _Atomic uint32_t unjailed_count;
     atomic_flag failed;
@@ -32,7 +32,7 @@ static void on_kick(int number)
 static void *thread_main(void *argument)
 {
     struct thread_plan *thread = &((struct thread *)argument)->plan;
-    struct launch *launch = ((struct thread *)argument)->launch;
+    struct thread_launch *launch = ((struct thread *)argument)->launch;
     struct error err;
 
     fatal_name_thread(thread->name);
@@ -60,7 +60,7 @@ static void *thread_main(void *argument)
     virtio_device_run(thread->device);
 }
 
-static int create_threads(struct launch *launch, struct machine *machine, struct error *err)
+static int create_threads(struct thread_launch *launch, struct machine *machine, struct error *err)
 {
     pthread_attr_t attributes;
     pthread_t id;
@@ -96,7 +96,7 @@ static void close_handed_over(struct machine *machine)
 int threads_start(struct machine *machine, struct error *err)
 {
     unsigned count = thread_count(machine);
-    struct launch *launch = calloc(1, sizeof(*launch) + count * sizeof(struct thread));
+    struct thread_launch *launch = calloc(1, sizeof(*launch) + count * sizeof(struct thread));
 
     if (!launch)
         return error_host(err, "out of memory");

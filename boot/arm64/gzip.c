@@ -2,7 +2,7 @@
 
 #define EXPECT_GZIP 16 /* Added to zlib's window size. */
 
-int gzip_open(struct gzip *gzip, const struct image *file, uint64_t offset, struct error *err)
+int gzip_open(struct gzip *gzip, const struct boot_file *file, uint64_t offset, struct error *err)
 {
     gzip->file = file;
     gzip->offset = offset;

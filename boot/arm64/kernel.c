@@ -38,7 +38,7 @@ struct pe_section {
     uint32_t before[4], file_bytes, file_offset, after[4];
 };
 
-static bool take_from_head(const struct image *file, uint64_t offset, void *part, size_t length)
+static bool take_from_head(const struct boot_file *file, uint64_t offset, void *part, size_t length)
 {
     if (!range_fits(offset, length, sizeof(file->head)))
         return false;
@@ -47,7 +47,8 @@ static bool take_from_head(const struct image *file, uint64_t offset, void *part
 }
 
 /* The header does not give the file's length. What it points to tells the least that it can be. */
-static int check_length(const struct image *file, const struct header *header, struct error *err)
+static int check_length(const struct boot_file *file, const struct header *header,
+                        struct error *err)
 {
     uint32_t branch = header->code[1];
     uint64_t entry = (branch & ~BRANCH_DISTANCE_MASK) == BRANCH_FORWARD
@@ -72,7 +73,7 @@ static int check_length(const struct image *file, const struct header *header, s
 
 static int unpack_head(struct kernel *kernel, struct error *err)
 {
-    struct image *file = &kernel->file;
+    struct boot_file *file = &kernel->file;
     struct zboot_header zboot = {.compression = "gzip"};
 
     if (file->format == IMAGE_ZBOOT)
@@ -94,7 +95,7 @@ static int unpack_head(struct kernel *kernel, struct error *err)
 
 int kernel_open(struct kernel *kernel, const char *path, int fd, struct error *err)
 {
-    struct image *file = &kernel->file;
+    struct boot_file *file = &kernel->file;
     struct header header;
 
     if (image_open_kernel(file, path, fd, err) < 0)
@@ -123,7 +124,7 @@ int kernel_open(struct kernel *kernel, const char *path, int fd, struct error *e
 
 int kernel_read(struct kernel *kernel, uint8_t *target, struct error *err)
 {
-    const struct image *file = &kernel->file;
+    const struct boot_file *file = &kernel->file;
     size_t head_bytes = sizeof(file->head);
     uint8_t surplus;
 

@@ -4,7 +4,7 @@
 #include "boot/arm64/gzip.h"
 
 struct kernel {
-    struct image file; /* Its head is the Image's, once unpacked. */
+    struct boot_file file; /* Its head is the Image's, once unpacked. */
     bool is_packed;
     struct gzip gzip;
     gpa_t entry; /* Where the Image starts. */

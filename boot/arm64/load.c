@@ -58,7 +58,7 @@ int boot_load(const struct boot_machine *machine, const struct boot_request *req
 {
     const struct guest_memory *memory = machine->memory;
     AUTO_KERNEL(kernel);
-    struct image initrd = {0};
+    struct boot_file initrd = {0};
 
     if (request->tables == BOOT_TABLES_ACPI)
         return error_config(err, "an arm64 guest gets a device tree, not ACPI; leave out --tables");

@@ -13,7 +13,7 @@
 #define ENTRY_64_OFFSET       0x200
 #define VERSION_BYTES         128
 
-static int look_for_marker(const struct image *image, uint64_t setup_bytes,
+static int look_for_marker(const struct boot_file *image, uint64_t setup_bytes,
                            struct kernel_plan *plan, struct error *err)
 {
     char version[VERSION_BYTES + 1] = "";
@@ -28,7 +28,7 @@ static int look_for_marker(const struct image *image, uint64_t setup_bytes,
     return 0;
 }
 
-int kernel_plan_bzimage(const struct image *image, struct kernel_plan *plan, struct error *err)
+int kernel_plan_bzimage(const struct boot_file *image, struct kernel_plan *plan, struct error *err)
 {
     const struct setup_header *header = &plan->header;
     size_t header_bytes = HEADER_END_BASE + image->head[HEADER_END_BASE - 1] - HEADER_OFFSET;

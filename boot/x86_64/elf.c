@@ -22,7 +22,7 @@ static const char *foreign_machine(const Elf64_Ehdr *header)
     return NULL;
 }
 
-static int check_header(const struct image *image, const Elf64_Ehdr *header, struct error *err)
+static int check_header(const struct boot_file *image, const Elf64_Ehdr *header, struct error *err)
 {
     const char *foreign = foreign_machine(header);
 
@@ -40,7 +40,7 @@ static int check_header(const struct image *image, const Elf64_Ehdr *header, str
 }
 
 /* The notes are a few hundred bytes; the version string could be anywhere in many megabytes. */
-static int look_for_marker(const struct image *image, const Elf64_Phdr *segment,
+static int look_for_marker(const struct boot_file *image, const Elf64_Phdr *segment,
                            struct kernel_plan *plan, struct error *err)
 {
     char notes[NOTES_BYTES];
@@ -52,8 +52,8 @@ static int look_for_marker(const struct image *image, const Elf64_Phdr *segment,
     return 0;
 }
 
-static int add_piece(const struct image *image, const Elf64_Phdr *segment, struct kernel_plan *plan,
-                     struct error *err)
+static int add_piece(const struct boot_file *image, const Elf64_Phdr *segment,
+                     struct kernel_plan *plan, struct error *err)
 {
     if (image_require(image, segment->p_offset, segment->p_filesz, err) < 0)
         return -1;
@@ -76,7 +76,7 @@ static bool entry_is_loaded(const struct kernel_plan *plan)
     return false;
 }
 
-int kernel_plan_elf(const struct image *image, struct kernel_plan *plan, struct error *err)
+int kernel_plan_elf(const struct boot_file *image, struct kernel_plan *plan, struct error *err)
 {
     Elf64_Ehdr header;
     Elf64_Phdr segments[KERNEL_PIECES_MAX];

@@ -25,5 +25,5 @@ struct kernel_plan {
     struct setup_header header;
 };
 
-int kernel_plan_elf(const struct image *image, struct kernel_plan *plan, struct error *err);
-int kernel_plan_bzimage(const struct image *image, struct kernel_plan *plan, struct error *err);
+int kernel_plan_elf(const struct boot_file *image, struct kernel_plan *plan, struct error *err);
+int kernel_plan_bzimage(const struct boot_file *image, struct kernel_plan *plan, struct error *err);

@@ -36,7 +36,7 @@ static void *low_memory(const struct boot_machine *machine, uint64_t address, si
     return guest_memory_at(machine->memory, GPA(address), length);
 }
 
-static int plan_kernel(const struct image *kernel, struct kernel_plan *plan, struct error *err)
+static int plan_kernel(const struct boot_file *kernel, struct kernel_plan *plan, struct error *err)
 {
     if (kernel->format == IMAGE_ELF)
         return kernel_plan_elf(kernel, plan, err);
@@ -155,8 +155,8 @@ static void write_boot_params(const struct boot_machine *machine, const struct k
     write_memory_map(machine->memory, params);
 }
 
-static int copy_images(const struct guest_memory *memory, const struct image *kernel,
-                       const struct kernel_plan *plan, const struct image *initrd,
+static int copy_images(const struct guest_memory *memory, const struct boot_file *kernel,
+                       const struct kernel_plan *plan, const struct boot_file *initrd,
                        gpa_t initrd_address, struct error *err)
 {
     for (unsigned i = 0; i < plan->piece_count; i++) {
@@ -172,7 +172,7 @@ static int copy_images(const struct guest_memory *memory, const struct image *ke
 int boot_load(const struct boot_machine *machine, const struct boot_request *request,
               struct boot_entry *entry, struct error *err)
 {
-    struct image kernel, initrd = {0};
+    struct boot_file kernel, initrd = {0};
     struct kernel_plan plan;
     gpa_t initrd_address;
 

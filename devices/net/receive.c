@@ -3,13 +3,13 @@
 
 #include <endian.h>
 
-enum progress {
+enum receive_progress {
     MORE,          /* A frame was delivered or dropped. */
     NEEDS_BUFFERS, /* Or tokens. */
     NEEDS_LINK,
 };
 
-static enum progress drop(struct net *net)
+static enum receive_progress drop(struct net *net)
 {
     virtio_count(&net->device.counters.errors, 1);
     return MORE;
@@ -30,7 +30,8 @@ static bool suits_driver(const struct virtio_device *device, struct virtio_net_h
 }
 
 /* Hands over the frame that lies in the batch, after the place for its header. */
-static enum progress deliver(struct net *net, struct virtio_net_hdr_v1 header, size_t length)
+static enum receive_progress deliver(struct net *net, struct virtio_net_hdr_v1 header,
+                                     size_t length)
 {
     struct virtq_batch *batch = &net->memory->batch;
     size_t left = NET_HEADER_BYTES + length;
@@ -69,7 +70,7 @@ static bool make_room(struct net *net, size_t length, uint64_t *room_bytes)
 }
 
 /* Copies the frame that lies in `incoming` after `offset` bytes. */
-static enum progress deliver_incoming(struct net *net, size_t offset, size_t length)
+static enum receive_progress deliver_incoming(struct net *net, size_t offset, size_t length)
 {
     struct iovec parts[2];
     struct iov_list frame = backlog_content(&net->incoming, parts);
@@ -87,7 +88,7 @@ static enum progress deliver_incoming(struct net *net, size_t offset, size_t len
     return deliver(net, net->incoming_header, length);
 }
 
-static enum progress receive_from_tap(struct net *net)
+static enum receive_progress receive_from_tap(struct net *net)
 {
     /* A tap cuts a frame short without saying so: one more byte shows that it did not. */
     const size_t most_bytes = NET_FRAME_MAX_BYTES + 1;
@@ -122,7 +123,7 @@ static enum progress receive_from_tap(struct net *net)
     return MORE;
 }
 
-static enum progress receive_from_stream(struct net *net)
+static enum receive_progress receive_from_stream(struct net *net)
 {
     struct iovec parts[2];
     struct iov_list content = backlog_content(&net->incoming, parts);
@@ -150,7 +151,7 @@ static enum progress receive_from_stream(struct net *net)
 bool net_receive(struct net *net)
 {
     struct virtq_batch *batch = &net->memory->batch;
-    enum progress progress = MORE;
+    enum receive_progress progress = MORE;
 
     batch->queue = &net->device.queues[NET_QUEUE_RX];
     batch->least_bytes = NET_HEADER_BYTES;

@@ -13,7 +13,7 @@ size_t LLVMFuzzerCustomCrossOver(const uint8_t *first, size_t first_bytes, const
                                  size_t second_bytes, uint8_t *out, size_t max_bytes,
                                  unsigned seed);
 
-struct span {
+struct record_span {
     size_t start, size_bytes;
 };
 
@@ -45,9 +45,9 @@ size_t record_bytes(const uint8_t *data, size_t left_bytes)
 }
 
 /* Picks a record, or with `or_end` perhaps the empty place after the last. Counts them too. */
-static struct span pick(const uint8_t *data, size_t size_bytes, bool or_end, size_t *count)
+static struct record_span pick(const uint8_t *data, size_t size_bytes, bool or_end, size_t *count)
 {
-    struct span next = {min_u64(record_format.prefix_bytes, size_bytes)}, picked = next;
+    struct record_span next = {min_u64(record_format.prefix_bytes, size_bytes)}, picked = next;
 
     *count = 0;
     while ((next.size_bytes = record_bytes(data + next.start, size_bytes - next.start))) {
@@ -91,7 +91,7 @@ static size_t edit(uint8_t *record, size_t size_bytes)
 }
 
 /* Puts `bytes` in place of `old` if there is room, and returns the size of the whole. */
-static size_t replace(uint8_t *data, size_t size_bytes, size_t max_bytes, struct span old,
+static size_t replace(uint8_t *data, size_t size_bytes, size_t max_bytes, struct record_span old,
                       const uint8_t *bytes, size_t length)
 {
     size_t end = old.start + old.size_bytes;
@@ -109,7 +109,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size_bytes, size_t max_byte
     size_t count;
 
     random_state = seed;
-    struct span old = pick(data, size_bytes, false, &count);
+    struct record_span old = pick(data, size_bytes, false, &count);
     size_t length = old.size_bytes, action = below(10);
     if (length > sizeof(record) || (!record_format.holds_arguments && (count == 0 || action == 9)))
         return LLVMFuzzerMutate(data, size_bytes, max_bytes);
@@ -124,7 +124,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size_bytes, size_t max_byte
         return size_bytes;
     if (action >= 8 || count == 0)
         length = record_format.holds_arguments ? invent(record) : edit(record, length);
-    struct span place = {pick(data, size_bytes, true, &count).start};
+    struct record_span place = {pick(data, size_bytes, true, &count).start};
     return replace(data, size_bytes, max_bytes, place, record, length);
 }
 
@@ -138,7 +138,7 @@ size_t LLVMFuzzerCustomCrossOver(const uint8_t *first, size_t first_bytes, const
     first_bytes = min_u64(first_bytes, max_bytes);
     memcpy(out, first, first_bytes);
     size_t start = pick(second, second_bytes, false, &count).start, end = start;
-    struct span place = {pick(out, first_bytes, true, &count).start};
+    struct record_span place = {pick(out, first_bytes, true, &count).start};
     for (size_t left = 1 + below(8); left > 0 && count++ < RECORDS_MAX; left--)
         end += record_bytes(second + end, second_bytes - end);
     return replace(out, first_bytes, max_bytes, place, second + start, end - start);

@@ -18,7 +18,7 @@
 #define COST_MAX_BYTES  (12 * MIB)
 
 const struct record_format record_format = {0, STEP_HEADER_BYTES, 2, 1, true};
-struct session session;
+struct fuzz_session session;
 
 static const struct target *target;
 static struct {
@@ -490,7 +490,7 @@ void session_run(const struct target *new_target, const uint8_t *data, size_t si
         log_set_level(LOG_OFF);
     }
     target = new_target;
-    session = (struct session){.honest = true, .recycling = length == 0 || data[0] % 4 != 3};
+    session = (struct fuzz_session){.honest = true, .recycling = length == 0 || data[0] % 4 != 3};
     guest.allocated_bytes = 0;
     guest.memory.dirty = length > 0 && data[1] % 2 ? NULL : dirty;
     referee_start();

@@ -37,14 +37,14 @@ struct target {
     void (*start)(void);
 };
 
-struct session {
+struct fuzz_session {
     unsigned repetition; /* Of the step, from 0. */
     /* Every request so far came from the target and stayed as it was, so contents are known. */
     bool honest;
     bool recycling; /* As Linux does, the guest stocks receive buffers and gives each back. */
 };
 
-extern struct session session;
+extern struct fuzz_session session;
 
 void session_run(const struct target *target, const uint8_t *data, size_t size_bytes);
 

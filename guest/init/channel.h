@@ -13,7 +13,7 @@ struct channel {
     char *input;
     size_t input_length;
     size_t input_capacity;
-    struct backlog output;
+    struct send_queue output;
 };
 
 static inline bool channel_is_open(const struct channel *channel)

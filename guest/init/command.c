@@ -27,7 +27,7 @@ struct command {
     struct channel channel;
     struct process process;
     struct oom_account oom;
-    struct backlog input;
+    struct send_queue input;
     size_t uncredited_bytes;
     bool input_has_ended;
     bool input_is_mid_line;

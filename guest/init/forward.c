@@ -15,7 +15,7 @@
 struct relay {
     struct task task;
     int fds[2];
-    struct backlog backlogs[2];
+    struct send_queue backlogs[2];
     bool has_ended[2];
     bool is_connecting; /* fds[1] is not yet connected. */
 };
@@ -42,7 +42,7 @@ static struct listener *listeners;
 static int relay_pump(struct relay *relay, unsigned from)
 {
     static char chunk[RELAY_CHUNK_BYTES];
-    struct backlog *backlog = &relay->backlogs[from];
+    struct send_queue *backlog = &relay->backlogs[from];
     int to_fd = relay->fds[!from];
 
     if (backlog_flush(backlog, to_fd) < 0)

@@ -31,7 +31,7 @@ enum launch_step {
 };
 
 /* The child shares this with init, which sleeps until the child has executed or failed. */
-struct launch {
+struct command_launch {
     char **arguments;
     const char *directory;
     struct user user;
@@ -110,7 +110,7 @@ int process_hand_over(const struct frame *request, struct error *err)
 }
 
 /* Init has no use for an environment, so its own serves as the command's. */
-static int set_environment(const struct frame *request, const struct launch *launch)
+static int set_environment(const struct frame *request, const struct command_launch *launch)
 {
     char host_name[HOST_NAME_MAX + 1] = "";
 
@@ -137,7 +137,7 @@ void process_resize(int terminal, const struct frame *frame)
     ioctl(terminal, TIOCSWINSZ, &size);
 }
 
-static int open_terminal(const struct frame *request, struct launch *launch,
+static int open_terminal(const struct frame *request, struct command_launch *launch,
                          struct process *process)
 {
     int master =
@@ -160,7 +160,7 @@ static int open_terminal(const struct frame *request, struct launch *launch,
 }
 
 /* Gives the command `stream`, a pipe to *ours or, if that is NULL, /dev/null. */
-static int open_stream(struct launch *launch, int stream, int *ours)
+static int open_stream(struct command_launch *launch, int stream, int *ours)
 {
     const struct owner *owner = &launch->user.owner;
     int ends[2];
@@ -179,7 +179,8 @@ static int open_stream(struct launch *launch, int stream, int *ours)
     return fcntl(*ours, F_SETFL, O_NONBLOCK);
 }
 
-static int open_streams(const struct frame *request, struct launch *launch, struct process *process)
+static int open_streams(const struct frame *request, struct command_launch *launch,
+                        struct process *process)
 {
     bool is_attached = !frame_text(request, "detach");
     bool has_input = is_attached && frame_text(request, "stdin");
@@ -201,7 +202,7 @@ static int take_identity(const struct user *user)
     return (int)syscall(SYS_setuid, user->owner.uid);
 }
 
-static void become_command(struct launch *launch)
+static void become_command(struct command_launch *launch)
 {
     setsid();
     for (int stream = 0; stream < (int)ARRAY_SIZE(launch->streams); stream++) {
@@ -222,7 +223,7 @@ static void become_command(struct launch *launch)
 
 static void run_child(void *argument)
 {
-    struct launch *launch = argument;
+    struct command_launch *launch = argument;
 
     become_command(launch);
     launch->failure = errno;
@@ -230,7 +231,7 @@ static void run_child(void *argument)
 }
 
 /* Root may have made the cgroup unfit for processes; then the command runs outside it. */
-static pid_t start_child(struct launch *launch, struct cgroup *cgroup)
+static pid_t start_child(struct command_launch *launch, struct cgroup *cgroup)
 {
     struct clone_args plain = {.flags = CLONE_VM | CLONE_VFORK, .exit_signal = SIGCHLD};
     struct clone_args inside = plain;
@@ -250,7 +251,7 @@ static pid_t start_child(struct launch *launch, struct cgroup *cgroup)
     return -1;
 }
 
-static int explain_failure(const struct launch *launch, unsigned *status, struct error *err)
+static int explain_failure(const struct command_launch *launch, unsigned *status, struct error *err)
 {
     const char *name = launch->arguments[0];
 
@@ -270,7 +271,7 @@ static int explain_failure(const struct launch *launch, unsigned *status, struct
     return error_config(err, "%s: command not found in the guest", name);
 }
 
-static int launch_command(const struct frame *request, struct launch *launch,
+static int launch_command(const struct frame *request, struct command_launch *launch,
                           struct process *process, unsigned *status, struct error *err)
 {
     if (user_find(frame_text(request, "user"), &launch->user, err) < 0)
@@ -292,7 +293,7 @@ int process_start(const struct frame *request, struct process *process, unsigned
                   struct error *err)
 {
     AUTO_FREE char **arguments = list_values(request, "arg");
-    struct launch launch = {
+    struct command_launch launch = {
         .arguments = arguments,
         .directory = frame_text(request, "dir"),
         .streams = {-1, -1, -1},

@@ -23,7 +23,7 @@ struct message {
     char body[MESSAGE_BODY_BYTES];
 };
 
-struct address {
+struct link_address {
     uint8_t family;
     uint8_t size_bytes;
     uint8_t prefix_bits;
@@ -31,7 +31,7 @@ struct address {
 };
 
 /* Every guest has these. The last stands for its name while eth0 has no address. */
-static const struct address loopback_addresses[] = {
+static const struct link_address loopback_addresses[] = {
     {AF_INET, sizeof(struct in_addr), .bytes = {127, 0, 0, 1}},
     {AF_INET6, sizeof(struct in6_addr), .bytes = {[sizeof(struct in6_addr) - 1] = 1}},
     {AF_INET, sizeof(struct in_addr), .bytes = {127, 0, 1, 1}},
@@ -44,7 +44,7 @@ struct link {
 
 /* What the last call gave the interface, for the next to take away. */
 static struct {
-    struct address addresses[ADDRESSES_MAX];
+    struct link_address addresses[ADDRESSES_MAX];
     unsigned count;
 } assigned;
 
@@ -105,7 +105,7 @@ static int set_mac(const struct link *link, const char *text, struct error *err)
     return transact(link, &message) < 0 ? error_host(err, "cannot set the MAC %s: %m", text) : 0;
 }
 
-static int parse_address(const char *text, struct address *address, struct error *err)
+static int parse_address(const char *text, struct link_address *address, struct error *err)
 {
     AUTO_FREE char *host = strndup(text, strcspn(text, "/"));
     const char *slash = strchr(text, '/');
@@ -121,7 +121,8 @@ static int parse_address(const char *text, struct address *address, struct error
     return 0;
 }
 
-static int change_address(const struct link *link, uint16_t type, const struct address *address)
+static int change_address(const struct link *link, uint16_t type,
+                          const struct link_address *address)
 {
     struct ifaddrmsg fixed = {.ifa_family = address->family,
                               .ifa_prefixlen = address->prefix_bits,
@@ -135,7 +136,7 @@ static int change_address(const struct link *link, uint16_t type, const struct a
 }
 
 /* "On link", so that the gateway need not lie in the guest's prefix. */
-static int add_default_route(const struct link *link, const struct address *gateway)
+static int add_default_route(const struct link *link, const struct link_address *gateway)
 {
     struct rtmsg fixed = {.rtm_family = gateway->family,
                           .rtm_table = RT_TABLE_MAIN,
@@ -162,7 +163,7 @@ static void clear_link(const struct link *link)
 
 static int assign_addresses(const struct link *link, const struct frame *request, struct error *err)
 {
-    struct address address;
+    struct link_address address;
 
     if (set_link_state(link, true) < 0)
         return error_host(err, "cannot bring " INTERFACE " up: %m");
@@ -218,7 +219,7 @@ int network_configure(const struct frame *request, struct error *err)
 
 void network_name_address(char text[INET6_ADDRSTRLEN])
 {
-    const struct address *address = &loopback_addresses[ARRAY_SIZE(loopback_addresses) - 1];
+    const struct link_address *address = &loopback_addresses[ARRAY_SIZE(loopback_addresses) - 1];
 
     if (assigned.count > 0)
         address = &assigned.addresses[0];
@@ -232,9 +233,9 @@ bool network_own_address(unsigned index, uint16_t port, union socket_address *re
     if (index >= loopback_count + assigned.count)
         return false;
 
-    const struct address *address = index < loopback_count
-                                        ? &loopback_addresses[index]
-                                        : &assigned.addresses[index - loopback_count];
+    const struct link_address *address = index < loopback_count
+                                             ? &loopback_addresses[index]
+                                             : &assigned.addresses[index - loopback_count];
     memset(result, 0, sizeof(*result));
     result->any.sa_family = address->family;
     if (address->family == AF_INET) {

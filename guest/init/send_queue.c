@@ -9,7 +9,7 @@ static ssize_t write_some(int fd, const void *bytes, size_t length)
     return written < 0 && errno == EAGAIN ? 0 : written;
 }
 
-static int keep(struct backlog *backlog, const char *bytes, size_t length)
+static int keep(struct send_queue *backlog, const char *bytes, size_t length)
 {
     size_t needed = backlog->length + length;
 
@@ -31,7 +31,7 @@ static int keep(struct backlog *backlog, const char *bytes, size_t length)
     return 0;
 }
 
-int backlog_write(struct backlog *backlog, int fd, const void *bytes, size_t length)
+int backlog_write(struct send_queue *backlog, int fd, const void *bytes, size_t length)
 {
     ssize_t written = backlog->length == 0 ? write_some(fd, bytes, length) : 0;
 
@@ -42,7 +42,7 @@ int backlog_write(struct backlog *backlog, int fd, const void *bytes, size_t len
     return keep(backlog, (const char *)bytes + written, length - (size_t)written);
 }
 
-int backlog_flush(struct backlog *backlog, int fd)
+int backlog_flush(struct send_queue *backlog, int fd)
 {
     if (backlog->length == 0)
         return 0;
@@ -54,8 +54,8 @@ int backlog_flush(struct backlog *backlog, int fd)
     return 0;
 }
 
-void backlog_free(struct backlog *backlog)
+void backlog_free(struct send_queue *backlog)
 {
     free(backlog->data);
-    *backlog = (struct backlog){0};
+    *backlog = (struct send_queue){0};
 }

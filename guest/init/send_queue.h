@@ -3,7 +3,7 @@
 
 #include "base/util.h"
 
-struct backlog {
+struct send_queue {
     char *data;
     size_t start;
     size_t length;
@@ -11,7 +11,7 @@ struct backlog {
 };
 
 /* Writes what `fd` takes now and keeps the rest. These two fail only if it will take no more. */
-int backlog_write(struct backlog *backlog, int fd, const void *bytes, size_t length);
-int backlog_flush(struct backlog *backlog, int fd);
+int backlog_write(struct send_queue *backlog, int fd, const void *bytes, size_t length);
+int backlog_flush(struct send_queue *backlog, int fd);
 
-void backlog_free(struct backlog *backlog);
+void backlog_free(struct send_queue *backlog);

@@ -28,7 +28,7 @@
 
 #define VMSTAT_BYTES 8192
 
-struct sample {
+struct pressure_sample {
     uint64_t time_ns;
     uint64_t cache_bytes;
     uint64_t reread_bytes;  /* Since the boot: read again after it was dropped. */
@@ -38,7 +38,7 @@ struct sample {
 struct guard {
     struct task task;
     int fd; /* A timer, and then the trigger. */
-    struct sample first;
+    struct pressure_sample first;
     uint64_t last_ns; /* 0 outside a spell. */
 };
 
@@ -50,14 +50,14 @@ static uint64_t counter(const char *vmstat, const char *label)
     return line ? strtoull(line + strlen(label), NULL, 10) : 0;
 }
 
-static int take_sample(struct sample *sample)
+static int take_sample(struct pressure_sample *sample)
 {
     static char vmstat[VMSTAT_BYTES];
     uint64_t page_bytes = (uint64_t)getpagesize();
 
     if (system_read(system_fd(SYSTEM_PROC), "vmstat", vmstat, sizeof(vmstat)) < 0)
         return -1;
-    *sample = (struct sample){
+    *sample = (struct pressure_sample){
         .time_ns = monotonic_ns(),
         .cache_bytes = page_bytes * (counter(vmstat, "\nnr_active_file ") +
                                      counter(vmstat, "\nnr_inactive_file ")),
@@ -68,7 +68,7 @@ static int take_sample(struct sample *sample)
 }
 
 /* Free memory counts too, since the cache can grow into it. */
-static bool is_cache_squeezed(const struct sample *now)
+static bool is_cache_squeezed(const struct pressure_sample *now)
 {
     struct sysinfo memory;
 
@@ -77,7 +77,7 @@ static bool is_cache_squeezed(const struct sample *now)
                (uint64_t)memory.totalram * memory.mem_unit / CACHE_PART_MAX;
 }
 
-static bool is_thrashing(const struct sample *first, const struct sample *now)
+static bool is_thrashing(const struct pressure_sample *first, const struct pressure_sample *now)
 {
     uint64_t refaulted_bytes =
         min_u64(now->reread_bytes - first->reread_bytes, now->faulted_bytes - first->faulted_bytes);
@@ -89,7 +89,7 @@ static bool is_thrashing(const struct sample *first, const struct sample *now)
 static void run_armed(struct task *task)
 {
     struct guard *guard = CONTAINER_OF(task, struct guard, task);
-    struct sample now;
+    struct pressure_sample now;
 
     if (take_sample(&now) < 0 || !is_cache_squeezed(&now)) {
         guard->last_ns = 0;

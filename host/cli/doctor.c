@@ -37,7 +37,7 @@ enum check_index {
     CHECK_COUNT,
 };
 
-static const struct check {
+static const struct doctor_check {
     const char *name;
     doctor_check *run;
     enum verdict on_fault;
@@ -72,7 +72,7 @@ int finding_cure(struct finding *finding, const char *format, ...)
     return -1;
 }
 
-static enum verdict judge(const struct check *check, uint64_t passed, struct doctor *doctor,
+static enum verdict judge(const struct doctor_check *check, uint64_t passed, struct doctor *doctor,
                           struct finding *finding)
 {
     if (check->needs & ~passed) {
@@ -131,7 +131,7 @@ static bool run_checks(struct doctor *doctor, size_t count, json_t *list)
 
 int command_doctor(int argc, char **argv)
 {
-    static const struct flag flags[] = {
+    static const struct command_flag flags[] = {
         {"self-test", NULL,
          "also try two vCPUs, a disk, vsock, a snapshot, a clone and sleep; for a bug report"},
         {"json", NULL, "print a JSON object"},

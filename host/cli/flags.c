@@ -21,7 +21,7 @@ static const struct {
 struct parser {
     const struct syntax *syntax;
     const char *subcommand;
-    struct flag known[FLAGS_MAX];
+    struct command_flag known[FLAGS_MAX];
     size_t own_count, count; /* The library's options come after the subcommand's own. */
     char **next;
     struct invocation *invocation;
@@ -31,15 +31,16 @@ static void list_flags(struct parser *parser)
 {
     const struct thimble_option *option;
 
-    for (const struct flag *flag = parser->syntax->flags; flag && flag->name; flag++)
+    for (const struct command_flag *flag = parser->syntax->flags; flag && flag->name; flag++)
         parser->known[parser->count++] = *flag;
     if (parser->syntax->guest_options)
-        parser->known[parser->count++] =
-            (struct flag){"policy", "FILE", "read options from a JSON file; flags override it"};
+        parser->known[parser->count++] = (struct command_flag){
+            "policy", "FILE", "read options from a JSON file; flags override it"};
     parser->own_count = parser->count;
     for (size_t i = 0; parser->syntax->guest_options && (option = thimble_config_option(i)); i++)
-        parser->known[parser->count++] = (struct flag){option->name, option->value, option->help};
-    parser->known[parser->count++] = (struct flag){"help", NULL, "show this"};
+        parser->known[parser->count++] =
+            (struct command_flag){option->name, option->value, option->help};
+    parser->known[parser->count++] = (struct command_flag){"help", NULL, "show this"};
 }
 
 static void print_help(const struct parser *parser)
@@ -48,7 +49,8 @@ static void print_help(const struct parser *parser)
 
     printf("Usage: thimble %s [OPTIONS]%s%s\n\n%s\n\nOptions:\n", parser->subcommand,
            syntax->operands[0] ? " " : "", syntax->operands, syntax->summary);
-    for (const struct flag *flag = parser->known; flag < parser->known + parser->count; flag++) {
+    for (const struct command_flag *flag = parser->known; flag < parser->known + parser->count;
+         flag++) {
         int width = printf("  ");
 
         for (size_t i = 0; i < ARRAY_SIZE(letters); i++) {
@@ -61,7 +63,7 @@ static void print_help(const struct parser *parser)
     }
 }
 
-static const struct flag *find_flag(const struct parser *parser, const char *name)
+static const struct command_flag *find_flag(const struct parser *parser, const char *name)
 {
     for (size_t i = 0; i < parser->count; i++) {
         if (strcmp(parser->known[i].name, name) == 0)
@@ -71,7 +73,7 @@ static const struct flag *find_flag(const struct parser *parser, const char *nam
 }
 
 /* `value` is what came in the same argument, or NULL. These return 0 or EXIT_FAILED. */
-static int take_flag(struct parser *parser, const struct flag *flag, const char *value)
+static int take_flag(struct parser *parser, const struct command_flag *flag, const char *value)
 {
     struct invocation *invocation = parser->invocation;
     bool for_guest = (size_t)(flag - parser->known) >= parser->own_count;
@@ -113,7 +115,7 @@ static int take_long(struct parser *parser, const char *text)
     char name[64];
 
     *(char *)mempcpy(name, text, min_u64(length, sizeof(name) - 1)) = '\0';
-    const struct flag *flag = find_flag(parser, name);
+    const struct command_flag *flag = find_flag(parser, name);
     if (!flag)
         return refuse_flag(parser, "--", name);
     return take_flag(parser, flag, text[length] ? text + length + 1 : NULL);
@@ -122,7 +124,7 @@ static int take_long(struct parser *parser, const char *text)
 static int take_letters(struct parser *parser, const char *text)
 {
     for (; *text; text++) {
-        const struct flag *flag = NULL;
+        const struct command_flag *flag = NULL;
 
         for (size_t i = 0; i < ARRAY_SIZE(letters) && !flag; i++)
             flag = letters[i].letter == *text ? find_flag(parser, letters[i].name) : NULL;

@@ -3,7 +3,7 @@
 
 #include "host/cli/commands.h"
 
-struct flag {
+struct command_flag {
     const char *name;
     const char *value; /* NULL for a switch. */
     const char *help;
@@ -12,10 +12,10 @@ struct flag {
 struct syntax {
     const char *operands; /* As the help shows them. */
     const char *summary;
-    const struct flag *flags; /* Ends with an empty one; may be NULL. */
-    bool guest_options;       /* It also takes the library's options, and --policy. */
-    unsigned least, most;     /* How many operands. */
-    bool takes_command;       /* What follows the operands is a command, flags and all. */
+    const struct command_flag *flags; /* Ends with an empty one; may be NULL. */
+    bool guest_options;               /* It also takes the library's options, and --policy. */
+    unsigned least, most;             /* How many operands. */
+    bool takes_command;               /* What follows the operands is a command, flags and all. */
 };
 
 struct given {

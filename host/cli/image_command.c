@@ -7,7 +7,7 @@
 
 #define TOOL_ARGUMENTS_MAX 12
 
-static const struct action {
+static const struct image_action {
     const char *name;
     const char *operands;
     size_t operand_count;
@@ -19,7 +19,7 @@ static const struct action {
     {"prune", "", 0, "prune", "--older-than"},
 };
 
-static int become_tool(const struct action *action, const struct invocation *invocation)
+static int become_tool(const struct image_action *action, const struct invocation *invocation)
 {
     const char *flag_name = action->flag + strlen("--");
     const char *value = invocation_flag(invocation, flag_name);
@@ -52,7 +52,7 @@ static int become_tool(const struct action *action, const struct invocation *inv
 
 int command_image(int argc, char **argv)
 {
-    static const struct flag flags[] = {
+    static const struct command_flag flags[] = {
         {"tag", "TAG", "choose one of several images in SOURCE"},
         {"older-than", "TIME", "prune only what no guest has started from for so long"},
         {"json", NULL, "print the result as a JSON object"},
@@ -73,7 +73,8 @@ int command_image(int argc, char **argv)
     int status = invocation_parse(&invocation, &syntax, argc, argv);
     if (status >= 0)
         return status;
-    for (const struct action *action = actions; action < actions + ARRAY_SIZE(actions); action++) {
+    for (const struct image_action *action = actions; action < actions + ARRAY_SIZE(actions);
+         action++) {
         if (strcmp(invocation.operands[0], action->name) != 0)
             continue;
         if (invocation.operand_count != 1 + action->operand_count)

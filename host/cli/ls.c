@@ -49,7 +49,7 @@ static void print_table(const json_t *guests)
 
 int command_ls(int argc, char **argv)
 {
-    static const struct flag flags[] = {
+    static const struct command_flag flags[] = {
         {"json", NULL, "print a JSON array"},
         {"quiet", NULL, "print only the names"},
         {0},

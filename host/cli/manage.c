@@ -77,7 +77,7 @@ int command_wait(int argc, char **argv)
 
 int command_snapshot(int argc, char **argv)
 {
-    static const struct flag flags[] = {
+    static const struct command_flag flags[] = {
         {"diff", NULL, "save only the memory written since the last snapshot"},
         {0},
     };

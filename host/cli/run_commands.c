@@ -21,7 +21,7 @@ static thimble_guest *start_guest(thimble_config *config, unsigned flags, int *s
 
 int command_run(int argc, char **argv)
 {
-    static const struct flag flags[] = {
+    static const struct command_flag flags[] = {
         FLAG_INTERACTIVE,
         FLAG_TTY,
         {"no-entrypoint", NULL, "do not put the image's entry point before the command"},
@@ -86,7 +86,7 @@ int command_start(int argc, char **argv)
 
 int command_exec(int argc, char **argv)
 {
-    static const struct flag flags[] = {
+    static const struct command_flag flags[] = {
         FLAG_INTERACTIVE,
         FLAG_TTY,
         {"detach", NULL, "leave the command running, with no input or output"},

@@ -8,7 +8,7 @@
 
 #define CPUS_MAX 32
 
-enum kind {
+enum option_kind {
     TEXT,
     LIST,
     CPUS,
@@ -27,7 +27,7 @@ enum need {
 
 struct option {
     struct thimble_option public;
-    enum kind kind;
+    enum option_kind kind;
     size_t offset;
     int (*check)(struct value *value, struct error *err);
     enum need need;

@@ -10,7 +10,7 @@
 
 #define IMPLIED_MODE 0755
 
-struct unpacker {
+struct tar_unpacker {
     struct tree_writer writer;
     int fd;
     struct expander *expander;
@@ -24,7 +24,7 @@ struct unpacker {
     char chunk[FRAME_DATA_MAX_BYTES];
 };
 
-static int cannot_read(struct unpacker *unpacker)
+static int cannot_read(struct tar_unpacker *unpacker)
 {
     const char *reason = archive_error_string(unpacker->archive);
 
@@ -36,7 +36,7 @@ static int cannot_read(struct unpacker *unpacker)
 
 static ssize_t read_stored(void *context, const void **bytes, struct error *err)
 {
-    struct unpacker *unpacker = context;
+    struct tar_unpacker *unpacker = context;
     ssize_t got = read_full(unpacker->fd, unpacker->chunk, sizeof(unpacker->chunk));
 
     *bytes = unpacker->chunk;
@@ -45,7 +45,7 @@ static ssize_t read_stored(void *context, const void **bytes, struct error *err)
 
 static la_ssize_t read_expanded(struct archive *archive, void *context, const void **bytes)
 {
-    struct unpacker *unpacker = context;
+    struct tar_unpacker *unpacker = context;
     ssize_t got = expander_next(unpacker->expander, bytes);
 
     (void)archive;
@@ -54,7 +54,7 @@ static la_ssize_t read_expanded(struct archive *archive, void *context, const vo
 }
 
 /* A compressed stream's checksum comes last, and its producer may still be writing padding. */
-static int read_to_end(struct unpacker *unpacker)
+static int read_to_end(struct tar_unpacker *unpacker)
 {
     const void *rest;
 
@@ -67,7 +67,7 @@ static int read_to_end(struct unpacker *unpacker)
     return unpacker->has_failed ? cannot_read(unpacker) : 0;
 }
 
-static int refuse(struct unpacker *unpacker, const char *why)
+static int refuse(struct tar_unpacker *unpacker, const char *why)
 {
     return error_config(unpacker->writer.err, "cannot unpack %.255s from the tar stream: %s",
                         archive_entry_pathname(unpacker->entry), why);
@@ -78,12 +78,12 @@ static int compare_paths(const void *a, const void *b)
     return strcmp(a, b);
 }
 
-static bool is_symlink(const struct unpacker *unpacker, const char *path)
+static bool is_symlink(const struct tar_unpacker *unpacker, const char *path)
 {
     return tfind(path, &unpacker->symlinks, compare_paths) != NULL;
 }
 
-static int remember_symlink(struct unpacker *unpacker)
+static int remember_symlink(struct tar_unpacker *unpacker)
 {
     if (is_symlink(unpacker, unpacker->path))
         return 0;
@@ -95,7 +95,7 @@ static int remember_symlink(struct unpacker *unpacker)
 }
 
 /* A leading "/" is dropped, as tar drops it. */
-static int clean_path(struct unpacker *unpacker, const char *given, char path[PATH_MAX])
+static int clean_path(struct tar_unpacker *unpacker, const char *given, char path[PATH_MAX])
 {
     size_t used = 0;
 
@@ -119,7 +119,7 @@ static int clean_path(struct unpacker *unpacker, const char *given, char path[PA
     return 0;
 }
 
-static int next_entry(struct unpacker *unpacker)
+static int next_entry(struct tar_unpacker *unpacker)
 {
     /* Names stay the bytes that they are, which libarchive warns of if they are not ASCII. */
     int result = archive_read_next_header(unpacker->archive, &unpacker->entry);
@@ -134,7 +134,7 @@ static int next_entry(struct unpacker *unpacker)
     return clean_path(unpacker, archive_entry_pathname(unpacker->entry), unpacker->path);
 }
 
-static int write_entry_node(struct unpacker *unpacker, struct tree_node node)
+static int write_entry_node(struct tar_unpacker *unpacker, struct tree_node node)
 {
     struct archive_entry *entry = unpacker->entry;
     const char *name;
@@ -154,7 +154,7 @@ static int write_entry_node(struct unpacker *unpacker, struct tree_node node)
     return 0;
 }
 
-static int enter_implied(struct unpacker *unpacker, const char *name)
+static int enter_implied(struct tar_unpacker *unpacker, const char *name)
 {
     struct tree_node node = {FRAME_DIRECTORY, name, .mode = IMPLIED_MODE,
                              .atime.tv_nsec = UTIME_OMIT, .is_implied = true};
@@ -163,7 +163,7 @@ static int enter_implied(struct unpacker *unpacker, const char *name)
     return tree_write_node(&unpacker->writer, &node);
 }
 
-static int leave(struct unpacker *unpacker)
+static int leave(struct tar_unpacker *unpacker)
 {
     char *slash = strrchr(unpacker->directory, '/');
 
@@ -175,7 +175,7 @@ static int leave(struct unpacker *unpacker)
  * An archive may be in any order, and need not list its directories. Takes the guest to the
  * directory that holds the entry, and returns the entry's own name.
  */
-static const char *go_to_entry(struct unpacker *unpacker)
+static const char *go_to_entry(struct tar_unpacker *unpacker)
 {
     const char *path = unpacker->path;
     char *directory = unpacker->directory;
@@ -196,7 +196,7 @@ static const char *go_to_entry(struct unpacker *unpacker)
     return name;
 }
 
-static int unpack_file(struct unpacker *unpacker, const char *name)
+static int unpack_file(struct tar_unpacker *unpacker, const char *name)
 {
     uint64_t size_bytes = (uint64_t)archive_entry_size(unpacker->entry), done = 0;
     const void *bytes;
@@ -221,7 +221,7 @@ static int unpack_file(struct unpacker *unpacker, const char *name)
     return tree_write_hole(&unpacker->writer, size_bytes - done);
 }
 
-static int unpack_hard_link(struct unpacker *unpacker, const char *name)
+static int unpack_hard_link(struct tar_unpacker *unpacker, const char *name)
 {
     char target[PATH_MAX];
 
@@ -235,7 +235,7 @@ static int unpack_hard_link(struct unpacker *unpacker, const char *name)
     return write_entry_node(unpacker, (struct tree_node){FRAME_HARD_LINK, name, target});
 }
 
-static int unpack_symlink(struct unpacker *unpacker, const char *name)
+static int unpack_symlink(struct tar_unpacker *unpacker, const char *name)
 {
     const char *target = archive_entry_symlink(unpacker->entry);
 
@@ -246,7 +246,7 @@ static int unpack_symlink(struct unpacker *unpacker, const char *name)
     return write_entry_node(unpacker, (struct tree_node){FRAME_SYMLINK, name, target});
 }
 
-static int unpack_directory(struct unpacker *unpacker, const char *name)
+static int unpack_directory(struct tar_unpacker *unpacker, const char *name)
 {
     if (is_symlink(unpacker, unpacker->path))
         return refuse(unpacker, "the archive has made a symbolic link of that name");
@@ -254,7 +254,7 @@ static int unpack_directory(struct unpacker *unpacker, const char *name)
     return write_entry_node(unpacker, (struct tree_node){FRAME_DIRECTORY, name});
 }
 
-static int unpack_entry(struct unpacker *unpacker)
+static int unpack_entry(struct tar_unpacker *unpacker)
 {
     mode_t type = archive_entry_filetype(unpacker->entry);
 
@@ -277,7 +277,7 @@ static int unpack_entry(struct unpacker *unpacker)
     return 0;
 }
 
-static int unpack_all(struct unpacker *unpacker, const struct copy_request *request)
+static int unpack_all(struct tar_unpacker *unpacker, const struct copy_request *request)
 {
     struct tree_writer *writer = &unpacker->writer;
 
@@ -310,7 +310,7 @@ static int unpack_all(struct unpacker *unpacker, const struct copy_request *requ
 int copy_tar_to_guest(struct wire_link *link, const struct copy_request *request,
                       struct copy_totals *totals, struct error *err)
 {
-    AUTO_FREE struct unpacker *unpacker = calloc(1, sizeof(*unpacker));
+    AUTO_FREE struct tar_unpacker *unpacker = calloc(1, sizeof(*unpacker));
 
     if (!unpacker || !(unpacker->archive = archive_read_new()))
         return error_host(err, "out of memory");

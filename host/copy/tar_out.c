@@ -12,8 +12,8 @@
 #define HEADERS_FREE_BYTES ((uint64_t)TREE_FREE_ENTRIES * TREE_ENTRY_BYTES)
 
 /* A name that the archive holds. */
-struct member {
-    const struct member *directory;
+struct tar_member {
+    const struct tar_member *directory;
     const char *name;
     enum frame_type type;
 };
@@ -26,7 +26,7 @@ struct packer {
     uint64_t written_bytes;
     bool has_failed; /* The reader's `err` says why, and nothing more may be written. */
     void *members;   /* For tsearch(). */
-    const struct member *directories[TREE_DEPTH_MAX + 1]; /* Those that are open, by depth. */
+    const struct tar_member *directories[TREE_DEPTH_MAX + 1]; /* Those that are open, by depth. */
     size_t path_lengths[TREE_DEPTH_MAX + 1];
     char path[PATH_MAX + TREE_DEPTH_MAX * (NAME_MAX + 1)];
     struct tree_xattr xattr;
@@ -68,7 +68,7 @@ static la_ssize_t take_block(struct archive *archive, void *context, const void 
 
 static int compare_members(const void *first, const void *second)
 {
-    const struct member *a = first, *b = second;
+    const struct tar_member *a = first, *b = second;
 
     if (a->directory != b->directory)
         return (uintptr_t)a->directory < (uintptr_t)b->directory ? -1 : 1;
@@ -80,14 +80,14 @@ static int add_member(struct packer *packer, const char *name)
 {
     struct tree_reader *reader = &packer->reader;
     size_t name_bytes = strlen(name) + 1;
-    struct member *member = malloc(sizeof(*member) + name_bytes);
+    struct tar_member *member = malloc(sizeof(*member) + name_bytes);
 
     if (!member)
         return cannot_pack(packer);
-    *member = (struct member){reader->depth > 0 ? packer->directories[reader->depth - 1] : NULL,
-                              memcpy(member + 1, name, name_bytes), reader->node.type};
+    *member = (struct tar_member){reader->depth > 0 ? packer->directories[reader->depth - 1] : NULL,
+                                  memcpy(member + 1, name, name_bytes), reader->node.type};
 
-    struct member **kept = tsearch(member, &packer->members, compare_members);
+    struct tar_member **kept = tsearch(member, &packer->members, compare_members);
     if (!kept || *kept != member) {
         free(member);
         return kept ? tree_malformed(reader, "a name comes twice") : cannot_pack(packer);
@@ -105,13 +105,13 @@ static int add_member(struct packer *packer, const char *name)
 static int set_hard_link(struct packer *packer)
 {
     const char *target = packer->reader.node.target;
-    const struct member *member = packer->directories[0];
+    const struct tar_member *member = packer->directories[0];
     char path[2 * PATH_MAX];
 
     memccpy(path, target, '\0', PATH_MAX);
     for (char *rest = path; member && rest;) {
-        struct member wanted = {member, strsep(&rest, "/")};
-        struct member **found = tfind(&wanted, &packer->members, compare_members);
+        struct tar_member wanted = {member, strsep(&rest, "/")};
+        struct tar_member **found = tfind(&wanted, &packer->members, compare_members);
 
         member = found ? *found : NULL;
     }

@@ -104,8 +104,8 @@ static void answer_request(struct life_request *request, const struct error *err
         control_answer(answer_fd, err);
 }
 
-static int submit(struct clients *clients, enum request_kind kind, struct control_message *message,
-                  struct error *err)
+static int submit(struct clients *clients, enum life_request_kind kind,
+                  struct control_message *message, struct error *err)
 {
     const char *path = kind == REQUEST_SNAPSHOT ? frame_text(&message->frame, "path") : "/";
 

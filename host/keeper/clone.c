@@ -112,10 +112,10 @@ static int make_empty_copy(int from_fd, const char *name, struct error *err)
     return take_fd(&fd);
 }
 
-static int add_saved_disk(struct clone *clone, struct disks *disks, struct disk disk,
+static int add_saved_disk(struct clone *clone, struct disks *disks, struct guest_disk disk,
                           struct error *err)
 {
-    struct disk_file file = snapshot_disk_file(disks->count);
+    struct snapshot_disk_name file = snapshot_disk_file(disks->count);
     AUTO_CLOSE int fd = open_regular(clone->directory_fd, file.name, err);
 
     if (fd < 0)
@@ -135,7 +135,7 @@ static int add_disks(struct clone *clone, struct guest_plan *plan, const struct 
     size_t used = 0;
 
     for (size_t i = 0; i < saved->count; i++) {
-        const struct disk *wanted = &saved->items[i], *added = &plan->disks.items[i];
+        const struct guest_disk *wanted = &saved->items[i], *added = &plan->disks.items[i];
         bool replaced = wanted->role == DISK_DATA && used < given->count;
 
         if (replaced ? disks_add_option(&plan->disks, given->items[used++], err)
@@ -194,7 +194,7 @@ static int copy_disks(void *context, int channel_fd, struct error *err)
 
     (void)channel_fd;
     for (size_t i = 0; i < clone->disks->count; i++) {
-        const struct disk *disk = &clone->disks->items[i];
+        const struct guest_disk *disk = &clone->disks->items[i];
 
         if (clone->source_fds[i] >= 0 && clone_file(clone->source_fds[i], disk->fd) < 0)
             return cannot_copy(disk->name, err);

@@ -9,7 +9,7 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
-int disks_add_open(struct disks *disks, const char *name, struct disk disk, struct error *err)
+int disks_add_open(struct disks *disks, const char *name, struct guest_disk disk, struct error *err)
 {
     AUTO_CLOSE int fd = disk.fd;
     struct stat info;
@@ -25,7 +25,7 @@ int disks_add_open(struct disks *disks, const char *name, struct disk disk, stru
     return 0;
 }
 
-int disks_add_path(struct disks *disks, const char *path, struct disk disk, struct error *err)
+int disks_add_path(struct disks *disks, const char *path, struct guest_disk disk, struct error *err)
 {
     disk.fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     if (disk.fd < 0)
@@ -40,11 +40,11 @@ int disks_add_option(struct disks *disks, const char *text, struct error *err)
     if (parse_disk(text, &spec, err) < 0)
         return -1;
     return disks_add_path(disks, spec.path,
-                          (struct disk){.role = DISK_DATA,
-                                        .read_only = spec.read_only,
-                                        .direct = spec.direct,
-                                        .raw = spec.raw,
-                                        .persistent = !spec.read_only},
+                          (struct guest_disk){.role = DISK_DATA,
+                                              .read_only = spec.read_only,
+                                              .direct = spec.direct,
+                                              .raw = spec.raw,
+                                              .persistent = !spec.read_only},
                           err);
 }
 
@@ -59,12 +59,12 @@ bool disks_any_persistent(const struct disks *disks)
 
 uint64_t disks_scratch_bytes(const struct disks *disks)
 {
-    const struct disk *last = &disks->items[disks->count - 1];
+    const struct guest_disk *last = &disks->items[disks->count - 1];
 
     return last->role == DISK_SCRATCH ? last->size_bytes : 0;
 }
 
-void disk_explain_loss(const struct disk *disk, int number, struct error *err)
+void disk_explain_loss(const struct guest_disk *disk, int number, struct error *err)
 {
     bool is_full = number == ENOSPC || number == EDQUOT;
 
@@ -88,14 +88,14 @@ void disk_explain_loss(const struct disk *disk, int number, struct error *err)
         disk->name, is_full ? "make room on that file system" : "check the host's disk");
 }
 
-static int try_lock(const struct disk *disk)
+static int try_lock(const struct guest_disk *disk)
 {
     return flock(disk->fd, (disk->read_only ? LOCK_SH : LOCK_EX) | LOCK_NB);
 }
 
 bool disks_any_taken(const struct disks *disks)
 {
-    for (const struct disk *disk = disks->items; disk < disks->items + disks->count; disk++) {
+    for (const struct guest_disk *disk = disks->items; disk < disks->items + disks->count; disk++) {
         if (disk->role != DISK_DATA && !disk->persistent)
             continue;
         if (try_lock(disk) < 0)
@@ -107,7 +107,7 @@ bool disks_any_taken(const struct disks *disks)
 
 int disks_set_locked(const struct disks *disks, bool locked, struct error *err)
 {
-    for (const struct disk *disk = disks->items; disk < disks->items + disks->count; disk++) {
+    for (const struct guest_disk *disk = disks->items; disk < disks->items + disks->count; disk++) {
         if (!locked)
             flock(disk->fd, LOCK_UN);
         else if (try_lock(disk) < 0)
@@ -124,7 +124,7 @@ static struct fd_path monitors_path(size_t index)
 void disks_add_arguments(const struct disks *disks, struct arguments *arguments)
 {
     for (size_t i = 0; i < disks->count; i++) {
-        const struct disk *disk = &disks->items[i];
+        const struct guest_disk *disk = &disks->items[i];
 
         arguments_add(arguments, "--disk");
         arguments_add(arguments, "%s%s%s%s", monitors_path(i).text, disk->read_only ? ",ro" : "",

@@ -16,7 +16,7 @@ enum disk_role {
     DISK_SCRATCH,
 };
 
-struct disk {
+struct guest_disk {
     int fd;
     enum disk_role role;
     bool read_only, direct, raw;
@@ -27,15 +27,17 @@ struct disk {
 };
 
 struct disks {
-    struct disk items[DISKS_MAX];
+    struct guest_disk items[DISKS_MAX];
     size_t count;
     const char *root_type;
 };
 
 /* Adds the file at `path`, described by all of `disk` but its descriptor, size and name. */
-int disks_add_path(struct disks *disks, const char *path, struct disk disk, struct error *err);
+int disks_add_path(struct disks *disks, const char *path, struct guest_disk disk,
+                   struct error *err);
 /* Likewise for the descriptor in `disk`, which it takes over. */
-int disks_add_open(struct disks *disks, const char *name, struct disk disk, struct error *err);
+int disks_add_open(struct disks *disks, const char *name, struct guest_disk disk,
+                   struct error *err);
 /* Adds a value of --disk. */
 int disks_add_option(struct disks *disks, const char *text, struct error *err);
 
@@ -43,7 +45,7 @@ bool disks_any_persistent(const struct disks *disks);
 uint64_t disks_scratch_bytes(const struct disks *disks);
 
 /* Tells the user that the host failed a write to the disk with errno `number`. */
-void disk_explain_loss(const struct disk *disk, int number, struct error *err);
+void disk_explain_loss(const struct guest_disk *disk, int number, struct error *err);
 
 /* Whether another process has locked one that the user named. */
 bool disks_any_taken(const struct disks *disks);

@@ -54,7 +54,7 @@ struct keeper {
     bool has_diff_base; /* The pages dirtied since a snapshot that the user holds are known. */
     bool told_end;
 
-    struct record record;
+    struct event_record record;
     struct clients clients;
     struct forwards forwards;
     struct written written;

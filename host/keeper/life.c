@@ -16,7 +16,7 @@
 /* A process that SIGKILL has not ended by now is stuck in the host's kernel. */
 #define REAP_MS 30000
 
-enum state {
+enum life_state {
     WAIT, /* Not a state: the event waits until the guest is next at rest. */
     CLAIMING,
     IMPORTING,
@@ -64,10 +64,10 @@ struct row {
     enum life_phase phase;
     enum life_step step;  /* A state without one is a rest. */
     uint32_t patience_ms; /* After which the step has failed; 0 for ever. */
-    enum state done, failed;
+    enum life_state done, failed;
     /* For a guest that has disks to write out. Any other goes straight to HALTING. */
-    enum state stop;
-    enum state requests[REQUEST_KINDS];
+    enum life_state stop;
+    enum life_state requests[REQUEST_KINDS];
 };
 
 /*
@@ -148,7 +148,7 @@ bool life_was_paused(const struct life *life)
 }
 
 /* Saving and its undoing leave a paused guest paused. */
-static bool is_needless(const struct life *life, enum state state)
+static bool is_needless(const struct life *life, enum life_state state)
 {
     return life_was_paused(life) &&
            (state == SNAP_RESUMING || state == UNDOING || state == SLEEP_SYNCING);
@@ -203,7 +203,7 @@ static void begin_ending(struct life *life, int reason, const char *message,
 }
 
 /* Returns the state that follows a failure of the present one's step. */
-static enum state take_failure(struct life *life, const struct error *err)
+static enum life_state take_failure(struct life *life, const struct error *err)
 {
     const struct row *row = &rows[life->state];
 
@@ -229,9 +229,9 @@ static enum state take_failure(struct life *life, const struct error *err)
 }
 
 /* What the present state makes of a request. It is answered here unless that is a state or WAIT. */
-static enum state judge(const struct life *life, struct life_request *request)
+static enum life_state judge(const struct life *life, struct life_request *request)
 {
-    enum state verdict = rows[life->state].requests[request->kind];
+    enum life_state verdict = rows[life->state].requests[request->kind];
     struct error err;
 
     /* What a save may serve is what the rest that it began at would. */
@@ -251,7 +251,7 @@ static enum state judge(const struct life *life, struct life_request *request)
 
 static void fail_current(struct life *life)
 {
-    enum request_kind kind = life->current ? life->current->kind : REQUEST_KINDS;
+    enum life_request_kind kind = life->current ? life->current->kind : REQUEST_KINDS;
 
     if (life->last_rest == ASLEEP)
         error_prefix(&life->failure, "guest %s stays asleep", life->name);
@@ -263,7 +263,7 @@ static void fail_current(struct life *life)
 }
 
 /* At a rest: returns the state that the stop or the next request leads to, or WAIT. */
-static enum state leave_rest(struct life *life, bool request_is_over)
+static enum life_state leave_rest(struct life *life, bool request_is_over)
 {
     if (is_ending(life))
         return rows[life->state].stop;
@@ -276,7 +276,7 @@ static enum state leave_rest(struct life *life, bool request_is_over)
     for (struct life_request *request = life->current; request || (request = take_waiting(life));) {
         life->current = NULL;
 
-        enum state verdict = judge(life, request);
+        enum life_state verdict = judge(life, request);
         if (verdict < STATE_COUNT) {
             life->current = request;
             return verdict;
@@ -287,7 +287,7 @@ static enum state leave_rest(struct life *life, bool request_is_over)
 }
 
 /* Goes from state to state, until a step is pending or nothing is left to do. */
-static void enter(struct life *life, enum state next)
+static void enter(struct life *life, enum life_state next)
 {
     while (next != WAIT) {
         bool is_back = next == BACK;
@@ -366,7 +366,7 @@ void life_alarm(struct life *life)
                       "and vsock built in");
     life->world->cancel(life);
 
-    enum state next = take_failure(life, &err);
+    enum life_state next = take_failure(life, &err);
     /* Undoing needs the monitor that has just failed to answer, so the client does not wait. */
     if (next == UNDOING)
         fail_current(life);
@@ -379,7 +379,7 @@ void life_stop(struct life *life, enum thimble_end_reason reason, const char *me
         return;
     begin_ending(life, (int)reason, message, NULL);
 
-    enum state next = life->world->must_write_out(life) ? rows[life->state].stop : HALTING;
+    enum life_state next = life->world->must_write_out(life) ? rows[life->state].stop : HALTING;
     if (next != WAIT)
         life->world->cancel(life);
     enter(life, next);

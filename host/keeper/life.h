@@ -44,7 +44,7 @@ struct step_listener {
     void (*ended)(struct step_listener *listener, const struct error *err);
 };
 
-enum request_kind {
+enum life_request_kind {
     REQUEST_ATTACH, /* For a command or a copy. */
     REQUEST_PAUSE,
     REQUEST_RESUME,
@@ -56,7 +56,7 @@ enum request_kind {
 
 /* Whoever makes one keeps it until it is answered, which happens exactly once. */
 struct life_request {
-    enum request_kind kind;
+    enum life_request_kind kind;
     void (*answer)(struct life_request *request, const struct error *err);
     const char *path; /* Of a snapshot. */
     bool diff;

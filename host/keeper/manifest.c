@@ -15,7 +15,7 @@ char *manifest_format(const struct manifest *manifest)
     json_t *disks = json_array();
 
     for (size_t i = 0; i < manifest->disks.count; i++) {
-        const struct disk *disk = &manifest->disks.items[i];
+        const struct guest_disk *disk = &manifest->disks.items[i];
 
         json_array_append_new(disks, json_pack("{ss sb sI}", "role", role_names[disk->role],
                                                "read_only", disk->read_only, "size_bytes",
@@ -68,10 +68,10 @@ static int parse_disks(json_t *array, struct disks *disks, struct error *err)
         if (role < 0 || size_bytes < 0 || (role == DISK_ROOT) != (i == 0) ||
             (role == DISK_SCRATCH && i + 1 < count) || data_count > SETTINGS_DISKS_MAX)
             return damaged(err, "a disk's role or size");
-        disks->items[i] = (struct disk){.fd = -1,
-                                        .role = (enum disk_role)role,
-                                        .read_only = read_only,
-                                        .size_bytes = (uint64_t)size_bytes};
+        disks->items[i] = (struct guest_disk){.fd = -1,
+                                              .role = (enum disk_role)role,
+                                              .read_only = read_only,
+                                              .size_bytes = (uint64_t)size_bytes};
     }
     disks->count = count;
     return 0;

@@ -164,7 +164,7 @@ static void take_disk_error(struct monitor_process *process, const char *line, s
     uint64_t index = (uint64_t)json_integer_value(json_object_get(event, "index"));
 
     if (index < process->plan->disks.count) {
-        const struct disk *disk = &process->plan->disks.items[index];
+        const struct guest_disk *disk = &process->plan->disks.items[index];
         int number = (int)json_integer_value(json_object_get(event, "errno"));
 
         if (!process->loss.message[0])
@@ -266,7 +266,7 @@ static void take_exit(struct child *child, int wait_status)
 void monitor_process_init(struct monitor_process *process, struct reactor *reactor,
                           struct step_listener *listener,
                           void (*lost)(struct monitor_process *process),
-                          const struct guest_plan *plan, struct record *record)
+                          const struct guest_plan *plan, struct event_record *record)
 {
     process->reactor = reactor;
     process->listener = listener;

@@ -13,7 +13,7 @@ struct monitor_process {
     struct step_listener *listener;
     void (*lost)(struct monitor_process *process); /* It has ended, and no step awaited that. */
     const struct guest_plan *plan;
-    struct record *record;
+    struct event_record *record;
 
     struct child child;
     int owner_fd; /* The monitor stops when this is closed, even by the keeper's death. */
@@ -36,7 +36,7 @@ struct monitor_process {
 void monitor_process_init(struct monitor_process *process, struct reactor *reactor,
                           struct step_listener *listener,
                           void (*lost)(struct monitor_process *process),
-                          const struct guest_plan *plan, struct record *record);
+                          const struct guest_plan *plan, struct event_record *record);
 
 /* Makes the monitor's directory. Then listen there, and then launch it. */
 int monitor_prepare(struct error *err);

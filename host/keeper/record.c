@@ -5,7 +5,7 @@
 #include <fcntl.h>
 #include <string.h>
 
-static void await_room(struct record *record, bool wanted)
+static void await_room(struct event_record *record, bool wanted)
 {
     if (!wanted)
         reactor_close(record->reactor, &record->room);
@@ -15,7 +15,7 @@ static void await_room(struct record *record, bool wanted)
 }
 
 /* Returns false if no byte was taken. Otherwise what is left of the line is kept. */
-static bool start_line(struct record *record, const char *line, size_t length)
+static bool start_line(struct event_record *record, const char *line, size_t length)
 {
     ssize_t written = write(record->fd, line, length);
 
@@ -44,7 +44,7 @@ static char *line_of(json_t *event, size_t *length)
     return line;
 }
 
-static json_t *new_event(const struct record *record, const char *name, json_t *members)
+static json_t *new_event(const struct event_record *record, const char *name, json_t *members)
 {
     json_t *event = json_pack("{ss sI sI ss ss}", "event", name, "utc_timestamp_ms",
                               (json_int_t)(clock_ns(CLOCK_REALTIME) / NS_PER_MS), "monotonic_ns",
@@ -54,7 +54,7 @@ static json_t *new_event(const struct record *record, const char *name, json_t *
     return event;
 }
 
-static void catch_up(struct record *record)
+static void catch_up(struct event_record *record)
 {
     size_t length;
 
@@ -71,15 +71,15 @@ static void catch_up(struct record *record)
 
 static void take_room(struct fd_watch *watch)
 {
-    catch_up(CONTAINER_OF(watch, struct record, room));
+    catch_up(CONTAINER_OF(watch, struct event_record, room));
 }
 
-void record_init(struct record *record, struct reactor *reactor, int fd, const char *name)
+void record_init(struct event_record *record, struct reactor *reactor, int fd, const char *name)
 {
-    *record = (struct record){reactor, fd, name, .room = {-1, take_room}};
+    *record = (struct event_record){reactor, fd, name, .room = {-1, take_room}};
 }
 
-void record_line(struct record *record, const char *line, size_t length)
+void record_line(struct event_record *record, const char *line, size_t length)
 {
     if (record->fd < 0)
         return;
@@ -88,7 +88,7 @@ void record_line(struct record *record, const char *line, size_t length)
         record->lost++;
 }
 
-void record_object(struct record *record, json_t *event)
+void record_object(struct event_record *record, json_t *event)
 {
     size_t length;
     AUTO_FREE char *line = line_of(event, &length);
@@ -96,7 +96,7 @@ void record_object(struct record *record, json_t *event)
     record_line(record, line, length);
 }
 
-void record_event(struct record *record, const char *event, json_t *members)
+void record_event(struct event_record *record, const char *event, json_t *members)
 {
     if (record->fd >= 0)
         record_object(record, new_event(record, event, members));
@@ -104,7 +104,7 @@ void record_event(struct record *record, const char *event, json_t *members)
         json_decref(members);
 }
 
-void record_end(struct record *record, const struct thimble_end *end)
+void record_end(struct event_record *record, const struct thimble_end *end)
 {
     static const char *const reasons[] = {
         [THIMBLE_END_STOPPED] = "stopped", [THIMBLE_END_POWEROFF] = "poweroff",

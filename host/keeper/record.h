@@ -9,7 +9,7 @@
 
 #include <jansson.h>
 
-struct record {
+struct event_record {
     struct reactor *reactor;
     int fd; /* -1 if events are not wanted. */
     const char *name;
@@ -19,12 +19,12 @@ struct record {
     struct fd_watch room; /* Watched while a full pipe or terminal holds something back. */
 };
 
-void record_init(struct record *record, struct reactor *reactor, int fd, const char *name);
+void record_init(struct event_record *record, struct reactor *reactor, int fd, const char *name);
 
-void record_line(struct record *record, const char *line, size_t length);
+void record_line(struct event_record *record, const char *line, size_t length);
 /* Takes over `event`, which is complete. */
-void record_object(struct record *record, json_t *event);
+void record_object(struct event_record *record, json_t *event);
 /* Adds the time and the guest's name. Takes over `members`, an object or NULL. */
-void record_event(struct record *record, const char *event, json_t *members);
+void record_event(struct event_record *record, const char *event, json_t *members);
 /* The last event. */
-void record_end(struct record *record, const struct thimble_end *end);
+void record_end(struct event_record *record, const struct thimble_end *end);

@@ -24,9 +24,9 @@ struct snapshot_task {
     char path[PATH_MAX], staging[PATH_MAX];
 };
 
-struct disk_file snapshot_disk_file(size_t index)
+struct snapshot_disk_name snapshot_disk_file(size_t index)
 {
-    struct disk_file file;
+    struct snapshot_disk_name file;
 
     snprintf(file.name, sizeof(file.name), "disk-%u.img", (unsigned)index);
     return file;
@@ -81,8 +81,8 @@ static int save_disks(const struct disks *disks, bool read_only, int directory_f
                       struct error *err)
 {
     for (size_t i = 0; i < disks->count; i++) {
-        const struct disk *disk = &disks->items[i];
-        struct disk_file file = snapshot_disk_file(i);
+        const struct guest_disk *disk = &disks->items[i];
+        struct snapshot_disk_name file = snapshot_disk_file(i);
 
         if (disk->read_only == read_only &&
             (disk->immutable ? link_into : copy_into)(directory_fd, file.name, disk->fd, err) < 0)

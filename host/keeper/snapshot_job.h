@@ -17,10 +17,10 @@
 #define SNAPSHOT_MEMORY   "memory"
 #define SNAPSHOT_DEFAULTS "defaults"
 
-struct disk_file {
+struct snapshot_disk_name {
     char name[sizeof("disk-4294967295.img")];
 };
-struct disk_file snapshot_disk_file(size_t index);
+struct snapshot_disk_name snapshot_disk_file(size_t index);
 
 /*
  * Saves at an absolute path; a failure leaves what was there. At the first checkpoint, pause the

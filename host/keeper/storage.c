@@ -59,7 +59,8 @@ static const char *unless_empty(const char *text)
 static int add_image(struct storage *storage, int *fd, const char *path, bool immutable,
                      struct error *err)
 {
-    struct disk disk = {.role = DISK_ROOT, .read_only = true, .raw = true, .immutable = immutable};
+    struct guest_disk disk = {
+        .role = DISK_ROOT, .read_only = true, .raw = true, .immutable = immutable};
     struct wire_buffer *defaults = storage->defaults;
     struct image image;
     int found = image_read_open(*fd, path, &image, err);
@@ -138,7 +139,7 @@ enum step_result storage_add_root(struct storage *storage, struct error *err)
 static int add_workspace(struct storage *storage, struct error *err)
 {
     const struct settings *settings = &storage->plan->settings;
-    struct disk disk = {.role = DISK_SCRATCH, .raw = true, .persistent = true};
+    struct guest_disk disk = {.role = DISK_SCRATCH, .raw = true, .persistent = true};
     const char *path = settings->workspace;
 
     if (disks_add_path(&storage->plan->disks, path, disk, err) < 0)
@@ -157,7 +158,7 @@ static int add_workspace(struct storage *storage, struct error *err)
 
 static int add_scratch(struct storage *storage, struct error *err)
 {
-    struct disk disk = {.role = DISK_SCRATCH, .raw = true};
+    struct guest_disk disk = {.role = DISK_SCRATCH, .raw = true};
 
     if (disks_add_path(&storage->plan->disks, SCRATCH_NAME, disk, err) < 0)
         return -1;

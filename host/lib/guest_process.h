@@ -6,7 +6,7 @@
 
 #include <pthread.h>
 
-struct relay;
+struct stream_relay;
 
 struct thimble_process {
     const thimble_guest *guest;
@@ -15,7 +15,7 @@ struct thimble_process {
     uint64_t deadline_ns;
     bool deadline_is_guests;
     char program[PROGRAM_NAME_BYTES];
-    struct relay *relay; /* The relaying thread's alone; one allocation. */
+    struct stream_relay *relay; /* The relaying thread's alone; one allocation. */
 
     pthread_mutex_t lock; /* For all below. */
     struct attachment attachment;

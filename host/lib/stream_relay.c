@@ -21,7 +21,7 @@ enum write_method {
 };
 
 /* What outlasts an interruption. */
-struct relay {
+struct stream_relay {
     bool input_ended;
     bool raised_sigpipe;
     unsigned stream; /* Where `output` goes: 0 for stdout, 1 for stderr. */
@@ -59,7 +59,7 @@ static ssize_t write_now(int fd, enum write_method *method, const void *bytes, s
 
 static int write_output(thimble_process *process, const struct ends *ends, struct error *err)
 {
-    struct relay *relay = process->relay;
+    struct stream_relay *relay = process->relay;
     struct chunk *output = &relay->output;
     int fd = ends->output_fds[relay->stream];
 
@@ -86,7 +86,7 @@ static int write_output(thimble_process *process, const struct ends *ends, struc
     return 0;
 }
 
-static int read_input(struct relay *relay, int fd, struct error *err)
+static int read_input(struct stream_relay *relay, int fd, struct error *err)
 {
     ssize_t length = read(fd, relay->input.bytes, sizeof(relay->input.bytes));
 
@@ -115,7 +115,7 @@ static int send_input(thimble_process *process, struct thimble_error *error)
 /* Waits unless `busy`, and reads the input. Returns 1 to go on, 0 when interrupted, or -1. */
 static int await(thimble_process *process, const struct ends *ends, bool busy, struct error *err)
 {
-    struct relay *relay = process->relay;
+    struct stream_relay *relay = process->relay;
     bool blocked = relay->output.start < relay->output.end;
     bool wants_input = !relay->input_ended && relay->input.start == relay->input.end;
     struct pollfd fds[] = {
@@ -134,7 +134,7 @@ static int await(thimble_process *process, const struct ends *ends, bool busy, s
 
 static int run_relay(thimble_process *process, const struct ends *ends, struct thimble_error *error)
 {
-    struct relay *relay = process->relay;
+    struct stream_relay *relay = process->relay;
     struct error err;
 
     for (;;) {
@@ -161,11 +161,11 @@ static int run_relay(thimble_process *process, const struct ends *ends, struct t
 
 static int open_relay(thimble_process *process, int stdin_fd, struct error *err)
 {
-    struct relay *relay = malloc(sizeof(*relay));
+    struct stream_relay *relay = malloc(sizeof(*relay));
 
     if (!relay)
         return error_memory(err);
-    memset(relay, 0, offsetof(struct relay, input.bytes));
+    memset(relay, 0, offsetof(struct stream_relay, input.bytes));
     relay->output.start = relay->output.end = 0;
     pthread_mutex_lock(&process->lock);
     relay->input_ended = stdin_fd < 0 || !process->exchange.stdin_open;

@@ -34,7 +34,7 @@ enum frame_kind {
     FRAME_EXIT,
 };
 
-struct frame {
+struct rig_frame {
     uint16_t kind;
     uint16_t length;
     uint8_t data[UINT16_MAX];
@@ -43,7 +43,7 @@ struct frame {
 #define FRAME_HEADER_BYTES 4
 
 /* Both ends of the command's stdin, stdout and stderr. */
-struct streams {
+struct job_streams {
     int ours[3];
     int theirs[3];
 };
@@ -69,13 +69,13 @@ static void read_all(int port, void *data, size_t length)
     }
 }
 
-static void receive_frame(int port, struct frame *frame)
+static void receive_frame(int port, struct rig_frame *frame)
 {
     read_all(port, frame, FRAME_HEADER_BYTES);
     read_all(port, frame->data, frame->length);
 }
 
-static void send_frame(int port, const struct frame *frame)
+static void send_frame(int port, const struct rig_frame *frame)
 {
     if (!write_all(port, frame, FRAME_HEADER_BYTES + frame->length))
         err(1, "write to the host");
@@ -117,7 +117,7 @@ static int open_uart(const char *path, int type)
 static unsigned receive_script(int from_host, int to_host)
 {
     int script = open(SCRIPT_PATH, O_WRONLY | O_CREAT, 0600);
-    struct frame frame = {.kind = FRAME_READY};
+    struct rig_frame frame = {.kind = FRAME_READY};
     send_frame(to_host, &frame);
     for (receive_frame(from_host, &frame); frame.kind == FRAME_SCRIPT;
          receive_frame(from_host, &frame))
@@ -127,9 +127,9 @@ static unsigned receive_script(int from_host, int to_host)
     return frame.data[0];
 }
 
-static struct streams open_streams(unsigned terminals)
+static struct job_streams open_streams(unsigned terminals)
 {
-    struct streams streams;
+    struct job_streams streams;
     int master = -1;
     int slave = -1;
     if (terminals && openpty(&master, &slave, NULL, NULL, NULL) < 0)
@@ -149,7 +149,7 @@ static struct streams open_streams(unsigned terminals)
     return streams;
 }
 
-static void run_script(const struct streams *streams)
+static void run_script(const struct job_streams *streams)
 {
     setsid();
     for (int fd = 0; fd < 3; fd++)
@@ -166,7 +166,7 @@ static void run_script(const struct streams *streams)
 /* A process of its own, so that a command that does not read holds up nothing else. */
 static void pass_input(int port, int input)
 {
-    struct frame frame;
+    struct rig_frame frame;
     for (;;) {
         receive_frame(port, &frame);
         if (frame.kind == FRAME_RESIZE)
@@ -191,7 +191,7 @@ static int reap(int signals, pid_t command)
 }
 
 /* Returns once the command has ended and all that it wrote has been sent. */
-static int pass_output(int port, const struct streams *streams, int signals, pid_t command)
+static int pass_output(int port, const struct job_streams *streams, int signals, pid_t command)
 {
     struct pollfd sources[3] = {
         {signals, POLLIN, 0},
@@ -209,7 +209,7 @@ static int pass_output(int port, const struct streams *streams, int signals, pid
         for (int kind = FRAME_STDOUT; kind <= FRAME_STDERR; kind++) {
             if (!sources[kind].revents)
                 continue;
-            struct frame frame;
+            struct rig_frame frame;
             frame.kind = (uint16_t)kind;
             ssize_t count = read(sources[kind].fd, frame.data, sizeof frame.data);
             if (count < 0)
@@ -295,7 +295,7 @@ int main(int argc, char **argv)
     int from_host = uarts ? open_uart(argv[1], PORT_16450) : open_port();
     int to_host = uarts ? open_uart(argv[2], PORT_16550A) : from_host;
     /* This process keeps the command's ends open, so reading its output never meets an end. */
-    struct streams streams = open_streams(receive_script(from_host, to_host));
+    struct job_streams streams = open_streams(receive_script(from_host, to_host));
     pid_t command = fork();
     if (command == 0)
         run_script(&streams);
@@ -304,7 +304,7 @@ int main(int argc, char **argv)
     if (streams.ours[STDIN_FILENO] != streams.ours[STDOUT_FILENO])
         close(streams.ours[STDIN_FILENO]);
 
-    struct frame frame = {.kind = FRAME_EXIT, .length = 1};
+    struct rig_frame frame = {.kind = FRAME_EXIT, .length = 1};
     frame.data[0] = (uint8_t)pass_output(to_host, &streams, signals, command);
     /* That rig's shared directories are read from its disk. */
     if (uarts)

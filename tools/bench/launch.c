@@ -183,7 +183,7 @@ static int spawn_monitor(struct launch *launch, struct error *err)
 
 int launch_start(struct launch *launch, struct error *err)
 {
-    const struct driver *driver = launch->subject->monitor->driver;
+    const struct monitor_driver *driver = launch->subject->monitor->driver;
     bool restoring = launch->purpose == PURPOSE_RESTORE;
 
     if (prepare(launch, err) < 0 || spawn_monitor(launch, err) < 0 ||

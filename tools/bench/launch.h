@@ -36,7 +36,7 @@ struct launch {
     uint64_t start_ns, ready_ns, exit_ns;
     uint64_t listening_ns; /* When a restore found the API's socket, if it needs one. */
 
-    struct command command;
+    struct shell_words command;
     char directory[PATH_MAX];
     pid_t pid;
     int directory_fd, process_fd, input_fd, output_fd;

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static const struct flag flags[] = {
+static const struct command_flag flags[] = {
     {"runs", "N", "timed runs of each case (30)"},
     {"kernel", "FILE", "boot this instead of Thimble's own; repeat it to compare kernels"},
     {"cmdline", "TEXT", "more arguments for the kernel"},

@@ -34,14 +34,14 @@ struct runner {
 };
 
 /* What the runs of one case gave, as JSON arrays. */
-struct record {
+struct run_record {
     json_t *ready_ms, *exit_ms, *round_ms, *command, *trials;
 };
 
 struct bench {
     struct plan *plan;
     char directory[PATH_MAX];
-    struct record records[PLAN_CASES_MAX];
+    struct run_record records[PLAN_CASES_MAX];
     bool shows_progress;
 };
 
@@ -67,7 +67,7 @@ static void *run(void *argument)
     return NULL;
 }
 
-static void record_round(struct record *record, const struct runner *runners, size_t count)
+static void record_round(struct run_record *record, const struct runner *runners, size_t count)
 {
     uint64_t first_ns = NEVER_NS, last_ns = 0;
 
@@ -85,7 +85,7 @@ static void record_round(struct record *record, const struct runner *runners, si
         json_array_append_new(record->command, result_string(*word));
 }
 
-static int time_round(const struct bench_case *subject, size_t count, struct record *record,
+static int time_round(const struct bench_case *subject, size_t count, struct run_record *record,
                       struct error *err)
 {
     AUTO_FREE struct runner *runners = calloc(count, sizeof(*runners));
@@ -162,7 +162,7 @@ static int warm_up(struct bench_case *subject, struct error *err)
 {
     if (make_directory(subject, err) < 0 || first_boot(subject, err) < 0)
         return -1;
-    return subject->plan->restore ? time_round(subject, 1, &(struct record){0}, err) : 0;
+    return subject->plan->restore ? time_round(subject, 1, &(struct run_record){0}, err) : 0;
 }
 
 static double median_of(json_t *times_ms)
@@ -179,7 +179,7 @@ static int try_tuning(struct bench_case *subject, double *median_ms, struct erro
     if (warm_up(subject, err) < 0)
         return -1;
     for (size_t i = 0; i < side_runs(subject->plan); i++) {
-        if (time_round(subject, 1, &(struct record){times_ms}, err) < 0)
+        if (time_round(subject, 1, &(struct run_record){times_ms}, err) < 0)
             return -1;
     }
     *median_ms = median_of(times_ms);
@@ -236,10 +236,10 @@ static json_t *median_profile(const struct bench_case *subject, bool with_initca
     return json_incref(json_array_get(sorted, json_array_size(sorted) / 2));
 }
 
-static json_t *describe_case(const struct bench_case *subject, const struct record *record,
+static json_t *describe_case(const struct bench_case *subject, const struct run_record *record,
                              struct error *err)
 {
-    const struct monitor *monitor = subject->monitor;
+    const struct bench_monitor *monitor = subject->monitor;
     json_auto_t *profile = median_profile(subject, false, err);
     json_auto_t *logged = NULL;
 
@@ -333,10 +333,10 @@ json_t *measure(struct plan *plan, struct error *err)
     json_auto_t *result = begin_result(plan);
     json_auto_t *arrays = json_array();
     for (size_t i = 0; i < plan->case_count; i++) {
-        struct record *record = &bench.records[i];
+        struct run_record *record = &bench.records[i];
 
-        *record =
-            (struct record){json_array(), json_array(), json_array(), json_array(), json_array()};
+        *record = (struct run_record){json_array(), json_array(), json_array(), json_array(),
+                                      json_array()};
         json_array_append_new(arrays, json_pack("[ooooo]", record->ready_ms, record->exit_ms,
                                                 record->round_ms, record->command, record->trials));
     }

@@ -60,13 +60,13 @@ static int add_kernel(struct plan *plan, const char *path, struct error *err)
     if (plan->kernel_count == PLAN_CHOICES_MAX)
         return too_many(err);
 
-    struct kernel *kernel = &plan->kernels[plan->kernel_count++];
+    struct bench_kernel *kernel = &plan->kernels[plan->kernel_count++];
     if (path_absolute(path, NULL, kernel->path, err) < 0)
         return -1;
     return host_hash_file(kernel->path, kernel->sha256, err);
 }
 
-static int use_program(struct monitor *monitor, const char *program, struct error *err)
+static int use_program(struct bench_monitor *monitor, const char *program, struct error *err)
 {
     if ((strchr(program, '/') ? path_absolute(program, NULL, monitor->path, err)
                               : path_format(monitor->path, err, "%s", program)) < 0)
@@ -76,13 +76,13 @@ static int use_program(struct monitor *monitor, const char *program, struct erro
 
 static int add_peer(struct plan *plan, const char *text, struct error *err)
 {
-    static const struct driver *const drivers[] = {&qemu_driver, &firecracker_driver,
-                                                   &thimble_driver};
+    static const struct monitor_driver *const drivers[] = {&qemu_driver, &firecracker_driver,
+                                                           &thimble_driver};
 
     if (plan->monitor_count == PLAN_CHOICES_MAX)
         return too_many(err);
 
-    struct monitor *monitor = &plan->monitors[plan->monitor_count++];
+    struct bench_monitor *monitor = &plan->monitors[plan->monitor_count++];
     for (size_t i = 0; i < ARRAY_SIZE(drivers); i++) {
         const char *rest = skip_prefix(text, drivers[i]->name);
 
@@ -139,7 +139,7 @@ static int take_flag(struct plan *plan, const char *name, const char *value, str
 static void write_label(struct bench_case *subject)
 {
     const struct plan *plan = subject->plan;
-    const struct monitor *monitor = subject->monitor;
+    const struct bench_monitor *monitor = subject->monitor;
     FILE *label = fmemopen(subject->label, sizeof(subject->label), "w");
 
     if (!label)
@@ -247,14 +247,14 @@ static int take_flags(struct plan *plan, const struct invocation *invocation, st
 int plan_make(struct plan *plan, const struct invocation *invocation, bool restore,
               struct error *err)
 {
-    struct monitor *thimble = &plan->monitors[plan->monitor_count++];
+    struct bench_monitor *thimble = &plan->monitors[plan->monitor_count++];
 
     plan->restore = restore;
     plan->runs = 30;
     plan->timeout_ms = 60000;
     plan->cpus = plan->parallel = (struct sweep){{1}, 1};
     plan->memory_bytes = (struct sweep){{128 * MIB}, 1};
-    *thimble = (struct monitor){&thimble_driver, .version = THIMBLE_VERSION};
+    *thimble = (struct bench_monitor){&thimble_driver, .version = THIMBLE_VERSION};
     if (take_flags(plan, invocation, err) < 0 ||
         (plan->kernel_count == 0 && use_default_kernel(plan, err) < 0) ||
         list_cases(plan, err) < 0 || installed_path("bin/thimble-vmm", thimble->path, err) < 0)

@@ -13,13 +13,13 @@
 #define PLAN_CMDLINE_MAX  1024
 #define CMDLINE_BYTES     4096
 
-struct monitor {
-    const struct driver *driver;
+struct bench_monitor {
+    const struct monitor_driver *driver;
     char path[PATH_MAX]; /* Absolute, or a name in PATH. */
     char version[32];
 };
 
-struct kernel {
+struct bench_kernel {
     char path[PATH_MAX];
     char sha256[DIGEST_HEX_BYTES];
 };
@@ -32,8 +32,8 @@ struct sweep {
 /* One monitor with one machine. */
 struct bench_case {
     const struct plan *plan;
-    const struct monitor *monitor;
-    const struct kernel *kernel;
+    const struct bench_monitor *monitor;
+    const struct bench_kernel *kernel;
     uint64_t cpus, memory_bytes, parallel;
     /* An earlier case that differs in one thing: for a peer, Thimble's. NULL for the first. */
     const struct bench_case *relative;
@@ -53,8 +53,8 @@ struct plan {
     uint64_t runs, timeout_ms;
     char initrd[PATH_MAX];
 
-    struct monitor monitors[PLAN_CHOICES_MAX]; /* This Thimble is the first. */
-    struct kernel kernels[PLAN_CHOICES_MAX];
+    struct bench_monitor monitors[PLAN_CHOICES_MAX]; /* This Thimble is the first. */
+    struct bench_kernel kernels[PLAN_CHOICES_MAX];
     size_t monitor_count, kernel_count;
     struct sweep cpus, memory_bytes, parallel;
 

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-void command_add(struct command *command, const char *format, ...)
+void command_add(struct shell_words *command, const char *format, ...)
 {
     char *word = command->text + command->used_bytes;
     size_t room = sizeof(command->text) - command->used_bytes;
@@ -21,7 +21,7 @@ void command_add(struct command *command, const char *format, ...)
     command->used_bytes += (size_t)length + 1;
 }
 
-void command_add_words(struct command *command, const char *words)
+void command_add_words(struct shell_words *command, const char *words)
 {
     while (*words) {
         size_t length = strcspn(words, " ");

@@ -7,7 +7,7 @@
 #define COMMAND_BYTES     (32 * KIB)
 
 /* Starts as zeros. */
-struct command {
+struct shell_words {
     const char *argv[COMMAND_WORDS_MAX + 1];
     size_t count, used_bytes;
     bool overflowed;
@@ -15,10 +15,10 @@ struct command {
 };
 
 /* One argument, whatever it holds. */
-void command_add(struct command *command, const char *format, ...) PRINTF_LIKE(2);
+void command_add(struct shell_words *command, const char *format, ...) PRINTF_LIKE(2);
 
 /* Fixed arguments, with a space between each two. */
-void command_add_words(struct command *command, const char *words);
+void command_add_words(struct shell_words *command, const char *words);
 
 /* A flag, and its value as one argument. */
 #define command_add_flag(command, flag, ...)                                                       \

@@ -10,7 +10,7 @@
 
 #define EXIT_DIFFERENT 1
 
-static const struct flag flags[] = {
+static const struct command_flag flags[] = {
     {"json", NULL, "print JSON"},
     {"config-file", "FILE", "the monitor's configuration file"},
     {"pid", "PID", "check that monitor; with no configuration, against its own"},
@@ -32,13 +32,14 @@ struct words {
     int own_count, monitor_count;
 };
 
-static const struct flag *own_flag(const char *word)
+static const struct command_flag *own_flag(const char *word)
 {
-    static const struct flag help = {"help"};
+    static const struct command_flag help = {"help"};
 
     if (strcmp(word, "-h") == 0 || strcmp(word, "--help") == 0)
         return &help;
-    for (const struct flag *flag = flags; flag->name && strncmp(word, "--", 2) == 0; flag++) {
+    for (const struct command_flag *flag = flags; flag->name && strncmp(word, "--", 2) == 0;
+         flag++) {
         if (strlen(flag->name) == strcspn(word + 2, "=") &&
             strncmp(word + 2, flag->name, strlen(flag->name)) == 0)
             return strcmp(flag->name, "config-file") == 0 ? NULL : flag;
@@ -54,7 +55,7 @@ static void sort_words(struct words *words, char **argv)
     words->own[words->own_count++] = (char *)"surface";
     words->monitor[words->monitor_count++] = (char *)"thimble-vmm";
     while (*++argv) {
-        const struct flag *flag = ours_ended ? NULL : own_flag(*argv);
+        const struct command_flag *flag = ours_ended ? NULL : own_flag(*argv);
 
         if (!ours_ended && strcmp(*argv, "--") == 0) {
             ours_ended = true;

@@ -17,7 +17,7 @@ struct gate {
     _Atomic uint32_t next, serving;
 };
 
-struct channel {
+struct recorded_channel {
     struct tape tape;
     struct gate code; /* Held while the device's code runs. */
     struct gate bus;  /* Held by a vCPU also while it waits for the device's thread. */
@@ -26,7 +26,7 @@ struct channel {
 };
 
 /* The wrappers have no argument to carry these in. */
-static struct channel channels[TRACE_DEVICES_MAX];
+static struct recorded_channel channels[TRACE_DEVICES_MAX];
 static unsigned channel_count, kind_counts[TRACE_DEVICE_KINDS];
 static _Thread_local unsigned cpu;
 
@@ -48,9 +48,9 @@ static void gate_leave(struct gate *gate)
         futex_wake_all(&gate->serving);
 }
 
-static struct channel *current_channel(void)
+static struct recorded_channel *current_channel(void)
 {
-    return CONTAINER_OF(tape, struct channel, tape);
+    return CONTAINER_OF(tape, struct recorded_channel, tape);
 }
 
 void tape_exchange(struct record *record)
@@ -70,9 +70,9 @@ void tape_refuse(const char *reason)
     (void)reason;
 }
 
-static struct channel *channel_of(const struct virtio_device *device)
+static struct recorded_channel *channel_of(const struct virtio_device *device)
 {
-    struct channel *channel = channels;
+    struct recorded_channel *channel = channels;
 
     for (; channel->tape.device != device; channel++)
         assert(channel < channels + channel_count);
@@ -80,7 +80,7 @@ static struct channel *channel_of(const struct virtio_device *device)
 }
 
 /* Makes the device this thread's until leave(), and records why. */
-static void enter(struct channel *channel, struct record cause)
+static void enter(struct recorded_channel *channel, struct record cause)
 {
     gate_enter(&channel->code);
     tape = &channel->tape;
@@ -105,7 +105,7 @@ static void begin_device(struct device_settings *settings, const struct virtio_h
     device_settings_state(settings, &state);
     assert(!state.failure && channel_count < TRACE_DEVICES_MAX);
 
-    struct channel *channel = memset(&channels[channel_count++], 0, sizeof(*channel));
+    struct recorded_channel *channel = memset(&channels[channel_count++], 0, sizeof(*channel));
     channel->sleep_fd = -1;
     enter(channel,
           (struct record){RECORD_DEVICE, {kind, kind_counts[kind]++}, bytes, state.position});
@@ -122,7 +122,7 @@ static void forget_devices(void)
 
 static struct virtio_device *end_device(struct virtio_device *device, struct error *err)
 {
-    struct channel *channel = current_channel();
+    struct recorded_channel *channel = current_channel();
 
     leave();
     if (!device) {
@@ -198,7 +198,7 @@ WRAP(void, virtio_device_state, struct virtio_device *device, struct state *stat
 
 /* The device's thread. */
 
-static void sleep_until_due(struct channel *channel)
+static void sleep_until_due(struct recorded_channel *channel)
 {
     const struct virtio_device *device = channel->tape.device;
     uint64_t left_ns = device->deadline_ns - min_u64(device->deadline_ns, virtio_now_ns(device));
@@ -212,7 +212,7 @@ static void sleep_until_due(struct channel *channel)
 
 WRAP(void, virtio_device_run, struct virtio_device *device)
 {
-    for (struct channel *channel = channel_of(device);; sleep_until_due(channel)) {
+    for (struct recorded_channel *channel = channel_of(device);; sleep_until_due(channel)) {
         enter(channel, (struct record){RECORD_TURN});
         const char *fault = tape_turn();
         leave();
@@ -242,7 +242,7 @@ static struct record access_record(enum record_type type, uint64_t offset, const
 WRAP(void, virtio_mmio_read, struct virtio_device *device, uint64_t offset, void *data,
      size_t length)
 {
-    struct channel *channel = channel_of(device);
+    struct recorded_channel *channel = channel_of(device);
 
     gate_enter(&channel->bus);
     gate_enter(&channel->code);
@@ -258,7 +258,7 @@ WRAP(void, virtio_mmio_read, struct virtio_device *device, uint64_t offset, void
 WRAP(void, virtio_mmio_write, struct virtio_device *device, uint64_t offset, const void *data,
      size_t length)
 {
-    struct channel *channel = channel_of(device);
+    struct recorded_channel *channel = channel_of(device);
 
     gate_enter(&channel->bus);
     enter(channel, access_record(RECORD_WRITE, offset, data, length));
@@ -270,7 +270,7 @@ WRAP(void, virtio_mmio_write, struct virtio_device *device, uint64_t offset, con
 /* A reset waits for the device's thread. */
 WRAP(void, futex_wait, _Atomic uint32_t *word, uint32_t seen)
 {
-    struct channel *channel = tape ? current_channel() : NULL;
+    struct recorded_channel *channel = tape ? current_channel() : NULL;
 
     if (channel) {
         tape_exchange(&(struct record){RECORD_WAIT});

@@ -24,15 +24,15 @@
 #define QUOTED(text)   #text
 #define STRING(number) QUOTED(number)
 
-enum connection_state {
+enum api_connection_state {
     CONNECTION_OPEN,
     CONNECTION_LAST_ANSWER, /* It closes once the output is sent. */
     CONNECTION_REFUSED,     /* Its input is thrown away until it closes or the deadline comes. */
 };
 
-struct connection {
+struct api_connection {
     int fd; /* -1 if the place is free. */
-    enum connection_state state;
+    enum api_connection_state state;
     uint32_t watched; /* EPOLLIN, or EPOLLOUT while output waits. */
     bool continued;   /* The request at hand has had its 100 Continue. */
     uint64_t active_ns, deadline_ns;
@@ -44,13 +44,13 @@ struct connection {
 struct api {
     int epoll_fd, listen_fd;
     pid_t own_pid;
-    struct connection connections[PLACES];
+    struct api_connection connections[PLACES];
     struct routes routes;
     char inputs[PLACES][INPUT_BYTES];
     char outputs[PLACES][OUTPUT_BYTES];
 };
 
-static int watch(struct api *api, int operation, struct connection *connection, uint32_t events)
+static int watch(struct api *api, int operation, struct api_connection *connection, uint32_t events)
 {
     struct epoll_event event = {.events = events, .data.ptr = connection};
 
@@ -66,7 +66,7 @@ static int watch_listener(struct api *api, int operation)
     return epoll_ctl(api->epoll_fd, operation, api->listen_fd, &event);
 }
 
-static void hang_up(struct api *api, struct connection *connection)
+static void hang_up(struct api *api, struct api_connection *connection)
 {
     if (connection->fd >= 0)
         watch(api, EPOLL_CTL_DEL, connection, 0);
@@ -74,12 +74,12 @@ static void hang_up(struct api *api, struct connection *connection)
     connection->deadline_ns = NEVER_NS;
 }
 
-static bool has_output(const struct connection *connection)
+static bool has_output(const struct api_connection *connection)
 {
     return connection->output_start < connection->output_end;
 }
 
-static void send_output(struct api *api, struct connection *connection)
+static void send_output(struct api *api, struct api_connection *connection)
 {
     ssize_t sent = write(connection->fd, connection->output + connection->output_start,
                          connection->output_end - connection->output_start);
@@ -100,7 +100,7 @@ static json_t *fault(const char *message)
     return json_pack("{so}", "fault_message", arena_text(message));
 }
 
-static void answer(struct api *api, struct connection *connection, enum http_status status,
+static void answer(struct api *api, struct api_connection *connection, enum http_status status,
                    const json_t *body)
 {
     char head[HTTP_ANSWER_HEAD_BYTES];
@@ -121,7 +121,7 @@ static void answer(struct api *api, struct connection *connection, enum http_sta
 }
 
 /* For when the connection cannot go on. */
-static void refuse(struct api *api, struct connection *connection, enum http_status status,
+static void refuse(struct api *api, struct api_connection *connection, enum http_status status,
                    const char *message)
 {
     ARENA_SCOPE;
@@ -136,7 +136,7 @@ static void refuse(struct api *api, struct connection *connection, enum http_sta
     answer(api, connection, status, fault(message));
 }
 
-static void handle_request(struct api *api, struct connection *connection,
+static void handle_request(struct api *api, struct api_connection *connection,
                            const struct http_request *request)
 {
     ARENA_SCOPE;
@@ -164,7 +164,7 @@ static void handle_request(struct api *api, struct connection *connection,
 }
 
 /* Answers the first request in the input. Returns false if it has not all come yet. */
-static bool take_request(struct api *api, struct connection *connection)
+static bool take_request(struct api *api, struct api_connection *connection)
 {
     struct http_request request;
     struct error err;
@@ -188,7 +188,7 @@ static bool take_request(struct api *api, struct connection *connection)
     return false;
 }
 
-static void receive_input(struct api *api, struct connection *connection)
+static void receive_input(struct api *api, struct api_connection *connection)
 {
     ssize_t length = read(connection->fd, connection->input + connection->input_bytes,
                           INPUT_BYTES - connection->input_bytes);
@@ -199,7 +199,7 @@ static void receive_input(struct api *api, struct connection *connection)
         connection->input_bytes += (size_t)length;
 }
 
-static void serve_connection(struct api *api, struct connection *connection)
+static void serve_connection(struct api *api, struct api_connection *connection)
 {
     if (has_output(connection))
         send_output(api, connection);
@@ -220,9 +220,9 @@ static void serve_connection(struct api *api, struct connection *connection)
 }
 
 /* A free place, or else that of the quietest connection if it is quiet enough, or else the last. */
-static struct connection *find_place(struct api *api, uint64_t now_ns)
+static struct api_connection *find_place(struct api *api, uint64_t now_ns)
 {
-    struct connection *quietest = &api->connections[0];
+    struct api_connection *quietest = &api->connections[0];
 
     for (size_t i = 0; i < API_CONNECTIONS_MAX; i++) {
         if (api->connections[i].fd < 0)
@@ -255,10 +255,10 @@ static void accept_connection(struct api *api, uint64_t now_ns)
         return;
     }
 
-    struct connection *connection = find_place(api, now_ns);
+    struct api_connection *connection = find_place(api, now_ns);
     size_t place = (size_t)(connection - api->connections);
     hang_up(api, connection);
-    *connection = (struct connection){
+    *connection = (struct api_connection){
         .fd = fd,
         .active_ns = monotonic_ns(),
         .deadline_ns = NEVER_NS,
@@ -341,7 +341,7 @@ struct api *api_open(struct config *config, struct telemetry *telemetry,
     api->routes.telemetry = telemetry;
     api->routes.monitor = monitor;
     for (size_t i = 0; i < PLACES; i++)
-        api->connections[i] = (struct connection){.fd = -1, .deadline_ns = NEVER_NS};
+        api->connections[i] = (struct api_connection){.fd = -1, .deadline_ns = NEVER_NS};
 
     if (start_listening(api, config->api_socket, err) == 0)
         return api;

@@ -8,14 +8,14 @@
 #define WITNESS_SEARCH_BYTES (64 * MIB)
 
 /* Gathers neighbouring pages into one write. */
-struct writer {
+struct memory_writer {
     const struct guest_memory *memory;
     int fd;
     uint64_t start, end;
     uint64_t written_bytes;
 };
 
-static int flush_run(struct writer *writer)
+static int flush_run(struct memory_writer *writer)
 {
     uint64_t length = writer->end - writer->start;
 
@@ -23,7 +23,7 @@ static int flush_run(struct writer *writer)
     return pwrite_full(writer->fd, writer->memory->host + writer->start, length, writer->start);
 }
 
-static int add_page(struct writer *writer, uint64_t offset)
+static int add_page(struct memory_writer *writer, uint64_t offset)
 {
     if (offset != writer->end) {
         if (flush_run(writer) < 0)
@@ -65,7 +65,7 @@ static bool file_has_data(struct extents *extents, uint64_t offset, uint64_t len
 
 int memory_write_full(const struct guest_memory *memory, struct memory_hints hints, int fd)
 {
-    struct writer writer = {memory, fd};
+    struct memory_writer writer = {memory, fd};
     struct extents extents = {hints.mapped_fd, hints.mapped_fd < 0 ? UINT64_MAX : 0};
     uint64_t page_bytes = BIT(memory->page_shift);
     uint64_t entries[PAGEMAP_BATCH];
@@ -86,7 +86,7 @@ int memory_write_full(const struct guest_memory *memory, struct memory_hints hin
 
 int memory_write_dirty(const struct guest_memory *memory, int fd, uint64_t *written_bytes)
 {
-    struct writer writer = {memory, fd};
+    struct memory_writer writer = {memory, fd};
 
     for (uint64_t offset = 0; offset < memory->size_bytes; offset += BIT(memory->page_shift))
         if (is_dirty(memory, offset) && add_page(&writer, offset) < 0)

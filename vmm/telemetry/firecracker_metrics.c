@@ -81,7 +81,7 @@ static const struct group {
 
 #define FROM(counter) offsetof(struct virtio_counters, counter)
 
-static const struct source {
+static const struct metric_source {
     const char *kind, *group, *name;
     size_t offset;
 } sources[] = {

@@ -62,7 +62,7 @@ static enum tag_match match_name(const char *name, const char *tag)
     return TAG_DIFFERS;
 }
 
-enum tag_match choice_match(struct choice *choice, const json_t *names)
+enum tag_match choice_match(struct image_choice *choice, const json_t *names)
 {
     enum tag_match best = choice->tag ? TAG_DIFFERS : TAG_SAME;
 
@@ -82,7 +82,7 @@ void candidate_free(struct candidate *candidate)
     *candidate = (struct candidate){0};
 }
 
-void choice_offer(struct choice *choice, const struct candidate *image, const json_t *names)
+void choice_offer(struct image_choice *choice, const struct candidate *image, const json_t *names)
 {
     json_t *name = json_array_get(names, 0) ?: json_null();
     enum tag_match match = choice_match(choice, names);
@@ -108,7 +108,7 @@ void choice_offer(struct choice *choice, const struct candidate *image, const js
     choice->has_tie = false;
 }
 
-void choice_pass_platform(struct choice *choice, const json_t *platform)
+void choice_pass_platform(struct image_choice *choice, const json_t *platform)
 {
     const char *variant = text_at(platform, "variant");
     bool is_foreign = platform_rank(platform) == RANK_FOREIGN;
@@ -125,7 +125,7 @@ void choice_pass_platform(struct choice *choice, const json_t *platform)
                   cpu_variants[cpu_variant_count() - 1]);
 }
 
-int choice_conclude(const struct choice *choice, struct error *err)
+int choice_conclude(const struct image_choice *choice, struct error *err)
 {
     if (choice->has_rival || choice->has_tie)
         return error_config(err, "it holds several images: choose one with "
@@ -139,7 +139,7 @@ int choice_conclude(const struct choice *choice, struct error *err)
     return error_config(err, "it has no image for linux/%s", cpu_architecture);
 }
 
-void choice_free(struct choice *choice)
+void choice_free(struct image_choice *choice)
 {
     candidate_free(&choice->best);
     json_decref(choice->best_name);

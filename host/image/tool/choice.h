@@ -31,7 +31,7 @@ void candidate_free(struct candidate *candidate);
 
 #define AUTO_CANDIDATE __attribute__((cleanup(candidate_free)))
 
-struct choice {
+struct image_choice {
     const char *tag; /* What was asked for, or NULL. */
     struct candidate best;
     json_t *best_name;
@@ -43,15 +43,15 @@ struct choice {
 };
 
 /* How well any of `names`, an array, matches. With no tag asked for, all are the same. */
-enum tag_match choice_match(struct choice *choice, const json_t *names);
+enum tag_match choice_match(struct image_choice *choice, const json_t *names);
 
 /* `image` may be none. */
-void choice_offer(struct choice *choice, const struct candidate *image, const json_t *names);
+void choice_offer(struct image_choice *choice, const struct candidate *image, const json_t *names);
 
 /* Notes that an image is for a platform that the host cannot run. */
-void choice_pass_platform(struct choice *choice, const json_t *platform);
+void choice_pass_platform(struct image_choice *choice, const json_t *platform);
 
 /* Fails unless `best` is the one image that fits. */
-int choice_conclude(const struct choice *choice, struct error *err);
+int choice_conclude(const struct image_choice *choice, struct error *err);
 
-void choice_free(struct choice *choice);
+void choice_free(struct image_choice *choice);

@@ -44,7 +44,8 @@ static bool is_skopeo_manifest(const json_t *manifest)
 }
 
 /* Returns 1 if bundle->base holds an image archive, whose images are then offered, and else 0. */
-static int read_archive(struct bundle *bundle, const struct survey *survey, struct choice *choice)
+static int read_archive(struct bundle *bundle, const struct survey *survey,
+                        struct image_choice *choice)
 {
     bool has_blobs =
         !survey->has_system && (survey->has_blobs || bundle_has(bundle, "blobs/sha256"));
@@ -75,7 +76,7 @@ static int read_archive(struct bundle *bundle, const struct survey *survey, stru
 }
 
 /* Likewise, but it also looks in a folder that is all there is, as `tar -c layout` gives. */
-static int find_archive(struct bundle *bundle, struct choice *choice)
+static int find_archive(struct bundle *bundle, struct image_choice *choice)
 {
     for (;;) {
         struct survey survey = {bundle};
@@ -131,7 +132,7 @@ int container_load(struct rootfs *files, struct spool *spool, const char *tag,
                    struct rootfs *rootfs, struct wire_buffer *settings, struct error *err)
 {
     struct bundle bundle = {files, &files->top, spool, .err = err};
-    __attribute__((cleanup(choice_free))) struct choice choice = {tag};
+    __attribute__((cleanup(choice_free))) struct image_choice choice = {tag};
     int found = find_archive(&bundle, &choice);
 
     if (found <= 0)

@@ -26,7 +26,7 @@ static json_t *load_configuration(struct bundle *bundle, const char *path)
 }
 
 /* Returns false for an image that is for another platform. */
-static bool take_rank(struct choice *choice, struct candidate *image)
+static bool take_rank(struct image_choice *choice, struct candidate *image)
 {
     image->rank = platform_rank(image->configuration);
     if (image->rank == RANK_FOREIGN)
@@ -34,7 +34,7 @@ static bool take_rank(struct choice *choice, struct candidate *image)
     return image->rank != RANK_FOREIGN;
 }
 
-static int offer_image(struct bundle *bundle, struct choice *choice, const json_t *entry)
+static int offer_image(struct bundle *bundle, struct image_choice *choice, const json_t *entry)
 {
     const json_t *names = json_object_get(entry, "RepoTags");
     const json_t *paths = json_object_get(entry, "Layers");
@@ -63,7 +63,7 @@ static int offer_image(struct bundle *bundle, struct choice *choice, const json_
     return 0;
 }
 
-int format_read_docker(struct bundle *bundle, struct choice *choice, const json_t *manifest)
+int format_read_docker(struct bundle *bundle, struct image_choice *choice, const json_t *manifest)
 {
     for (size_t i = 0; i < json_array_size(manifest); i++) {
         if (offer_image(bundle, choice, json_array_get(manifest, i)) < 0)
@@ -90,7 +90,7 @@ bool format_is_legacy_layer(struct bundle *bundle, const char *name)
 }
 
 /* The top layer's document is the image's configuration. Nothing has a digest. */
-static int offer_chain(struct bundle *bundle, struct choice *choice, const char *id,
+static int offer_chain(struct bundle *bundle, struct image_choice *choice, const char *id,
                        const json_t *names)
 {
     AUTO_CANDIDATE struct candidate image = {.layers = json_array()};
@@ -117,7 +117,7 @@ static int offer_chain(struct bundle *bundle, struct choice *choice, const char 
 }
 
 /* {"NAME": {"TAG": "ID of the top layer"}} */
-static int offer_tagged(struct bundle *bundle, struct choice *choice)
+static int offer_tagged(struct bundle *bundle, struct image_choice *choice)
 {
     json_auto_t *repositories = bundle_load(bundle, REPOSITORIES_FILE, NULL);
     const char *name, *tag;
@@ -138,7 +138,7 @@ static int offer_tagged(struct bundle *bundle, struct choice *choice)
 
 struct family {
     struct bundle *bundle;
-    struct choice *choice;
+    struct image_choice *choice;
     json_t *parents; /* Its keys are their IDs. */
 };
 
@@ -166,7 +166,7 @@ static int offer_childless(struct node *node, void *context)
     return offer_chain(family->bundle, family->choice, node->name, NULL);
 }
 
-int format_read_legacy(struct bundle *bundle, struct choice *choice)
+int format_read_legacy(struct bundle *bundle, struct image_choice *choice)
 {
     if (bundle_has(bundle, REPOSITORIES_FILE))
         return offer_tagged(bundle, choice);

@@ -9,7 +9,7 @@
 
 struct layout {
     struct bundle *bundle;
-    struct choice *choice;
+    struct image_choice *choice;
     bool is_skopeo;
 };
 
@@ -137,7 +137,7 @@ static json_t *names_of(const json_t *descriptor)
                      json_object_get(annotations, "org.opencontainers.image.ref.name"));
 }
 
-int format_read_oci(struct bundle *bundle, struct choice *choice)
+int format_read_oci(struct bundle *bundle, struct image_choice *choice)
 {
     struct layout layout = {bundle, choice};
     json_auto_t *index = bundle_load(bundle, OCI_INDEX_FILE, NULL);
@@ -157,7 +157,7 @@ int format_read_oci(struct bundle *bundle, struct choice *choice)
     return index ? 0 : -1;
 }
 
-int format_read_skopeo(struct bundle *bundle, struct choice *choice, const json_t *manifest)
+int format_read_skopeo(struct bundle *bundle, struct image_choice *choice, const json_t *manifest)
 {
     struct layout layout = {bundle, choice, .is_skopeo = true};
     AUTO_CANDIDATE struct candidate image = {0};

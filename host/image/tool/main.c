@@ -18,7 +18,7 @@
 /* What `thimble` exits with when it fails. */
 #define EXIT_THIMBLE_FAILED 125
 
-struct request {
+struct image_request {
     char **operands;
     bool wants_path;
     bool wants_descriptor;
@@ -65,7 +65,7 @@ static void print_fields(json_t *fields)
 }
 
 /* Takes `fields`. */
-static int print_result(const struct request *request, json_t *fields, struct error *err)
+static int print_result(const struct image_request *request, json_t *fields, struct error *err)
 {
     if (!fields)
         return error_host(err, "out of memory");
@@ -91,7 +91,8 @@ static int send_image(int fd, const char *path, struct error *err)
 }
 
 /* `path` is absolute. */
-static int describe(const struct request *request, int fd, const char *path, struct error *err)
+static int describe(const struct image_request *request, int fd, const char *path,
+                    struct error *err)
 {
     struct image image;
 
@@ -114,7 +115,8 @@ static int describe(const struct request *request, int fd, const char *path, str
     return print_result(request, description, err);
 }
 
-static int describe_file(const struct request *request, int fd, const char *path, struct error *err)
+static int describe_file(const struct image_request *request, int fd, const char *path,
+                         struct error *err)
 {
     AUTO_FREE char *absolute = realpath(path, NULL);
 
@@ -138,7 +140,7 @@ static void input_close(struct input *input)
 #define AUTO_INPUT __attribute__((cleanup(input_close)))
 
 /* The source is opened once, since a pipe can be read only once. */
-static int input_open(struct input *input, struct request *request, struct error *err)
+static int input_open(struct input *input, struct image_request *request, struct error *err)
 {
     bool is_stdin = strcmp(request->operands[0], "-") == 0;
     struct image image = {0};
@@ -164,7 +166,7 @@ static int input_open(struct input *input, struct request *request, struct error
     return result;
 }
 
-static int run_resolve(struct request *request, struct error *err)
+static int run_resolve(struct image_request *request, struct error *err)
 {
     AUTO_INPUT struct input input;
     char cached[PATH_MAX];
@@ -180,7 +182,7 @@ static int run_resolve(struct request *request, struct error *err)
     return describe(request, fd, cached, err);
 }
 
-static int convert(struct request *request, struct input *input, int draft, struct error *err)
+static int convert(struct image_request *request, struct input *input, int draft, struct error *err)
 {
     if (input->is_ready)
         return clone_file(input->fd, draft) < 0 ? error_host(err, "cannot copy %s: %m", input->name)
@@ -208,7 +210,7 @@ static bool may_replace(const char *path)
     return is_ours;
 }
 
-static int run_import(struct request *request, struct error *err)
+static int run_import(struct image_request *request, struct error *err)
 {
     const char *file = request->operands[1];
     AUTO_INPUT struct input input;
@@ -224,7 +226,7 @@ static int run_import(struct request *request, struct error *err)
     return describe_file(request, draft, file, err);
 }
 
-static int run_prune(struct request *request, struct error *err)
+static int run_prune(struct image_request *request, struct error *err)
 {
     struct prune_totals totals;
 
@@ -236,7 +238,7 @@ static int run_prune(struct request *request, struct error *err)
                         err);
 }
 
-static int run_scratch(struct request *request, struct error *err)
+static int run_scratch(struct image_request *request, struct error *err)
 {
     uint64_t size_bytes;
 
@@ -251,7 +253,7 @@ static int refuse_arguments(struct error *err)
                            "this program is for Thimble's own use: see `thimble image --help`");
 }
 
-static int parse_options(int argc, char **argv, struct request *request, struct error *err)
+static int parse_options(int argc, char **argv, struct image_request *request, struct error *err)
 {
     static const struct option options[] = {
         {"progress", no_argument, NULL, 'g'},
@@ -293,12 +295,12 @@ static int parse_options(int argc, char **argv, struct request *request, struct 
     return 0;
 }
 
-static int run(int argc, char **argv, struct request *request, struct error *err)
+static int run(int argc, char **argv, struct image_request *request, struct error *err)
 {
     static const struct {
         const char *name;
         int operand_count;
-        int (*run)(struct request *request, struct error *err);
+        int (*run)(struct image_request *request, struct error *err);
     } subcommands[] = {
         {"resolve", 1, run_resolve},
         {"import", 2, run_import},
@@ -323,7 +325,7 @@ static int run(int argc, char **argv, struct request *request, struct error *err
 /* The locale stays "C", in which libarchive leaves the bytes of every name as they are. */
 int main(int argc, char **argv)
 {
-    struct request request = {.stdin_name = "/dev/stdin"};
+    struct image_request request = {.stdin_name = "/dev/stdin"};
     struct error err;
 
     signal(SIGPIPE, SIG_IGN);

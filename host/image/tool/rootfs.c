@@ -21,7 +21,7 @@ struct slab {
 };
 
 /* A way through the tree. */
-struct cursor {
+struct path_cursor {
     struct rootfs *rootfs;
     bool makes_directories;
     bool stops_at_new_links; /* Those of the layer that is being added. */
@@ -102,22 +102,22 @@ static struct node *make_child(struct rootfs *rootfs, struct node *parent, const
     return node;
 }
 
-static struct node *follow_path(struct cursor *cursor, struct node *node, const char *path);
+static struct node *follow_path(struct path_cursor *cursor, struct node *node, const char *path);
 
-static struct node *fail_step(struct cursor *cursor, const char *reason)
+static struct node *fail_step(struct path_cursor *cursor, const char *reason)
 {
     error_set(cursor->err, ERROR_CONFIG, "%s", reason);
     return NULL;
 }
 
-static struct node *dead_end(struct cursor *cursor, const char *reason)
+static struct node *dead_end(struct path_cursor *cursor, const char *reason)
 {
     cursor->is_dead_end = true;
     return fail_step(cursor, reason);
 }
 
 /* Links resolve as they will in the guest, where the top is its own parent. */
-static struct node *step(struct cursor *cursor, struct node *parent, const char *name)
+static struct node *step(struct path_cursor *cursor, struct node *parent, const char *name)
 {
     struct rootfs *rootfs = cursor->rootfs;
 
@@ -144,7 +144,7 @@ static struct node *step(struct cursor *cursor, struct node *parent, const char 
     return follow_path(cursor, target[0] == '/' ? &rootfs->top : parent, target);
 }
 
-static struct node *follow_path(struct cursor *cursor, struct node *node, const char *path)
+static struct node *follow_path(struct path_cursor *cursor, struct node *node, const char *path)
 {
     AUTO_FREE char *copy = strdup(path);
     char *rest = copy;
@@ -168,7 +168,7 @@ static bool climbs(const char *path)
 }
 
 /* Returns the directory that holds `path`, and its last component, cut from `buffer`, in *name. */
-static struct node *find_parent(struct cursor *cursor, const char *path, char buffer[PATH_MAX],
+static struct node *find_parent(struct path_cursor *cursor, const char *path, char buffer[PATH_MAX],
                                 const char **name)
 {
     size_t length = strlen(path);
@@ -217,8 +217,8 @@ static void hide_earlier(struct node *node, unsigned layer)
 static int apply_whiteout(struct rootfs *rootfs, const char *path, bool is_opaque,
                           struct error *err)
 {
-    struct cursor cursor = {rootfs, .makes_directories = is_opaque, .stops_at_new_links = true,
-                            .err = err};
+    struct path_cursor cursor = {rootfs, .makes_directories = is_opaque, .stops_at_new_links = true,
+                                 .err = err};
     char buffer[PATH_MAX];
     const char *name;
     struct node *node = find_parent(&cursor, path, buffer, &name);
@@ -322,7 +322,7 @@ static int describe_inode(struct rootfs *rootfs, struct archive_entry *entry, st
 
 static struct inode *find_link_target(struct rootfs *rootfs, const char *path, struct error *err)
 {
-    struct cursor cursor = {.rootfs = rootfs, .err = err};
+    struct path_cursor cursor = {.rootfs = rootfs, .err = err};
     char buffer[PATH_MAX];
     const char *name;
     struct node *parent = find_parent(&cursor, path, buffer, &name);
@@ -349,7 +349,7 @@ static struct inode *make_inode(struct rootfs *rootfs, struct archive_entry *ent
 static int add_entry(struct rootfs *rootfs, struct archive_entry *entry, const char *path,
                      const struct content *content, struct error *err)
 {
-    struct cursor cursor = {.rootfs = rootfs, .makes_directories = true, .err = err};
+    struct path_cursor cursor = {.rootfs = rootfs, .makes_directories = true, .err = err};
     char buffer[PATH_MAX];
     const char *name;
     struct node *parent = find_parent(&cursor, path, buffer, &name);
@@ -405,7 +405,7 @@ int rootfs_add(struct rootfs *rootfs, struct archive_entry *entry, const struct 
 
 int rootfs_make_directories(struct rootfs *rootfs, const char *path, struct error *err)
 {
-    struct cursor cursor = {.rootfs = rootfs, .makes_directories = true, .err = err};
+    struct path_cursor cursor = {.rootfs = rootfs, .makes_directories = true, .err = err};
 
     return follow_path(&cursor, &rootfs->top, path) ? 0 : -1;
 }
@@ -413,7 +413,7 @@ int rootfs_make_directories(struct rootfs *rootfs, const char *path, struct erro
 struct node *rootfs_find(struct rootfs *rootfs, struct node *directory, const char *path)
 {
     struct error unused;
-    struct cursor cursor = {.rootfs = rootfs, .err = &unused};
+    struct path_cursor cursor = {.rootfs = rootfs, .err = &unused};
 
     return follow_path(&cursor, directory, path);
 }

@@ -38,7 +38,7 @@ struct id {
     uint32_t index;
 };
 
-struct writer {
+struct squash_writer {
     struct squash_data data;
     struct squash_table inodes, directories, ids, xattrs, xattr_sets;
     uint32_t inode_count, id_count, xattr_set_count;
@@ -49,7 +49,7 @@ struct writer {
 };
 
 /* A name in a directory, whose inode is written. */
-struct child {
+struct listed_child {
     const char *name;
     struct squash_position position;
     uint32_t number;
@@ -57,7 +57,7 @@ struct child {
 };
 
 struct directory {
-    struct writer *writer;
+    struct squash_writer *writer;
     uint32_t number;
     uint32_t subdirectory_count;
     struct byte_list children;
@@ -109,7 +109,7 @@ static int compare_ids(const void *a, const void *b)
 }
 
 /* An inode names its owner and group by their places in a table. */
-static int put_id(struct writer *writer, uint32_t value)
+static int put_id(struct squash_writer *writer, uint32_t value)
 {
     struct id wanted = {value, writer->id_count};
     struct id **found = tfind(&wanted, &writer->known_ids, compare_ids);
@@ -133,7 +133,7 @@ static int put_id(struct writer *writer, uint32_t value)
 }
 
 /* Ends an extended inode, but for its list of blocks or its index. */
-static void put_xattrs(struct writer *writer, const struct inode *inode)
+static void put_xattrs(struct squash_writer *writer, const struct inode *inode)
 {
     uint64_t count = 0, size_bytes = 0;
 
@@ -156,8 +156,8 @@ static void put_xattrs(struct writer *writer, const struct inode *inode)
 }
 
 /* What all inodes start with. `child` has its number, and gets its position. */
-static int begin_inode(struct writer *writer, const struct inode *inode, bool is_extended,
-                       struct child *child)
+static int begin_inode(struct squash_writer *writer, const struct inode *inode, bool is_extended,
+                       struct listed_child *child)
 {
     child->position = squash_table_position(&writer->inodes);
     put16(&writer->inodes, type_of(inode) + (is_extended ? TYPE_EXTENDED : 0));
@@ -169,7 +169,8 @@ static int begin_inode(struct writer *writer, const struct inode *inode, bool is
     return 0;
 }
 
-static int write_file(struct writer *writer, const struct inode *inode, struct child *child)
+static int write_file(struct squash_writer *writer, const struct inode *inode,
+                      struct listed_child *child)
 {
     const struct squash_extent *extent =
         squash_data_add(&writer->data, &inode->content, writer->err);
@@ -202,7 +203,8 @@ static int write_file(struct writer *writer, const struct inode *inode, struct c
 }
 
 /* A symbolic link, a device or a FIFO. */
-static int write_special(struct writer *writer, const struct inode *inode, struct child *child)
+static int write_special(struct squash_writer *writer, const struct inode *inode,
+                         struct listed_child *child)
 {
     struct squash_table *table = &writer->inodes;
 
@@ -225,7 +227,7 @@ static int write_special(struct writer *writer, const struct inode *inode, struc
  * How many entries can share a header: their inodes are in one block, with numbers that are near.
  * A run also ends with the table's block, so that the index can lead into the next.
  */
-static size_t measure_run(const struct child *first, size_t available, size_t offset)
+static size_t measure_run(const struct listed_child *first, size_t available, size_t offset)
 {
     size_t count = 0;
 
@@ -253,14 +255,14 @@ static void add_to_index(struct directory *directory, uint32_t block, const char
 static void write_listing(struct directory *directory)
 {
     struct squash_table *table = &directory->writer->directories;
-    const struct child *children = (const struct child *)directory->children.bytes;
+    const struct listed_child *children = (const struct listed_child *)directory->children.bytes;
     size_t total = directory->children.length / sizeof(*children);
 
     directory->start = squash_table_position(table);
     uint32_t indexed_block = directory->start.block;
     for (size_t done = 0, count; done < total; done += count) {
         struct squash_position here = squash_table_position(table);
-        const struct child *run = children + done;
+        const struct listed_child *run = children + done;
 
         if (here.block != indexed_block && directory->index_count < UINT16_MAX)
             add_to_index(directory, here.block, run->name);
@@ -270,7 +272,7 @@ static void write_listing(struct directory *directory)
         put32(table, run->position.block);
         put32(table, run->number);
         directory->size_bytes += RUN_HEADER_BYTES;
-        for (const struct child *child = run; child < run + count; child++) {
+        for (const struct listed_child *child = run; child < run + count; child++) {
             size_t length = strlen(child->name);
 
             put16(table, child->position.offset);
@@ -284,9 +286,9 @@ static void write_listing(struct directory *directory)
 }
 
 static int write_directory_inode(const struct directory *directory, const struct inode *inode,
-                                 uint32_t parent_number, struct child *child)
+                                 uint32_t parent_number, struct listed_child *child)
 {
-    struct writer *writer = directory->writer;
+    struct squash_writer *writer = directory->writer;
     struct squash_table *table = &writer->inodes;
     uint64_t size_bytes = directory->size_bytes + DOTS_BYTES;
     uint32_t link_count = 2 + directory->subdirectory_count;
@@ -319,8 +321,9 @@ static int write_directory_inode(const struct directory *directory, const struct
 static int write_child(struct node *node, void *context);
 
 /* Children come first, since a listing says where their inodes are. */
-static int write_directory(struct writer *writer, struct node *node, const struct inode *inode,
-                           uint32_t parent_number, struct child *child)
+static int write_directory(struct squash_writer *writer, struct node *node,
+                           const struct inode *inode, uint32_t parent_number,
+                           struct listed_child *child)
 {
     struct directory directory = {.writer = writer, .number = ++writer->last_number};
     int result = node_list(node, write_child, &directory);
@@ -338,12 +341,12 @@ static int write_directory(struct writer *writer, struct node *node, const struc
 static int write_child(struct node *node, void *context)
 {
     struct directory *parent = context;
-    struct writer *writer = parent->writer;
+    struct squash_writer *writer = parent->writer;
     struct inode *inode = node->inode;
-    struct child child = {node->name,
-                          {inode->written.block, inode->written.offset},
-                          inode->written.number,
-                          type_of(inode)};
+    struct listed_child child = {node->name,
+                                 {inode->written.block, inode->written.offset},
+                                 inode->written.number,
+                                 type_of(inode)};
 
     if (S_ISDIR(inode->mode)) {
         parent->subdirectory_count++;
@@ -363,7 +366,7 @@ static int write_child(struct node *node, void *context)
 
 static int count_node(struct node *node, void *context)
 {
-    struct writer *writer = context;
+    struct squash_writer *writer = context;
     struct inode *inode = node->inode;
 
     if (!S_ISDIR(inode->mode) && inode->link_count++ > 0)
@@ -376,14 +379,14 @@ static int count_node(struct node *node, void *context)
     return node_list(node, count_node, writer);
 }
 
-static int append_list(struct writer *writer, const struct byte_list *list)
+static int append_list(struct squash_writer *writer, const struct byte_list *list)
 {
     if (list->has_failed)
         return error_host(writer->err, "out of memory");
     return squash_data_append(&writer->data, list->bytes, list->length, writer->err);
 }
 
-static int append_table(struct writer *writer, struct squash_table *table, uint64_t *start)
+static int append_table(struct squash_writer *writer, struct squash_table *table, uint64_t *start)
 {
     *start = writer->data.end;
     squash_table_finish(table);
@@ -391,8 +394,8 @@ static int append_table(struct writer *writer, struct squash_table *table, uint6
 }
 
 /* An array is a table, and then `header` and a list of the table's blocks, which are at *start. */
-static int append_array(struct writer *writer, struct squash_table *table, struct byte_list header,
-                        uint64_t *start)
+static int append_array(struct squash_writer *writer, struct squash_table *table,
+                        struct byte_list header, uint64_t *start)
 {
     int result = append_table(writer, table, start);
 
@@ -405,7 +408,7 @@ static int append_array(struct writer *writer, struct squash_table *table, struc
     return result;
 }
 
-static int append_xattrs(struct writer *writer, uint64_t *start)
+static int append_xattrs(struct squash_writer *writer, uint64_t *start)
 {
     struct byte_list header = {0};
 
@@ -420,7 +423,7 @@ static int append_xattrs(struct writer *writer, uint64_t *start)
 }
 
 /* Linux insists on this order of the tables. */
-static int write_tables(struct writer *writer, const struct child *top)
+static int write_tables(struct squash_writer *writer, const struct listed_child *top)
 {
     uint64_t inodes, directories, fragments, ids, xattrs;
     const struct byte_list no_header = {0};
@@ -474,8 +477,8 @@ int squash_root(struct rootfs *rootfs, struct spool *spool, int image_fd, struct
 {
     /* Whatever the source's is, since a guest sees the top of its writable layer. */
     static const struct inode top_inode = {.mode = S_IFDIR | 0755};
-    AUTO_FREE struct writer *writer = calloc(1, sizeof(*writer));
-    struct child top;
+    AUTO_FREE struct squash_writer *writer = calloc(1, sizeof(*writer));
+    struct listed_child top;
 
     if (!writer)
         return error_host(err, "%m");

@@ -29,7 +29,7 @@ enum worker {
     WORKERS
 };
 
-struct progress {
+struct endure_progress {
     sem_t done;
     atomic_bool wanted;
 };
@@ -44,7 +44,7 @@ typedef double lanes __attribute__((vector_size(32)));
 
 static _Alignas(4096) uint64_t expected[BLOCK_BYTES / 8], actual[BLOCK_BYTES / 8];
 
-static void report(struct progress *progress)
+static void report(struct endure_progress *progress)
 {
     if (atomic_exchange(&progress->wanted, false))
         sem_post(&progress->done);
@@ -62,7 +62,7 @@ WIDEST_REGISTERS static double turn(double angle)
     return x[0] + x[1] + x[2] + x[3];
 }
 
-static _Noreturn void work_float(struct progress *progress, double seed)
+static _Noreturn void work_float(struct endure_progress *progress, double seed)
 {
     volatile double angle = seed;
     double first = turn(angle);
@@ -85,7 +85,7 @@ static void compare(const char *what, uint64_t round)
 }
 
 /* Each block is read back just before it is written again, many rounds later. */
-static _Noreturn void work_disk(struct progress *progress, const char *path)
+static _Noreturn void work_disk(struct endure_progress *progress, const char *path)
 {
     int fd = open(path, O_RDWR | O_DIRECT);
 
@@ -105,7 +105,8 @@ static _Noreturn void work_disk(struct progress *progress, const char *path)
 }
 
 /* A restore resets vsock connections, so that kind takes the round up again on a new one. */
-static _Noreturn void work_echo(struct progress *progress, const char *text, bool may_reconnect)
+static _Noreturn void work_echo(struct endure_progress *progress, const char *text,
+                                bool may_reconnect)
 {
     struct endpoint endpoint = endpoint_parse(text, true);
     int fd = endpoint_open(&endpoint);
@@ -130,8 +131,9 @@ static void on_worker_exit(int number)
 
 void endure_run(const char *disk, const char *tcp_echo, const char *vsock_echo)
 {
-    struct progress *progress = mmap(NULL, WORKERS * sizeof *progress, PROT_READ | PROT_WRITE,
-                                     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    struct endure_progress *progress =
+        mmap(NULL, WORKERS * sizeof *progress, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
+             -1, 0);
 
     signal(SIGCHLD, on_worker_exit);
     for (enum worker worker = 0; worker < WORKERS; worker++) {

@@ -32,22 +32,22 @@ static const struct mode {
     {"answer", true, true, true},
 };
 
-struct stream {
+struct traffic_stream {
     uint64_t seed, offset, size_bytes;
     bool open;
 };
 
-struct connection {
+struct traffic_connection {
     int fd;
     bool is_socket, has_end; /* A file or a disk may be longer than the stream in it. */
-    struct stream out, in;
+    struct traffic_stream out, in;
 };
 
 /* Aligned for O_DIRECT. */
 static _Alignas(4096) uint64_t generated[CHUNK_BYTES / 8 + 1];
 static _Alignas(4096) uint8_t received[CHUNK_BYTES];
 
-static const void *generate(const struct stream *stream, size_t length)
+static const void *generate(const struct traffic_stream *stream, size_t length)
 {
     size_t skipped = stream->offset % 8;
     for (size_t i = 0; i * 8 < skipped + length; i++) {
@@ -57,9 +57,9 @@ static const void *generate(const struct stream *stream, size_t length)
     return (const uint8_t *)generated + skipped;
 }
 
-static void send_some(struct connection *connection)
+static void send_some(struct traffic_connection *connection)
 {
-    struct stream *out = &connection->out;
+    struct traffic_stream *out = &connection->out;
     size_t length = MIN(CHUNK_BYTES, out->size_bytes - out->offset);
     ssize_t count = write(connection->fd, generate(out, length), length);
     if (count < 0 && errno != EAGAIN)
@@ -74,9 +74,9 @@ static void send_some(struct connection *connection)
         err(1, "fsync");
 }
 
-static void receive_some(struct connection *connection)
+static void receive_some(struct traffic_connection *connection)
 {
-    struct stream *in = &connection->in;
+    struct traffic_stream *in = &connection->in;
     uint64_t left = in->size_bytes - in->offset;
     ssize_t count =
         read(connection->fd, received, connection->has_end ? CHUNK_BYTES : MIN(CHUNK_BYTES, left));
@@ -94,10 +94,12 @@ static void receive_some(struct connection *connection)
     in->open = connection->has_end ? count > 0 : in->offset < in->size_bytes;
 }
 
-static struct connection open_connection(const struct endpoint *endpoint, const struct mode *mode,
-                                         struct stream stream)
+static struct traffic_connection open_connection(const struct endpoint *endpoint,
+                                                 const struct mode *mode,
+                                                 struct traffic_stream stream)
 {
-    struct connection connection = {.fd = endpoint_open(endpoint), .out = stream, .in = stream};
+    struct traffic_connection connection = {
+        .fd = endpoint_open(endpoint), .out = stream, .in = stream};
     struct stat status;
     if (fstat(connection.fd, &status) < 0)
         err(1, "fstat");
@@ -113,14 +115,14 @@ static struct connection open_connection(const struct endpoint *endpoint, const 
     return connection;
 }
 
-static short wanted_events(const struct connection *connection, const struct mode *mode)
+static short wanted_events(const struct traffic_connection *connection, const struct mode *mode)
 {
     bool may_send = connection->out.open && !(mode->waits && connection->in.open);
     return (short)((connection->in.open ? POLLIN : 0) | (may_send ? POLLOUT : 0));
 }
 
 /* One round over the connections. Returns false once they are all done. */
-static bool transfer(struct connection *connections, size_t count, const struct mode *mode)
+static bool transfer(struct traffic_connection *connections, size_t count, const struct mode *mode)
 {
     static struct pollfd waits[CONNECTIONS_MAX];
     bool busy = false;
@@ -142,8 +144,9 @@ static bool transfer(struct connection *connections, size_t count, const struct 
 
 static void run_mode(const struct mode *mode, char **arguments)
 {
-    static struct connection connections[CONNECTIONS_MAX];
-    struct stream stream = {parse_number(arguments[1]), 0, parse_number(arguments[2]), false};
+    static struct traffic_connection connections[CONNECTIONS_MAX];
+    struct traffic_stream stream = {parse_number(arguments[1]), 0, parse_number(arguments[2]),
+                                    false};
     size_t count = arguments[3] ? parse_number(arguments[3]) : 1;
     if (count > CONNECTIONS_MAX)
         errx(2, "at most %d connections", CONNECTIONS_MAX);

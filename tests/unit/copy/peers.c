@@ -63,12 +63,12 @@ int copy_with_init(copy_function *copy, const struct copy_request *request)
     return result;
 }
 
-void send_script(int fd, const struct node *nodes, unsigned repeat)
+void send_script(int fd, const struct peer_node *nodes, unsigned repeat)
 {
     struct wire_buffer frames = {0};
 
     for (unsigned i = 0; nodes[i / repeat].type; i++) {
-        const struct node *node = &nodes[i / repeat];
+        const struct peer_node *node = &nodes[i / repeat];
 
         wire_begin(&frames, node->type);
         if (node->type == FRAME_DATA) {
@@ -84,7 +84,7 @@ void send_script(int fd, const struct node *nodes, unsigned repeat)
 }
 
 int copy_with_script(copy_function *copy, const struct copy_request *request,
-                     const struct node *nodes, unsigned repeat, uint32_t idle_ms)
+                     const struct peer_node *nodes, unsigned repeat, uint32_t idle_ms)
 {
     int ends[2];
 

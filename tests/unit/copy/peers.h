@@ -17,7 +17,7 @@ extern unsigned guest_tree_level;
 /* Copies to or from a child process that does what thimble-init does. */
 int copy_with_init(copy_function *copy, const struct copy_request *request);
 
-struct node {
+struct peer_node {
     enum frame_type type;
     const char *name; /* For DATA, the bytes. */
     const char *key;
@@ -30,8 +30,8 @@ struct node {
 /* clang-format on */
 
 /* Sends `nodes` up to one that is zero, each `repeat` times, and all with the mode 07777. */
-void send_script(int fd, const struct node *nodes, unsigned repeat);
+void send_script(int fd, const struct peer_node *nodes, unsigned repeat);
 
 /* Copies from a guest that sends a script, and then hangs up or, given `idle_ms`, stalls. */
 int copy_with_script(copy_function *copy, const struct copy_request *request,
-                     const struct node *nodes, unsigned repeat, uint32_t idle_ms);
+                     const struct peer_node *nodes, unsigned repeat, uint32_t idle_ms);

@@ -101,13 +101,13 @@ START_TEST(a_long_file_that_claims_to_be_empty_is_not_cut)
 static struct copy_request scripted = {"out", "safe/dst", .max_bytes = 100, .max_entries = 300};
 
 /* Copies "out" to "safe/dst" from a guest that sends `nodes`, each `repeat` times, and no more. */
-static int copy_from_script(const struct node *nodes, unsigned repeat, uint32_t idle_ms)
+static int copy_from_script(const struct peer_node *nodes, unsigned repeat, uint32_t idle_ms)
 {
     return copy_with_script(copy_from_guest, &scripted, nodes, repeat, idle_ms);
 }
 
 static const struct {
-    struct node nodes[NODES_MAX + 1];
+    struct peer_node nodes[NODES_MAX + 1];
     const char *reason; /* NULL if the copy succeeds. */
 } hostile[] = {
     {{TOP, {FRAME_FILE, "file"}, END}},
@@ -170,7 +170,7 @@ START_TEST(nothing_lands_outside_the_destination)
 
 START_TEST(links_that_are_already_there_are_not_written_through)
 {
-    const struct node nodes[] = {TOP, {FRAME_FILE, "hard"}, {FRAME_FILE, "soft"}, END, {0}};
+    const struct peer_node nodes[] = {TOP, {FRAME_FILE, "hard"}, {FRAME_FILE, "soft"}, END, {0}};
 
     shell("mkdir -p safe/dst/out victim; echo precious >victim/file; cd safe/dst/out;"
           "ln ../../../victim/file hard; ln -s ../../../victim/file soft");
@@ -187,7 +187,8 @@ START_TEST(links_that_are_already_there_are_not_written_through)
 
 START_TEST(a_file_that_was_there_before_gets_no_second_name)
 {
-    const struct node nodes[] = {TOP, {FRAME_HARD_LINK, "report", "target", "secret"}, END, {0}};
+    const struct peer_node nodes[] = {
+        TOP, {FRAME_HARD_LINK, "report", "target", "secret"}, END, {0}};
 
     shell("mkdir -p safe/dst/out; echo precious >safe/dst/out/secret");
     ck_assert_int_eq(copy_from_script(nodes, 1, 0), -1);
@@ -197,7 +198,7 @@ START_TEST(a_file_that_was_there_before_gets_no_second_name)
 
 START_TEST(only_a_users_attributes_are_set)
 {
-    const struct node nodes[] = {
+    const struct peer_node nodes[] = {
         TOP,
         {FRAME_FILE, "a", "xattr", "security.capability=0100000200200000000000000000000000000000"},
         {FRAME_FILE, "b", "xattr", "trusted.overlay.opaque=79"},
@@ -225,7 +226,7 @@ START_TEST(only_a_users_attributes_are_set)
 
 START_TEST(a_guest_that_stalls_costs_no_file)
 {
-    const struct node nodes[] = {{FRAME_FILE, "x", "size", "9"}, {FRAME_DATA, "half"}, {0}};
+    const struct peer_node nodes[] = {{FRAME_FILE, "x", "size", "9"}, {FRAME_DATA, "half"}, {0}};
 
     shell("mkdir safe; echo precious >safe/dst");
     ck_assert_int_eq(copy_from_script(nodes, 1, 10), -1);
@@ -235,20 +236,22 @@ START_TEST(a_guest_that_stalls_costs_no_file)
 
 START_TEST(depth_and_count_are_bounded)
 {
-    ck_assert_int_eq(copy_from_script((struct node[]){{FRAME_DIRECTORY, "d"}, {0}}, 257, 0), -1);
+    ck_assert_int_eq(copy_from_script((struct peer_node[]){{FRAME_DIRECTORY, "d"}, {0}}, 257, 0),
+                     -1);
     assert_contains(err.message, "nest too deeply");
     ck_assert_int_eq(
-        copy_from_script((struct node[]){{FRAME_DIRECTORY, "d"}, {FRAME_FILE, "f"}, {0}}, 151, 0),
+        copy_from_script((struct peer_node[]){{FRAME_DIRECTORY, "d"}, {FRAME_FILE, "f"}, {0}}, 151,
+                         0),
         -1);
     assert_contains(err.message, "limit of 300 files");
 }
 
 START_TEST(entries_count_against_the_limit_on_bytes)
 {
-    struct node nodes[1100] = {TOP};
+    struct peer_node nodes[1100] = {TOP};
 
     for (size_t i = 1; i < ARRAY_SIZE(nodes) - 1; i++)
-        nodes[i] = (struct node){FRAME_SYMLINK, "link", "target", "x"};
+        nodes[i] = (struct peer_node){FRAME_SYMLINK, "link", "target", "x"};
     scripted.max_entries = ARRAY_SIZE(nodes);
     ck_assert_int_eq(copy_from_script(nodes, 1, 0), -1);
     assert_contains(err.message, "limit of 100 bytes");

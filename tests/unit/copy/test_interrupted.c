@@ -92,16 +92,16 @@ START_TEST(a_copy_ends_in_the_middle_of_a_file)
     shell(replaces ? "mkdir -p dst/d; echo old >dst/first; echo old >dst/d/second" : "mkdir dst");
     int guest = start_copier(&copier);
     send_script(guest,
-                (struct node[]){TOP,
-                                {FRAME_FILE, "first", "size", "4"},
-                                {FRAME_DATA, "new\n"},
-                                {FRAME_DIRECTORY, "d"},
-                                {FRAME_FILE, "second", "size", "1000000000"},
-                                {0}},
+                (struct peer_node[]){TOP,
+                                     {FRAME_FILE, "first", "size", "4"},
+                                     {FRAME_DATA, "new\n"},
+                                     {FRAME_DIRECTORY, "d"},
+                                     {FRAME_FILE, "second", "size", "1000000000"},
+                                     {0}},
                 1);
     /* This is more than a socket holds, so the copier is at work when it has all been sent. */
     memset(chunk, 'x', sizeof(chunk) - 1);
-    send_script(guest, (struct node[]){{FRAME_DATA, chunk}, {0}}, 100);
+    send_script(guest, (struct peer_node[]){{FRAME_DATA, chunk}, {0}}, 100);
 
     ck_assert_int_eq(ending ? kill(-copier, ending) : shutdown(guest, SHUT_RDWR), 0);
     ck_assert_int_eq(finish(copier), W_EXITCODE(!ending, ending));
@@ -109,7 +109,7 @@ START_TEST(a_copy_ends_in_the_middle_of_a_file)
     shell(replaces ? "test \"$(ls -A dst/d) $(cat dst/d/second)\" = 'second old'" : "rmdir dst/d");
 }
 
-static const struct node replacements[] = {
+static const struct peer_node replacements[] = {
     {FRAME_FILE, "old"},
     {FRAME_SYMLINK, "old", "target", "x"},
     {FRAME_HARD_LINK, "old", "target", "new"},
@@ -121,8 +121,9 @@ START_TEST(a_copier_is_killed_just_before_it_replaces_a_file)
 
     dies_before_rename = true;
     shell("mkdir dst; echo old >dst/old");
-    send_script(start_copier(&copier),
-                (struct node[]){TOP, {FRAME_FILE, "new", "shared", "1"}, replacements[_i], {0}}, 1);
+    send_script(
+        start_copier(&copier),
+        (struct peer_node[]){TOP, {FRAME_FILE, "new", "shared", "1"}, replacements[_i], {0}}, 1);
     ck_assert_int_eq(finish(copier), SIGKILL);
     shell("test \"$(ls -A dst | xargs) $(cat dst/old)\" = 'new old old'");
 }

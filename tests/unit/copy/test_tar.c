@@ -146,7 +146,7 @@ START_TEST(a_bad_archive_is_refused)
 }
 
 static const struct {
-    struct node nodes[NODES_MAX + 1];
+    struct peer_node nodes[NODES_MAX + 1];
     const char *reason;
 } hostile[] = {
     {{TOP, {FRAME_FILE, "../file"}, END}, "cannot be the name"},
@@ -178,14 +178,14 @@ START_TEST(long_headers_count_against_the_limit)
 {
     static char names[TREE_DEPTH_MAX][8], long_name[NAME_MAX + 1];
     struct copy_request request = {"/", .max_bytes = 100, .tar_fd = open_archive(O_RDWR | O_CREAT)};
-    struct node nodes[2 * TREE_DEPTH_MAX] = {0};
+    struct peer_node nodes[2 * TREE_DEPTH_MAX] = {0};
 
     memset(long_name, 'x', NAME_MAX);
     for (size_t i = 0; i < 100; i++)
-        nodes[i] = (struct node){FRAME_DIRECTORY, long_name};
+        nodes[i] = (struct peer_node){FRAME_DIRECTORY, long_name};
     for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
         snprintf(names[i], sizeof(names[i]), "%zu", i);
-        nodes[100 + i] = (struct node){FRAME_FILE, names[i]};
+        nodes[100 + i] = (struct peer_node){FRAME_FILE, names[i]};
     }
     ck_assert_int_eq(copy_with_script(copy_tar_from_guest, &request, nodes, 1, 0), -1);
     assert_contains(err.message, "limit of 100 bytes");

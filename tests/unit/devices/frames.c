@@ -40,9 +40,9 @@ static void put_address(uint8_t *place, const char *text)
     assert(inet_pton(strchr(text, ':') ? AF_INET6 : AF_INET, text, place) == 1);
 }
 
-static struct frame ethernet_frame(uint16_t type, size_t length)
+static struct ethernet_frame ethernet_frame(uint16_t type, size_t length)
 {
-    struct frame frame = {.length = length};
+    struct ethernet_frame frame = {.length = length};
 
     memset(frame.copy.bytes, 0xff, ETH_ALEN);
     memcpy(frame.copy.bytes + ETH_ALEN, guest_mac, ETH_ALEN);
@@ -50,11 +50,12 @@ static struct frame ethernet_frame(uint16_t type, size_t length)
     return frame;
 }
 
-struct frame ip_frame(const char *destination, uint8_t protocol, uint16_t port)
+struct ethernet_frame ip_frame(const char *destination, uint8_t protocol, uint16_t port)
 {
     bool ipv6 = strchr(destination, ':');
     size_t start = ipv6 ? AFTER_IPV6 : AFTER_IPV4;
-    struct frame frame = ethernet_frame(ipv6 ? ETH_P_IPV6 : ETH_P_IP, start + PAYLOAD_BYTES);
+    struct ethernet_frame frame =
+        ethernet_frame(ipv6 ? ETH_P_IPV6 : ETH_P_IP, start + PAYLOAD_BYTES);
     uint8_t *ip = frame.copy.bytes + AT_IP, *payload = frame.copy.bytes + start;
 
     ip[0] = ipv6 ? 0x60 : 0x45;
@@ -69,10 +70,10 @@ struct frame ip_frame(const char *destination, uint8_t protocol, uint16_t port)
     return frame;
 }
 
-struct frame fragment_frame(const char *destination, uint8_t protocol, uint16_t port,
-                            uint16_t offset)
+struct ethernet_frame fragment_frame(const char *destination, uint8_t protocol, uint16_t port,
+                                     uint16_t offset)
 {
-    struct frame frame = ip_frame(destination, protocol, port);
+    struct ethernet_frame frame = ip_frame(destination, protocol, port);
     uint8_t *ip = frame.copy.bytes + AT_IP, *header = frame.copy.bytes + AFTER_IPV6;
 
     if (!strchr(destination, ':')) {
@@ -87,9 +88,9 @@ struct frame fragment_frame(const char *destination, uint8_t protocol, uint16_t 
     return frame;
 }
 
-struct frame arp_frame(const char *sender)
+struct ethernet_frame arp_frame(const char *sender)
 {
-    struct frame frame = ethernet_frame(ETH_P_ARP, AT_IP + 28);
+    struct ethernet_frame frame = ethernet_frame(ETH_P_ARP, AT_IP + 28);
     uint8_t *arp = frame.copy.bytes + AT_IP;
 
     memcpy(arp, (uint8_t[]){0, 1, 8, 0, 6, 4, 0, 1}, 8);
@@ -99,10 +100,10 @@ struct frame arp_frame(const char *sender)
     return frame;
 }
 
-struct frame discovery_frame(uint8_t type, const char *source, const char *destination,
-                             const char *target)
+struct ethernet_frame discovery_frame(uint8_t type, const char *source, const char *destination,
+                                      const char *target)
 {
-    struct frame frame = ip_frame(destination, IPPROTO_ICMPV6, 0);
+    struct ethernet_frame frame = ip_frame(destination, IPPROTO_ICMPV6, 0);
     uint8_t *icmp = memset(frame.copy.bytes + AFTER_IPV6, 0, PAYLOAD_BYTES);
     size_t length = target ? 32 : 16;
 

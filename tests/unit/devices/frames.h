@@ -15,7 +15,7 @@ enum {
     AFTER_IPV6 = AT_IP + 40,
 };
 
-struct frame {
+struct ethernet_frame {
     struct frame_copy copy;
     size_t length;
 };
@@ -24,11 +24,11 @@ struct frame {
 struct egress_config egress_allowing(const char *rules);
 
 /* From the guest's address of the same family, with 40 bytes after the IP header. */
-struct frame ip_frame(const char *destination, uint8_t protocol, uint16_t port);
+struct ethernet_frame ip_frame(const char *destination, uint8_t protocol, uint16_t port);
 /* The same as a fragment, at `offset` in a datagram that has more. */
-struct frame fragment_frame(const char *destination, uint8_t protocol, uint16_t port,
-                            uint16_t offset);
-struct frame arp_frame(const char *sender);
+struct ethernet_frame fragment_frame(const char *destination, uint8_t protocol, uint16_t port,
+                                     uint16_t offset);
+struct ethernet_frame arp_frame(const char *sender);
 /* A neighbour solicitation or the like, with the guest's MAC as its option. */
-struct frame discovery_frame(uint8_t type, const char *source, const char *destination,
-                             const char *target);
+struct ethernet_frame discovery_frame(uint8_t type, const char *source, const char *destination,
+                                      const char *target);

@@ -49,7 +49,7 @@ static void allow_everything(void)
     allow("0.0.0.0/0 ::/0");
 }
 
-static const char *verdict(struct frame frame)
+static const char *verdict(struct ethernet_frame frame)
 {
     struct packet packet;
     const char *reason = filter_judge(&filter, &frame.copy, frame.length, &packet);
@@ -63,7 +63,7 @@ static const char *verdict(struct frame frame)
         assert_contains(said, part);                                                               \
     } while (0)
 
-static struct frame with_byte(struct frame frame, size_t offset, uint8_t value)
+static struct ethernet_frame with_byte(struct ethernet_frame frame, size_t offset, uint8_t value)
 {
     frame.copy.bytes[offset] = value;
     return frame;
@@ -226,7 +226,8 @@ static const struct {
 
 START_TEST(no_rule_lets_a_bent_frame_pass)
 {
-    struct frame frame = ip_frame(bent_frames[_i].destination, bent_frames[_i].protocol, 80);
+    struct ethernet_frame frame =
+        ip_frame(bent_frames[_i].destination, bent_frames[_i].protocol, 80);
 
     assert_verdict(frame, "passes");
     assert_verdict(with_byte(frame, bent_frames[_i].offset, bent_frames[_i].value),
@@ -235,8 +236,9 @@ START_TEST(no_rule_lets_a_bent_frame_pass)
 
 START_TEST(a_frame_cut_anywhere_is_refused)
 {
-    struct frame frames[] = {ip_frame(V4, TCP, 80), ip_frame(V6, UDP, 80), arp_frame(GUEST_IPV4),
-                             discovery_frame(ND_NEIGHBOR_SOLICIT, GUEST_IPV6, "ff02::1", V6)};
+    struct ethernet_frame frames[] = {
+        ip_frame(V4, TCP, 80), ip_frame(V6, UDP, 80), arp_frame(GUEST_IPV4),
+        discovery_frame(ND_NEIGHBOR_SOLICIT, GUEST_IPV6, "ff02::1", V6)};
 
     for (size_t i = 0; i < ARRAY_SIZE(frames); i++) {
         while (frames[i].length-- > 0)
@@ -269,7 +271,7 @@ START_TEST(later_fragments_follow_their_first)
 
 START_TEST(a_first_fragment_must_hold_the_ports)
 {
-    struct frame tiny = with_byte(fragment_frame(V4, TCP, 80, 0), AT_IP + 3, 28);
+    struct ethernet_frame tiny = with_byte(fragment_frame(V4, TCP, 80, 0), AT_IP + 3, 28);
 
     tiny.length = 60;
     assert_verdict(tiny, "cut short");
@@ -277,7 +279,7 @@ START_TEST(a_first_fragment_must_hold_the_ports)
 
 START_TEST(arp_passes_only_in_the_guests_own_name)
 {
-    struct frame padded = arp_frame(GUEST_IPV4);
+    struct ethernet_frame padded = arp_frame(GUEST_IPV4);
 
     allow("");
     assert_verdict(with_byte(padded, AT_IP + 7, 2), "passes");
@@ -311,8 +313,9 @@ static const struct {
 
 START_TEST(neighbour_discovery_passes_only_in_the_guests_own_name)
 {
-    struct frame frame = discovery_frame(discoveries[_i].type, discoveries[_i].source,
-                                         discoveries[_i].destination, discoveries[_i].target);
+    struct ethernet_frame frame =
+        discovery_frame(discoveries[_i].type, discoveries[_i].source, discoveries[_i].destination,
+                        discoveries[_i].target);
 
     allow("");
     assert_verdict(frame, discoveries[_i].reason);
@@ -321,7 +324,8 @@ START_TEST(neighbour_discovery_passes_only_in_the_guests_own_name)
     ck_assert_str_ne(verdict(with_byte(frame, frame.length - 7, 0)), "passes");
 }
 
-static struct frame offloaded(struct frame frame, uint16_t start, uint16_t offset, uint8_t segments)
+static struct ethernet_frame offloaded(struct ethernet_frame frame, uint16_t start, uint16_t offset,
+                                       uint8_t segments)
 {
     frame.copy.offload = (struct virtio_net_hdr_v1){
         .flags = VIRTIO_NET_HDR_F_NEEDS_CSUM, .gso_type = segments, .gso_size = 10};
@@ -332,7 +336,7 @@ static struct frame offloaded(struct frame frame, uint16_t start, uint16_t offse
 
 START_TEST(neighbour_discovery_is_never_fragmented)
 {
-    struct frame frame = fragment_frame("ff02::2", IPPROTO_ICMPV6, 0, 0);
+    struct ethernet_frame frame = fragment_frame("ff02::2", IPPROTO_ICMPV6, 0, 0);
 
     assert_verdict(with_byte(frame, AFTER_IPV6 + 8, ND_ROUTER_SOLICIT), "on the link");
 }
@@ -343,7 +347,7 @@ START_TEST(offload_fields_must_agree_with_the_headers)
     uint16_t start = _i ? AFTER_IPV6 : AFTER_IPV4;
     uint8_t right = _i ? VIRTIO_NET_HDR_GSO_TCPV6 : VIRTIO_NET_HDR_GSO_TCPV4;
     uint8_t wrong = _i ? VIRTIO_NET_HDR_GSO_TCPV4 : VIRTIO_NET_HDR_GSO_TCPV6;
-    struct frame tcp = ip_frame(to, TCP, 80), udp = ip_frame(to, UDP, 80);
+    struct ethernet_frame tcp = ip_frame(to, TCP, 80), udp = ip_frame(to, UDP, 80);
 
     assert_verdict(offloaded(tcp, start, 16, right), "passes");
     assert_verdict(offloaded(udp, start, 6, 0), "passes");

@@ -384,7 +384,7 @@ START_TEST(each_direction_has_its_own_limit)
     ck_assert(driver_used_count(RX) == 10 && driver_used_count(TX) == 10 && device_is_idle());
 }
 
-static uint8_t *offer_frame(struct frame built)
+static uint8_t *offer_frame(struct ethernet_frame built)
 {
     uint8_t *copy = guest_copy(&built.copy, HEADER + built.length);
 
@@ -394,7 +394,7 @@ static uint8_t *offer_frame(struct frame built)
 
 START_TEST(the_frame_that_was_judged_is_the_one_sent)
 {
-    struct frame good = ip_frame("192.0.2.1", IPPROTO_TCP, 443);
+    struct ethernet_frame good = ip_frame("192.0.2.1", IPPROTO_TCP, 443);
     const size_t padding_bytes = 4096;
 
     attach(_i, (struct net_config){.egress = egress_allowing("192.0.2.1:443")});
@@ -473,7 +473,7 @@ START_TEST(refusals_are_all_counted_and_reported_at_a_bounded_rate)
     ck_assert_str_eq(refusal.destination, "");
 }
 
-static bool is_reported(struct frame built)
+static bool is_reported(struct ethernet_frame built)
 {
     struct egress_refusal refusal;
     uint64_t dropped = COUNTER(dropped);
@@ -484,9 +484,9 @@ static bool is_reported(struct frame built)
     return net_take_refusal(guest.device, &refusal);
 }
 
-static struct frame behind_hop_options(const char *destination, uint8_t protocol)
+static struct ethernet_frame behind_hop_options(const char *destination, uint8_t protocol)
 {
-    struct frame built = ip_frame(destination, IPPROTO_HOPOPTS, 0);
+    struct ethernet_frame built = ip_frame(destination, IPPROTO_HOPOPTS, 0);
 
     built.copy.bytes[AFTER_IPV6] = protocol;
     return built;
@@ -494,7 +494,7 @@ static struct frame behind_hop_options(const char *destination, uint8_t protocol
 
 START_TEST(the_kernels_own_reports_are_dropped_quietly)
 {
-    struct frame igmp = ip_frame("224.0.0.22", IPPROTO_IGMP, 0);
+    struct ethernet_frame igmp = ip_frame("224.0.0.22", IPPROTO_IGMP, 0);
 
     attach(false, (struct net_config){.egress = egress_allowing("")});
     driver_start(0, 256);

@@ -45,7 +45,7 @@ static _Atomic bool breaking, stopping;
 static void attach(void)
 {
     struct net_config net = {.name = "passt", .mac = GUEST_MAC};
-    struct frame frame = ip_frame("192.0.2.1", IPPROTO_UDP, 53);
+    struct ethernet_frame frame = ip_frame("192.0.2.1", IPPROTO_UDP, 53);
     struct virtio_vsock_hdr packet = {3, 2, .type = VIRTIO_VSOCK_TYPE_STREAM,
                                       VIRTIO_VSOCK_OP_REQUEST};
     struct error err;

@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 uint32_t cid = 3;
-struct packet packet;
+struct vsock_test_packet packet;
 static uint8_t *tx_buffer;
 
 void attach(void)

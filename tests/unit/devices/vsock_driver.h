@@ -36,13 +36,13 @@ struct stream {
     uint64_t guest_sent, guest_received, host_sent, host_received;
 };
 
-struct packet {
+struct vsock_test_packet {
     struct virtio_vsock_hdr header;
     uint8_t data[BUFFER_BYTES];
 };
 
 extern uint32_t cid;
-extern struct packet packet; /* The latest that the guest received. */
+extern struct vsock_test_packet packet; /* The latest that the guest received. */
 
 void attach(void);
 void probe(void);

@@ -151,7 +151,7 @@ static void start(bool with_disk, unsigned percent)
     life_begin(&life, &world, "box");
 }
 
-static struct tracked_request *submit(enum request_kind kind)
+static struct tracked_request *submit(enum life_request_kind kind)
 {
     struct tracked_request *tracked = &requests[request_count++];
 
@@ -195,7 +195,7 @@ static void raise_event(unsigned event)
     if (!can_happen || (event == EVENT_ALARM && !alarm_ms))
         return;
     if (event < REQUEST_KINDS) {
-        submit((enum request_kind)event);
+        submit((enum life_request_kind)event);
     } else if (event == EVENT_ALARM) {
         note_ended(pending, false);
         life_alarm(&life);
@@ -249,7 +249,7 @@ START_TEST(every_state_takes_every_event)
 END_TEST
 
 static const struct {
-    enum request_kind before, request;
+    enum life_request_kind before, request;
     enum life_phase after;
     const char *refusal;
 } outcomes[] = {
@@ -284,7 +284,7 @@ START_TEST(requests_are_taken_in_turn)
 END_TEST
 
 static const struct {
-    enum request_kind before, request;
+    enum life_request_kind before, request;
     const char *state, *message;
     enum life_phase after;
 } failures[] = {

@@ -123,7 +123,7 @@ static void use_net(void)
     net_set_limits(guest.device, &loose_limit, &loose_limit);
     device_settle();
     for (uint16_t port = 442; port <= 443; port++) {
-        struct frame frame = ip_frame("1.2.3.4", IPPROTO_TCP, port);
+        struct ethernet_frame frame = ip_frame("1.2.3.4", IPPROTO_TCP, port);
 
         send_and_wait(1, &frame.copy, sizeof(frame.copy.offload) + frame.length);
     }

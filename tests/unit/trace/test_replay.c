@@ -71,9 +71,9 @@ static void record(const char *name)
     load("trace");
 }
 
-static struct cursor find(enum record_type type)
+static struct trace_cursor find(enum record_type type)
 {
-    struct cursor cursor = trace_cursor(&trace, EVERY_DEVICE);
+    struct trace_cursor cursor = trace_cursor(&trace, EVERY_DEVICE);
 
     while (cursor_next(&cursor) && cursor.record.type != type)
         continue;
@@ -88,7 +88,7 @@ static void store_changed(const char *path, uint64_t index, const struct record 
     AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
 
     writer_start(&writer, fd, UINT64_MAX);
-    for (struct cursor cursor = trace_cursor(&trace, EVERY_DEVICE); cursor_next(&cursor);)
+    for (struct trace_cursor cursor = trace_cursor(&trace, EVERY_DEVICE); cursor_next(&cursor);)
         writer_add(&writer, cursor.index == index ? changed : &cursor.record);
     writer_end(&writer, TRACE_EXITED, 0);
 }
@@ -116,7 +116,7 @@ START_TEST(a_trace_replays_to_the_same_outputs_and_the_same_fault)
     ck_assert_str_eq(strrchr(output, '.'), ".\ntrace\n");
 }
 
-static void assert_change_diverges(const struct cursor *cursor, uint8_t *byte)
+static void assert_change_diverges(const struct trace_cursor *cursor, uint8_t *byte)
 {
     struct play play;
 
@@ -132,7 +132,7 @@ static void assert_change_diverges(const struct cursor *cursor, uint8_t *byte)
 START_TEST(each_changed_output_is_the_first_divergence)
 {
     record(samples[_i].name);
-    for (struct cursor cursor = trace_cursor(&trace, 0); cursor_next(&cursor);) {
+    for (struct trace_cursor cursor = trace_cursor(&trace, 0); cursor_next(&cursor);) {
         const struct record_kind *kind = &record_kinds[cursor.record.type];
 
         if (kind->outputs > 0)
@@ -206,7 +206,7 @@ START_TEST(an_answer_that_no_host_gives_is_damage)
 
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
         record(cases[i].sample);
-        struct cursor cursor = find(cases[i].type);
+        struct trace_cursor cursor = find(cases[i].type);
         cursor.record.values[cases[i].value] = cases[i].number;
         store_changed("changed", cursor.index, &cursor.record);
         ck_assert_int_eq(shell("'%s' changed", REPLAY), 125);

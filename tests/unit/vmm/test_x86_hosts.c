@@ -15,7 +15,7 @@ static struct cpuid_table model;
 static struct msr_list msrs;
 static struct error err;
 
-static void start_on(enum cpu cpu, enum kernel kernel)
+static void start_on(enum cpu cpu, enum host_kernel kernel)
 {
     describe(&host, cpu, kernel);
     cpuid_make_model(&host.cpuid, &model);
@@ -123,7 +123,7 @@ START_TEST(a_guest_is_restored_on_its_own_kernel_and_newer_ones)
 {
     enum cpu cpu = start_on_host(_i);
 
-    for (enum kernel kernel = _i % KERNELS; kernel < KERNELS; kernel++) {
+    for (enum host_kernel kernel = _i % KERNELS; kernel < KERNELS; kernel++) {
         describe(&host, cpu, kernel);
         ck_assert_msg(cpuid_check_model(&model, &host.cpuid, &err) == 0, "%s", err.message);
         host_msrs_to_save(&host, &model, &msrs);

@@ -80,7 +80,7 @@ static void describe_xsave(struct host_cpu *host, uint32_t parts, bool amd, bool
     SET(host, 0xd, 1, xfd ? 0x1f : 0xf, end);
 }
 
-static void describe_cpuid(struct host_cpu *host, enum cpu cpu, enum kernel kernel)
+static void describe_cpuid(struct host_cpu *host, enum cpu cpu, enum host_kernel kernel)
 {
     struct description is = descriptions[cpu];
     bool amd = cpu >= ROME;
@@ -140,7 +140,7 @@ static void add_msr_if(struct host_cpu *host, uint32_t index, bool present)
         host->msrs.indexes[host->msrs.count++] = index;
 }
 
-void describe(struct host_cpu *host, enum cpu cpu, enum kernel kernel)
+void describe(struct host_cpu *host, enum cpu cpu, enum host_kernel kernel)
 {
     *host = (struct host_cpu){.microcode = descriptions[cpu].microcode,
                               .has_xcrs = true,

@@ -15,14 +15,14 @@ enum cpu {
     CPUS
 };
 
-enum kernel {
+enum host_kernel {
     LINUX_5_10,
     LINUX_6_1,
     LINUX_6_12,
     KERNELS
 };
 
-void describe(struct host_cpu *host, enum cpu cpu, enum kernel kernel);
+void describe(struct host_cpu *host, enum cpu cpu, enum host_kernel kernel);
 
 /* The registers of a leaf from EAX on, to change. A missing leaf is added. */
 uint32_t *registers_of(struct cpuid_table *table, uint32_t leaf, uint32_t subleaf);

@@ -64,7 +64,7 @@ static int load(struct launch *launch, struct error *err)
                             err);
 }
 
-const struct driver firecracker_driver = {
+const struct monitor_driver firecracker_driver = {
     .name = "firecracker",
     .title = "Firecracker",
     .programs = (const char *const[]){"firecracker", NULL},

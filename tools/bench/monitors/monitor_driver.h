@@ -3,7 +3,7 @@
 
 #include "tools/bench/launch.h"
 
-struct driver {
+struct monitor_driver {
     const char *name, *title;
     const char *const *programs;  /* What to look for in PATH. Ends with NULL. */
     const struct tuning *tunings; /* NULL if there is no choice. */
@@ -16,7 +16,7 @@ struct driver {
     int (*load)(struct launch *launch, struct error *err);
 };
 
-extern const struct driver thimble_driver, firecracker_driver, qemu_driver;
+extern const struct monitor_driver thimble_driver, firecracker_driver, qemu_driver;
 
 /*
  * A peer's kernel arguments: those that its machine needs, and then all that Thimble's guest had

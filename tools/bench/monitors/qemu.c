@@ -17,7 +17,7 @@
 static void add_memory(struct launch *launch)
 {
     uint64_t size_mib = launch->subject->memory_bytes / MIB;
-    struct command *command = &launch->command;
+    struct shell_words *command = &launch->command;
 
     command_add_flag(command, "-m", "%" PRIu64, size_mib);
     if (launch->purpose != PURPOSE_BOOT)
@@ -33,7 +33,7 @@ static void add_memory(struct launch *launch)
 static void add_devices(struct launch *launch)
 {
     const struct plan *plan = launch->subject->plan;
-    struct command *command = &launch->command;
+    struct shell_words *command = &launch->command;
 
     command_add_words(command, "-global virtio-mmio.force-legacy=false -chardev stdio,id=console");
     command_add_words(
@@ -56,7 +56,7 @@ static void add_devices(struct launch *launch)
 static int prepare(struct launch *launch, struct error *err)
 {
     const struct bench_case *subject = launch->subject;
-    struct command *command = &launch->command;
+    struct shell_words *command = &launch->command;
     const char *program = subject->monitor->path, *slash = strrchr(program, '/');
     char cmdline[CMDLINE_BYTES];
 
@@ -103,7 +103,7 @@ static int load(struct launch *launch, struct error *err)
                     err);
 }
 
-const struct driver qemu_driver = {
+const struct monitor_driver qemu_driver = {
     .name = "qemu",
     .title = "QEMU",
     .programs = architecture.qemu_programs,

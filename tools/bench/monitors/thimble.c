@@ -51,7 +51,7 @@ static void add_machine(struct launch *launch)
 {
     const struct bench_case *subject = launch->subject;
     const struct plan *plan = subject->plan;
-    struct command *command = &launch->command;
+    struct shell_words *command = &launch->command;
     const char *no_uart = has_other_peers(plan) ? architecture.no_uart_cmdline : "";
 
     command_add_flag(command, "--kernel", "%s", subject->kernel->path);
@@ -69,7 +69,7 @@ static void add_machine(struct launch *launch)
 static int prepare(struct launch *launch, struct error *err)
 {
     const struct plan *plan = launch->subject->plan;
-    struct command *command = &launch->command;
+    struct shell_words *command = &launch->command;
 
     (void)err;
     command_add_flag(command, "--jail", "%s", plan->jail);
@@ -90,7 +90,7 @@ static int prepare(struct launch *launch, struct error *err)
     return 0;
 }
 
-const struct driver thimble_driver = {
+const struct monitor_driver thimble_driver = {
     .name = "thimble",
     .title = "Thimble",
     .programs = (const char *const[]){"thimble-vmm", NULL},

@@ -12,7 +12,7 @@
 
 #define EXIT_DIVERGED 1
 
-static const struct flag flags[] = {
+static const struct command_flag flags[] = {
     {"list", NULL, "print the records, and run nothing"},
     {"json", NULL, "print JSON; with --list, an object on each line"},
     {"device", "NAME", "use only this device: block0, net0, vsock, console and so on"},
@@ -53,7 +53,7 @@ static int save(const struct trace *trace, int device, const char *path)
     if (fd < 0)
         return complain("cannot create %s: %m; name a new file", path);
     writer_start(&writer, fd, UINT64_MAX);
-    for (struct cursor cursor = trace_cursor(trace, device); cursor_next(&cursor);)
+    for (struct trace_cursor cursor = trace_cursor(trace, device); cursor_next(&cursor);)
         writer_add(&writer, &cursor.record);
     writer_end(&writer, TRACE_CUT, 0);
     if (!writer.error)

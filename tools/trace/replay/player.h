@@ -26,7 +26,7 @@ struct play {
     unsigned fault_count;
 
     /* Unless the outcome is the same: the record at which it ended. */
-    struct cursor last;
+    struct trace_cursor last;
     /* What the device did in its place, if it diverged: RECORD_END if it did nothing. */
     struct record instead;
     struct error error; /* With the last two outcomes. */

@@ -106,12 +106,12 @@ int trace_open(struct trace *trace, const uint8_t *data, size_t size_bytes, bool
     }
 }
 
-struct cursor trace_cursor(const struct trace *trace, int device)
+struct trace_cursor trace_cursor(const struct trace *trace, int device)
 {
-    return (struct cursor){trace, device, .next = TRACE_HEADER_BYTES};
+    return (struct trace_cursor){trace, device, .next = TRACE_HEADER_BYTES};
 }
 
-bool cursor_next(struct cursor *cursor)
+bool cursor_next(struct trace_cursor *cursor)
 {
     const struct trace *trace = cursor->trace;
 

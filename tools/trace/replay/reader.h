@@ -27,7 +27,7 @@ int trace_find_device(const struct trace *trace, const char *name);
 
 #define EVERY_DEVICE (-1)
 
-struct cursor {
+struct trace_cursor {
     const struct trace *trace;
     int device;
     uint64_t index;  /* Of `record`, from 1. */
@@ -35,6 +35,6 @@ struct cursor {
     struct record record;
 };
 
-struct cursor trace_cursor(const struct trace *trace, int device);
+struct trace_cursor trace_cursor(const struct trace *trace, int device);
 /* Moves to the device's next record, if there is one. */
-bool cursor_next(struct cursor *cursor);
+bool cursor_next(struct trace_cursor *cursor);

@@ -20,12 +20,12 @@ static const struct {
     [TRACE_CUT] = {"part", "part of a run"},
 };
 
-static const char *device_name(const struct cursor *cursor)
+static const char *device_name(const struct trace_cursor *cursor)
 {
     return cursor->trace->names[cursor->record.device];
 }
 
-static void print_place_json(const struct cursor *cursor)
+static void print_place_json(const struct trace_cursor *cursor)
 {
     printf("\"index\": %" PRIu64 ", \"at\": %zu, \"device\": \"%s\"", cursor->index, cursor->at,
            device_name(cursor));
@@ -33,7 +33,7 @@ static void print_place_json(const struct cursor *cursor)
 
 void report_records(const struct trace *trace, int device, bool json)
 {
-    for (struct cursor cursor = trace_cursor(trace, device);
+    for (struct trace_cursor cursor = trace_cursor(trace, device);
          cursor_next(&cursor) && !ferror(stdout);) {
         if (json) {
             putchar('{');

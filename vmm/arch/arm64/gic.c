@@ -45,7 +45,7 @@ static const uint32_t cpu_registers[] = {
 };
 
 /* The distributor, or one vCPU's redistributor. */
-struct frame {
+struct gic_frame {
     int fd;
     uint32_t group;
     uint64_t vcpu; /* Its affinity, where an attribute has it. */
@@ -116,7 +116,8 @@ void arch_raise_interrupt(struct machine *machine, unsigned pin)
     ioctl(machine->vm_fd, KVM_IRQ_LINE, &(struct kvm_irq_level){.irq = line, .level = 1});
 }
 
-static void transfer(const struct frame *frame, uint32_t group, uint32_t offset, uint64_t *value)
+static void transfer(const struct gic_frame *frame, uint32_t group, uint32_t offset,
+                     uint64_t *value)
 {
     unsigned long request = frame->state->loading ? KVM_SET_DEVICE_ATTR : KVM_GET_DEVICE_ATTR;
 
@@ -127,7 +128,7 @@ static void transfer(const struct frame *frame, uint32_t group, uint32_t offset,
 }
 
 /* Only a vCPU's system registers have 64 bits. */
-static uint64_t register_state(const struct frame *frame, uint32_t group, uint32_t offset)
+static uint64_t register_state(const struct gic_frame *frame, uint32_t group, uint32_t offset)
 {
     uint64_t value = 0;
 
@@ -139,7 +140,7 @@ static uint64_t register_state(const struct frame *frame, uint32_t group, uint32
     return value;
 }
 
-static void interrupts_state(const struct frame *frame)
+static void interrupts_state(const struct gic_frame *frame)
 {
     /* Writing "enabled" only ever sets bits, and some private interrupts start out enabled. */
     if (frame->state->loading && frame->first_interrupt == 0)
@@ -152,7 +153,7 @@ static void interrupts_state(const struct frame *frame)
         register_state(frame, KVM_DEV_ARM_VGIC_GRP_LEVEL_INFO, at);
 }
 
-static void cpu_interface_state(const struct frame *frame)
+static void cpu_interface_state(const struct gic_frame *frame)
 {
     uint32_t group = KVM_DEV_ARM_VGIC_GRP_CPU_SYSREGS;
     uint64_t priority_bits = (register_state(frame, group, ICC_CTLR) >> 8 & 7) + 1;
@@ -168,11 +169,11 @@ static void cpu_interface_state(const struct frame *frame)
 
 void gic_state(const struct machine *machine, struct state *state)
 {
-    struct frame frame = {.fd = machine->arch->gic_fd,
-                          .group = KVM_DEV_ARM_VGIC_GRP_DIST_REGS,
-                          .first_interrupt = PRIVATE_INTERRUPTS,
-                          .end_interrupt = interrupt_count(machine),
-                          .state = state};
+    struct gic_frame frame = {.fd = machine->arch->gic_fd,
+                              .group = KVM_DEV_ARM_VGIC_GRP_DIST_REGS,
+                              .first_interrupt = PRIVATE_INTERRUPTS,
+                              .end_interrupt = interrupt_count(machine),
+                              .state = state};
 
     /* First, as it tells KVM which of its revisions the others come from. */
     register_state(&frame, frame.group, GICD_IIDR);
@@ -182,11 +183,11 @@ void gic_state(const struct machine *machine, struct state *state)
         register_state(&frame, frame.group, GICD_IROUTER + at * 8);
     interrupts_state(&frame);
 
-    frame = (struct frame){.fd = frame.fd,
-                           .group = KVM_DEV_ARM_VGIC_GRP_REDIST_REGS,
-                           .banks_offset = GICR_SGI,
-                           .end_interrupt = PRIVATE_INTERRUPTS,
-                           .state = state};
+    frame = (struct gic_frame){.fd = frame.fd,
+                               .group = KVM_DEV_ARM_VGIC_GRP_REDIST_REGS,
+                               .banks_offset = GICR_SGI,
+                               .end_interrupt = PRIVATE_INTERRUPTS,
+                               .state = state};
     for (unsigned i = 0; i < machine->layout.cpu_count; i++) {
         frame.vcpu = (uint64_t)arm64_affinity(i) << KVM_DEV_ARM_VGIC_V3_MPIDR_SHIFT;
         interrupts_state(&frame);

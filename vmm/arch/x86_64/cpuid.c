@@ -48,7 +48,7 @@ enum {
  * All that a new guest is offered, if KVM supports it; a new CPU or kernel adds nothing unseen. A
  * feature belongs here only if a snapshot holds all of its state. The names are Linux's.
  */
-static const struct offer {
+static const struct cpuid_offer {
     uint32_t leaf;
     uint32_t subleaves; /* A bit for each, or 0 for all. */
     uint32_t registers[4];
@@ -188,9 +188,9 @@ unsigned cpuid_address_bits(const struct cpuid_table *table)
     return cpuid_read(table, LEAF_AMD_SIZES, 0, CPUID_EAX) & 0x3f;
 }
 
-static const struct offer *find_offer(const struct kvm_cpuid_entry2 *leaf)
+static const struct cpuid_offer *find_offer(const struct kvm_cpuid_entry2 *leaf)
 {
-    for (const struct offer *offer = offers; offer < offers + ARRAY_SIZE(offers); offer++)
+    for (const struct cpuid_offer *offer = offers; offer < offers + ARRAY_SIZE(offers); offer++)
         if (offer->leaf == leaf->function &&
             (!offer->subleaves || (leaf->index < 32 && offer->subleaves & BIT(leaf->index))))
             return offer;
@@ -214,7 +214,7 @@ void cpuid_make_model(const struct cpuid_table *supported, struct cpuid_table *m
     model->count = model->padding = 0;
     for (uint32_t i = 0; i < supported->count && model->count < CPUID_MODEL_LEAVES_MAX; i++) {
         struct kvm_cpuid_entry2 leaf = supported->leaves[i];
-        const struct offer *offer = find_offer(&leaf);
+        const struct cpuid_offer *offer = find_offer(&leaf);
 
         if (!offer)
             continue;
