@@ -87,6 +87,7 @@ if ((format)); then
 else
     check '\.[ch]$' clang-format-19 --dry-run --Werror
     check '\.[ch]$' scripts/check-layers.sh
+    check '\.[ch]$' scripts/check_names.py
     check '\.(sh|bash)$|^dev$|^\.ci/run$|^scripts/packaging/(apparmor-setup|deb/p)' shellcheck --external-sources
     check '^\.github/workflows/' "${actionlint_dir:-}/actionlint"
     check '\.py$' ruff check
