@@ -25,8 +25,8 @@ NEED_A_NATIVE_BUILD = {
     "installed_tree",
     "release_archive",
 }
-# Rigs take these first, so that they end together on the short ones. test_boot leads, since it needs
-# huge pages, which a fresh rig has most of.
+# Rigs take these first, so that they end together on the short ones. test_boot leads, since it
+# needs huge pages, which a fresh rig has most of.
 LONG_MODULES = [
     "test_boot",
     "test_thimble_snapshot",

@@ -1,7 +1,6 @@
 """Every way in which a guest ends is told apart, and signals do no harm under the real filters."""
 
 import os
-import re
 import signal
 from pathlib import Path
 
