@@ -99,7 +99,8 @@ def test_the_root_holds_only_its_directories(jailed):
 
 
 def test_no_descriptor_leads_out(jailed):
-    assert not [fd for fd in jailed.proc.glob("task/*/fd/*") if fd.is_dir()]
+    descriptors = list(jailed.proc.glob("task/*/fd/*"))
+    assert descriptors and not [fd for fd in descriptors if fd.is_dir()]
 
 
 def test_there_are_no_capabilities(jailed):

@@ -26,6 +26,7 @@ def check(thimble, pid, *flags):
     return differing, {c["aspect"] for c in answer["checks"] if c["verdict"] == "unchecked"}
 
 
+@pytest.mark.native
 def test_the_surface_is_the_one_on_record(lab, thimble):
     now = lab.path("report")
     now.write_text(thimble("surface", "--json", "--config-file", RECORDS / "everything.json"))
@@ -101,6 +102,7 @@ def test_a_user_checks_a_guest_of_the_thimble_command(lab):
     assert check(thimble, pid) == (set(), {"filter", *NOT_SHOWN_BY_THE_KERNEL})
 
 
+@pytest.mark.native
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
