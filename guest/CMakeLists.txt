@@ -30,6 +30,7 @@ add_executable(thimble-init
     init/cgroup.c
     init/channel.c
     init/command.c
+    init/environment.c
     init/forward.c
     init/identity.c
     init/init_loop.c

@@ -1,12 +1,12 @@
 #include "guest/init/launcher.h"
 
 #include "base/io.h"
+#include "guest/init/environment.h"
 #include "guest/init/system.h"
 #include "guest/init/user.h"
 #include "guest/init/vfork.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -17,7 +17,6 @@
 #define INIT_NICENESS     (-20)
 #define OPEN_FILES_SOFT   65536
 #define OPEN_FILES_HARD   524288
-#define DEFAULT_PATH      "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define DEFAULT_ROWS      24
 #define DEFAULT_COLUMNS   80
 #define STATUS_CANNOT_RUN 126
@@ -35,6 +34,7 @@ struct command_launch {
     char **arguments;
     const char *directory;
     struct user user;
+    struct environment environment;
     int streams[3];
     bool has_terminal;
     enum launch_step step;
@@ -107,24 +107,6 @@ int process_hand_over(const struct frame *request, struct error *err)
     waitpid(server, NULL, 0);
     process_become_init();
     return -1;
-}
-
-/* Init has no use for an environment, so its own serves as the command's. */
-static int set_environment(const struct frame *request, const struct command_launch *launch)
-{
-    char host_name[HOST_NAME_MAX + 1] = "";
-
-    clearenv();
-    gethostname(host_name, sizeof(host_name));
-    if (setenv("PATH", DEFAULT_PATH, true) < 0 || setenv("HOME", launch->user.home, true) < 0 ||
-        setenv("HOSTNAME", host_name, true) < 0 ||
-        (launch->has_terminal && setenv("TERM", "xterm", true) < 0))
-        return -1;
-    for (const char *value = NULL; (value = frame_next(request, "env", value));) {
-        if (putenv((char *)value) != 0)
-            return -1;
-    }
-    return 0;
 }
 
 void process_resize(int terminal, const struct frame *frame)
@@ -218,6 +200,8 @@ static void become_command(struct command_launch *launch)
     if (launch->directory && chdir(launch->directory) < 0)
         return;
     launch->step = LAUNCH_EXECUTE;
+    /* Init has no use for an environment, so its own serves as the command's. */
+    environ = launch->environment.variables;
     execvp(launch->arguments[0], launch->arguments);
 }
 
@@ -279,7 +263,9 @@ static int launch_command(const struct frame *request, struct command_launch *la
     /* If this fails, so does entering it, with a message. */
     if (launch->directory)
         make_directories(launch->directory, 0755, launch->user.owner);
-    if (set_environment(request, launch) < 0 || open_streams(request, launch, process) < 0)
+    if (environment_make(&launch->environment, request, launch->user.home, launch->has_terminal) <
+            0 ||
+        open_streams(request, launch, process) < 0)
         return error_host(err, "cannot prepare to run %s: %m", launch->arguments[0]);
     if (!frame_text(request, "detach"))
         process->cgroup = cgroup_acquire();
@@ -312,7 +298,8 @@ int process_start(const struct frame *request, struct process *process, unsigned
         launch.directory = NULL;
 
     int result = launch_command(request, &launch, process, status, err);
-    clearenv();
+    environ = NULL;
+    environment_free(&launch.environment);
     for (unsigned i = 0; i < ARRAY_SIZE(launch.streams); i++)
         close_fd(&launch.streams[i]);
     if (result < 0) {

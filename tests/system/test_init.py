@@ -52,6 +52,11 @@ def test_arguments_environment_and_directory(guest):
     assert guest.run("pwd; touch file", dir="/new/place", user="nobody") == "/new/place"
 
 
+def test_of_thousands_of_variables_the_last_of_each_name_wins(guest):
+    given = [f"V{number % 5000}={number}" for number in range(10_000)]
+    assert guest.run(["env"], env=given).split()[3:] == given[5000:]
+
+
 def test_a_command_inherits_nothing_from_init(guest):
     status = guest.run(["grep", "-E", "^(Sig(Blk|Ign)|Umask)", "/proc/self/status"]).split()
     assert [int(value, 16) for value in status[1::2]] == [0x22, 0, 0]

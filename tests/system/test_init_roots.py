@@ -94,7 +94,7 @@ WRITE = "dd if=/dev/urandom bs=64k count=32 status=none"
         (None, f"{WRITE} of=/f", "writable layer"),
         (None, f"{WRITE} of=/f conv=fsync 2>&1 | grep 'Input/output error'", "writable layer"),
         ("mkdir '/a b' && mount /dev/vdb '/a b'", f"{WRITE} of='/a b/f'", "mounted on /a b in"),
-        ("true", f"{WRITE} of=/dev/vdb seek=700", "/dev/vdb"),
+        pytest.param("true", f"{WRITE} of=/dev/vdb seek=700", "/dev/vdb", marks=pytest.mark.slow),
     ],
     ids=["scratch", "fsync", "mounted", "raw"],
 )
@@ -120,6 +120,7 @@ def test_a_journal_that_failed_earlier_fails_sync(lab):
     assert "writable layer" in guest.connect().refusal(Type.SYNC)
 
 
+@pytest.mark.slow
 def test_a_disk_that_the_guest_mounted_is_left_clean(lab):
     disk = lab.disk(ext4=True)
     guest = InitGuest(lab, "--disk", disk).set_up()
@@ -129,6 +130,7 @@ def test_a_disk_that_the_guest_mounted_is_left_clean(lab):
     assert run("debugfs", "-R", "cat /note", disk) == "kept\n"
 
 
+@pytest.mark.slow
 def test_init_works_without_psi(lab):
     guest = InitGuest(lab, "--memory", "64M", "--cmdline", "psi=0").set_up()
     guest.run("sleep 1.5; test ! -e /proc/pressure")

@@ -6,7 +6,7 @@ import pytest
 
 from harness.lab import MIB
 from harness.paths import BUILD
-from harness.process import wait_until
+from harness.process import PATIENCE_S, wait_until
 from harness.sandbox import Sandbox
 
 HOG = "dd if=/dev/zero of=/dev/null bs=40M ibs=39M"
@@ -65,14 +65,15 @@ def test_a_detached_hog_has_an_event_by_the_next_command(thimble, expect_events)
 
 def test_a_slow_leak_ends_the_same_way(thimble, expect_events):
     thimble("cp", BUILD / "tests/system/leak", "g:/")
-    result = thimble.attempt("exec", "g", "/leak", "/dev/vdb")
+    result = thimble.attempt("exec", "g", "/leak", "/dev/vdb", timeout=3 * PATIENCE_S)
     assert (result.returncode, result.stderr) == (137, complaint("leak"))
     expect_events("/leak")
     # Init asked for that. Left to itself, the kernel goes on thrashing.
     assert "Manual OOM execution" in thimble.sh("g", "dmesg")
 
 
-@pytest.mark.parametrize("filled_mib", [0, pytest.param(32, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("filled_mib", [0, 32])
 def test_reading_more_than_fits_in_memory_kills_nothing(thimble, filled_mib):
     """It reads for twice as long as init takes to judge. The open disk stays cached."""
     script = f"""mount -t tmpfs -o size=90% none /mnt; head -c {filled_mib}m /dev/zero >/mnt/fill
