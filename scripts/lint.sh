@@ -93,6 +93,7 @@ else
     check '\.py$' ruff check
     check '\.py$' ruff format --diff
     check '^(?!tests/system/).*\.py$' /usr/bin/mypy
+    ((named_files)) || scripts/check_links.py || failed+=(check_links.py)
     check '\.c$' tidy
 fi
 ((${#failed[@]} == 0)) || die "these found faults: ${failed[*]}"

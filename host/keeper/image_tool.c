@@ -12,7 +12,7 @@
 
 /* What sets the tool's progress apart from the reason for its failure. */
 #define PROGRESS_PREFIX    "thimble: "
-#define TOOL_ARGUMENTS_MAX 5
+#define TOOL_ARGUMENTS_MAX 6
 
 /* A terminal that is held up misses a line. */
 static void show_progress(struct tail *messages, size_t length)

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #define DEFAULT_WORKSPACE_BYTES (4 * GIB)
 #define SCRATCH_NAME            "scratch.img"
@@ -103,8 +104,11 @@ static int add_imported(struct storage *storage, struct error *err)
 
 static enum step_result start_import(struct storage *storage, int source_fd, struct error *err)
 {
-    const char *name = storage->plan->settings.rootfs;
-    const char *arguments[] = {"resolve", "--send", "--stdin-name", name, "-", NULL};
+    const struct settings *settings = &storage->plan->settings;
+    bool is_strict = settings->jail && strcmp(settings->jail, "strict") == 0;
+    const char *arguments[] = {
+        "resolve", "--send", "--stdin-name", settings->rootfs, "-", is_strict ? "--strict" : NULL,
+        NULL};
     int pair[2];
 
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)

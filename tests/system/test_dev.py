@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from harness.paths import ROOT
 from harness.process import run
 
@@ -20,6 +22,7 @@ def environment_with(lab, *programs):
     return os.environ | {"PATH": path, "THIMBLE_CACHE_DIR": str(lab.dir / "cache")}
 
 
+@pytest.mark.native
 def test_help_installs_and_fetches_nothing(lab):
     environment = environment_with(lab, "dpkg-query", "apt-get")
 

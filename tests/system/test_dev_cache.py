@@ -26,6 +26,7 @@ def use_cache(cache, script):
     )
 
 
+@pytest.mark.native
 @pytest.mark.parametrize("ending", ["", "|| exit 1"])
 def test_a_failed_step_leaves_no_entry(lab, ending):
     assert use_cache(lab.dir, f"entry=$(cached thing 1 fails_halfway) {ending}").returncode == 1

@@ -36,6 +36,7 @@ def test_the_packages_files_are_found_healthy(lab, deb_package):
     assert "guest" in [check["name"] for check in report["checks"]]
 
 
+@pytest.mark.native
 def test_a_tree_without_its_kernel_says_so(thimble, prefix):
     kernel = prefix / "share/thimble/vmlinux"
     thimble.lab.defer(kernel.rename(thimble.lab.path("vmlinux")).rename, kernel)
@@ -57,6 +58,7 @@ def complete(prefix, line):
     return run("bash", "-c", script, prefix, *line.split(" "), env=environment).split()
 
 
+@pytest.mark.native
 def test_completion_and_man_pages_follow_the_help(prefix):
     assert complete(prefix, "thimble sn") == ["snapshot"]
     assert complete(prefix, "thimble run --roo") == ["--rootfs"]

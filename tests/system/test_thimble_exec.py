@@ -10,7 +10,7 @@ import termios
 import pytest
 
 from harness.paths import PROBE
-from harness.process import AS_TESTER, LIMITS_S, Output
+from harness.process import AS_TESTER, LIMITS_S, Output, wait_until
 from harness.sandbox import Sandbox, memory_kib
 
 MIB = 1 << 20
@@ -30,8 +30,15 @@ def start_script(thimble, script, *flags, **options):
     return process
 
 
-def wait_until_gone(thimble, pattern):
-    thimble.sh("g", f"while ps | grep -q '{pattern}'; do sleep 0.1; done")
+def is_running(thimble, text):
+    """Whether a command line in the guest holds the text. The list must hold `ps` itself."""
+    lines = thimble("exec", "g", "ps", "-o", "args")
+    assert "ps -o args" in lines
+    return text in lines
+
+
+def wait_until_gone(thimble, text):
+    wait_until(lambda: not is_running(thimble, text), f"{text!r} to end")
 
 
 def test_streams_are_separate_and_binary_safe(thimble):
@@ -58,6 +65,7 @@ def test_statuses(thimble, command, status, message):
     result = thimble.attempt("exec", "g", "--", *command)
     assert (result.returncode, result.stdout) == (status, "")
     assert message in result.stderr
+    assert bool(message) == bool(result.stderr)
 
 
 def test_arguments_arrive_as_given(thimble):
@@ -90,26 +98,32 @@ def test_a_signal_gets_past_unread_input(thimble):
 
 
 def test_a_command_that_ignores_interrupts_is_given_up(thimble):
-    script = "trap 'echo ignored' INT; echo up; while :; do sleep 1.01; done"
+    script = "trap 'echo ignored' INT; echo up; while :; do sleep 1; done"
     process = start_script(thimble, script)
     for _ in range(2):
         process.send_signal(signal.SIGINT)
         process.stdout.wait_for("ignored")
+    assert is_running(thimble, "echo ignored")
     process.send_signal(signal.SIGINT)
     assert process.wait() == 130
-    wait_until_gone(thimble, "[1].01")
+    wait_until_gone(thimble, "echo ignored")
 
 
 def test_killing_the_caller_kills_the_command(thimble):
-    start_script(thimble, "echo up; sleep 1001").kill()
-    wait_until_gone(thimble, "[1]001")
+    process = start_script(thimble, "echo up; sleep 1001; true")
+    assert is_running(thimble, "sleep 1001")
+    process.kill()
+    wait_until_gone(thimble, "sleep 1001")
 
 
 def test_a_timeout_ends_the_command_alone(thimble):
-    result = thimble.attempt("exec", "--timeout", "500ms", "g", "sleep", 1002)
-    assert result.returncode == 124
+    for limit in ("500ms", *LIMITS_S):
+        result = thimble.attempt("exec", "--timeout", limit, "g", "sh", "-c", "echo up; sleep 1002")
+        if result.stdout:
+            break
+    assert (result.returncode, result.stdout) == (124, "up\n")
     assert "the command reached its time limit" in result.stderr
-    wait_until_gone(thimble, "[1]002")
+    wait_until_gone(thimble, "sleep 1002")
 
 
 def test_a_timeout_ends_all_that_the_command_started_and_nothing_else(thimble):
@@ -121,7 +135,7 @@ def test_a_timeout_ends_all_that_the_command_started_and_nothing_else(thimble):
         if result.stdout:
             break
     assert (result.returncode, result.stdout) == (124, "up\n")
-    wait_until_gone(thimble, "[1]006")
+    wait_until_gone(thimble, "sleep 1006")
     thimble.sh("g", "kill $(ps | awk '/[s]leep 1005/ {print $1}')")
 
 
@@ -135,9 +149,10 @@ def test_a_closed_reader_ends_endless_output(thimble):
     process = thimble.spawn("exec", "g", "sh", "-c", "trap '' PIPE; yes 1003", stdout=writer)
     os.close(writer)
     assert os.read(reader, 5) == b"1003\n"
+    assert is_running(thimble, "yes 1003")
     os.close(reader)
     assert process.wait() == 141
-    wait_until_gone(thimble, "[1]003")
+    wait_until_gone(thimble, "yes 1003")
 
 
 def test_a_full_output_is_an_error(thimble):
