@@ -26,7 +26,7 @@ time_set_up() {
         rm -f events
         "$VMM" --jail strict --cpus "${machine%:*}" --memory "${machine#*:}" --timeout 1ms --events events \
             </dev/null &>/dev/null || (($? == 124))
-        mapfile -t times < <(sed -En 's/.*"monotonic_ns":([0-9]+),"name":"(launched|running)".*/\1/p' events)
+        mapfile -t times < <(sed -En 's/.*"monotonic_ns":([0-9]+),.*"name":"(launched|running)".*/\1/p' events)
         echo "$machine $((times[1] - times[0]))"
         sleep 0.2
     done | tail -n +2 | while read -r machine times; do
