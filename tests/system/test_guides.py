@@ -50,8 +50,6 @@ def test_the_readme(lab):
     assert faults_of(lab, steps_of(ROOT / "README.md")) == []
 
 
-# The rig takes long to read a compiler.
-@pytest.mark.slow
 def test_embedding(lab, installed_tree):
     check_page(lab, "embed", prefix=installed_tree)
 
