@@ -1,7 +1,7 @@
 /* A command's environment variables. */
 #pragma once
 
-#include "guest/wire.h"
+#include "protocol/wire.h"
 
 #include <limits.h>
 

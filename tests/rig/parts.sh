@@ -21,7 +21,7 @@ make_initramfs() {
     say "making the rig's initramfs"
     busybox_tree "$1/tree"
     copy_debian_modules "$1/tree/modules" "${modules[@]}" tun loop
-    "${CROSS}gcc" --sysroot "$userland/" -O2 -static -s -D_GNU_SOURCE -o "$1/tree/agent" "$rig/agent.c"
+    "${CROSS}gcc" --sysroot "$userland/" -O2 -static -s -D_GNU_SOURCE -o "$1/tree/agent" "$rig/rig_agent.c"
     install "$rig/init.sh" "$1/tree/init"
     pack_initramfs "$1/tree" "$1/initramfs"
 }
@@ -38,7 +38,7 @@ unpack_kernel() {
 
 kernel=$(debian_kernel)
 userland=$(sysroot)
-key=$({ ls "$kernel/boot" && cat "$rig"/{parts.sh,init.sh,agent.c}; } | digest)
+key=$({ ls "$kernel/boot" && cat "$rig"/{parts.sh,init.sh,rig_agent.c}; } | digest)
 initramfs=$(cached "rig$ARCH_SUFFIX" "$key" make_initramfs)/initramfs
 printf '%s\n' "kernel=$kernel" "initramfs=$initramfs" "checkout=$ROOT" "cache=$CACHE" \
     ${userland:+"userland=$userland"}

@@ -39,7 +39,7 @@ def processors(options: argparse.Namespace) -> tuple[str, str]:
     threads, cpus = "-accel tcg,thread=multi -smp", options.cpus or 2
     if options.arch == "arm64" or cpus == 1:
         return f"{threads} {cpus}", ""
-    # It boots on an extra CPU, alone; start_cpus in agent.c says why, and starts the others.
+    # It boots on an extra CPU, alone; start_cpus in rig_agent.c says why, and starts the others.
     # With lpj, none has to calibrate its delays, which need not be exact here.
     return f"{threads} {cpus + 1}", "maxcpus=1 noreplace-smp lpj=10000000"
 

@@ -39,7 +39,7 @@ HEADER = struct.Struct("<HH")  # kind, length
 
 
 class Frame(enum.IntEnum):
-    """What passes between this program and agent.c."""
+    """What passes between this program and rig_agent.c."""
 
     STDIN = 0  # empty at the end of the input
     STDOUT = 1
