@@ -54,7 +54,7 @@ void filter_destroy(struct filter *filter);
 const char *filter_judge(struct filter *filter, struct frame_copy *copy, size_t length,
                          struct packet *packet);
 
-/* Addresses, from rules.c. Any thread. IPv4 is held as in a rule. */
+/* Addresses, from egress_rules.c. Any thread. IPv4 is held as in a rule. */
 bool address_has_prefix(const uint8_t address[16], const uint8_t prefix[16], unsigned bits);
 bool address_is_ipv4(const uint8_t address[16]);
 bool address_is_public(const struct filter *filter, const uint8_t address[16]);

@@ -91,7 +91,7 @@ struct vsock {
     } *memory;
 };
 
-/* table.c */
+/* connection_table.c */
 
 void set_add(struct vsock *vsock, struct connection_set *set, const struct connection *connection);
 void set_remove(struct vsock *vsock, struct connection_set *set,
@@ -111,7 +111,7 @@ void connection_close(struct vsock *vsock, struct connection *connection);
 void connection_reset(struct vsock *vsock, struct connection *connection);
 void vsock_queue_reset(struct vsock *vsock, struct vsock_route route);
 
-/* host.c */
+/* host_side.c */
 
 void vsock_accept(struct vsock *vsock);
 void vsock_serve_host(struct vsock *vsock);

@@ -45,7 +45,7 @@ json_t *descriptors_of_control(const struct model *model);
 /* The kind of what a link in a /proc/PID/fd leads to, or NULL if it is gone. */
 const char *descriptor_kind(const char *link);
 
-/* print.c */
+/* surface_print.c */
 
 void print_table(const json_t *report);
 /* A column for each of `keys`, which ends with NULL. */

@@ -11,7 +11,7 @@
 #define FIRECRACKER_ROUTES_MAX  16
 #define FIRECRACKER_EXITS_MAX   4
 
-/* Totals since the start, by their places in the tables of firecracker.c. */
+/* Totals since the start, by their places in the tables of firecracker_metrics.c. */
 struct firecracker_totals {
     uint64_t devices[CONFIG_DEVICES_MAX][FIRECRACKER_SOURCES_MAX];
     uint64_t requests[FIRECRACKER_ROUTES_MAX], failed_requests[FIRECRACKER_ROUTES_MAX];

@@ -44,7 +44,7 @@ void nap(unsigned naps);
 _Noreturn void rogue_main(unsigned cpu);
 _Noreturn void fail(const char *what);
 
-/* driver.c */
+/* rogue_driver.c */
 
 uint32_t read_register(const struct device *device, unsigned offset);
 void write_register(const struct device *device, unsigned offset, uint32_t value);

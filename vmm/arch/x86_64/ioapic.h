@@ -1,6 +1,6 @@
 /*
  * An 82093AA I/O APIC that knows only edges: every pin that is not masked becomes a message. It
- * holds no lock and calls nothing; routes.c does both.
+ * holds no lock and calls nothing; irq_routes.c does both.
  */
 #pragma once
 
