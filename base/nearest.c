@@ -27,11 +27,20 @@ static unsigned edit_distance(const char *a, const char *b)
     return row[b_length];
 }
 
+/* Whether they differ only in two neighbours that have changed places. */
+static bool is_swap(const char *a, const char *b)
+{
+    while (*a && *a == *b)
+        a++, b++;
+    return a[0] && a[1] && a[1] == b[0] && a[0] == b[1] && strcmp(a + 2, b + 2) == 0;
+}
+
 void nearest_offer(struct nearest *nearest, const char *name)
 {
     /* People shorten names more often than they mistype them, so a part of a name comes first. */
     bool is_part = strlen(nearest->typed) > 2 && strcasestr(name, nearest->typed);
-    unsigned distance = edit_distance(nearest->typed, name) + (is_part ? 0 : COMPARED_BYTES);
+    unsigned slips = is_swap(nearest->typed, name) ? 1 : edit_distance(nearest->typed, name);
+    unsigned distance = slips + (is_part ? 0 : COMPARED_BYTES);
 
     if (!nearest->name || distance < nearest->distance) {
         nearest->name = name;
@@ -44,7 +53,7 @@ bool nearest_is_near(const struct nearest *nearest)
     if (nearest->distance < COMPARED_BYTES)
         return nearest->name != NULL;
 
-    /* One slip in three letters; two letters that have changed places are two slips. */
+    /* One slip in three letters, and three at most. */
     size_t length = max_u64(strlen(nearest->typed), strlen(nearest->name));
     return 3 * (size_t)(nearest->distance - COMPARED_BYTES) <= min_u64(length + 1, 9);
 }

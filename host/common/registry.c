@@ -213,6 +213,7 @@ int registry_connect(int registry_fd, const char *name, struct error *err)
         return error_host(err, "cannot reach guest %s: %m", name);
 
     struct thimble_end end;
+    registry_tidy(registry_fd);
     if (find_holder(registry_fd, name) == HOLDER_ORPHAN)
         return error_coded(err, THIMBLE_ERROR_NOT_FOUND,
                            "guest %s is ending: " ENDING_KEEPER_KILLED, name);

@@ -31,6 +31,7 @@ static const struct jail_limit limits[] = {{RLIMIT_NOFILE, OPEN_FILES_MAX}, {RLI
     JAIL_CALL("write", "report progress and the result"), \
     JAIL_CALL("clock_gettime", "time the reports, where the vDSO cannot answer"), \
     JAIL_CALL("futex", "end the C library's set-up of iconv", {JAIL_ARG(1, FUTEX_WAKE_PRIVATE)}), \
+    JAIL_CALL("getrandom", "seed the table of names, so that no archive can make it slow"), \
     JAIL_CALL("exit_group", "end the process"), \
     JAIL_CALL("mremap", "grow a table"), \
     JAIL_HEAP_CALLS
