@@ -129,6 +129,7 @@ int open_regular(int directory_fd, const char *name, struct error *err)
     AUTO_CLOSE int place = openat(directory_fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     if (place < 0 || fstat(place, &info) < 0)
         return error_config(err, "cannot open %s: %m", name);
+    errno = EINVAL;
     if (!S_ISREG(info.st_mode))
         return error_config(err, "%s is a link or a special file, and must be a plain one", name);
 

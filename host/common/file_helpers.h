@@ -22,7 +22,7 @@ int create_empty(int directory_fd, const char *name);
 void stamp(int directory_fd, const char *name);
 bool is_recent(int directory_fd, const char *name, time_t age_s);
 
-/* Opens for reading what must be a regular file, and no link. */
+/* Opens for reading what must be a regular file, and no link. Sets errno on failure. */
 int open_regular(int directory_fd, const char *name, struct error *err);
 
 /*
