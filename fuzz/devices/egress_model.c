@@ -16,7 +16,7 @@ const struct egress_config *policy(void)
     return &config;
 }
 
-static struct frame well_formed_frame(void)
+static struct ethernet_frame well_formed_frame(void)
 {
     static const char *const ipv6[] = {GUEST_IPV6, "ff02::1", "::", GUEST_LINK_LOCAL,
                                        "2001:db8::1"};
@@ -45,12 +45,12 @@ static struct frame well_formed_frame(void)
                      : fragment_frame(destination, protocol, port, 8 * input_choice(4));
 }
 
-struct frame input_frame(void)
+struct ethernet_frame input_frame(void)
 {
     /* Types, versions, lengths, protocols, ports and options. */
     static const uint8_t fields[] = {12, 13, 14, 17, 19, 20, 21, 23, 36, 37, 39,
                                      46, 54, 57, 59, 62, 63, 66, 78, 79, 80};
-    struct frame frame = well_formed_frame();
+    struct ethernet_frame frame = well_formed_frame();
     uint8_t *ip = frame.copy.bytes + AT_IP;
     bool ipv6 = ip[0] >> 4 == 6;
     unsigned offload = input_byte(), resize = input_choice(4);

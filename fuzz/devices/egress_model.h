@@ -6,6 +6,6 @@
 const struct egress_config *policy(void);
 
 /* A well-formed frame, bent as the input says. */
-struct frame input_frame(void);
+struct ethernet_frame input_frame(void);
 
 void require_within_policy(const struct frame_copy *frame);

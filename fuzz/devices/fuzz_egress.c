@@ -28,7 +28,7 @@ static void try_rule(const uint8_t *data, size_t size_bytes)
 
 static void try_frame(struct filter *filter, struct filter *twin)
 {
-    struct frame frame = input_frame();
+    struct ethernet_frame frame = input_frame();
     size_t present = min_u64(frame.length, FILTER_COPY_BYTES);
     struct packet packet;
 

@@ -82,7 +82,7 @@ static struct virtio_device *create(struct error *err)
 static void request(void)
 {
     if (input_choice(2)) {
-        struct frame frame = input_frame();
+        struct ethernet_frame frame = input_frame();
 
         session_offer(
             (struct offer){1, &frame.copy, sizeof(frame.copy), HEADER_BYTES + frame.length});
