@@ -1,8 +1,9 @@
 #!/usr/bin/python3
 """Turns `thimble replay --list --json TRACE`, on stdin, into seeds for the devices' fuzzers.
 
-A seed is a run of the steps of devices/fuzz_session.c. The trace gives the registers that the driver
-used, its requests, and the sizes that the host delivered; the session lays out rings of its own.
+A seed is a run of the steps of devices/fuzz_session.c. The trace gives the registers that the
+driver used, its requests, and the sizes that the host delivered; the session lays out its own
+rings.
 """
 
 import argparse

@@ -11,7 +11,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 ARCHITECTURE = re.compile(r"x86_64|arm64")
-DEFINITION = re.compile(r"^(?:static |const |typedef )*(?:struct|enum|union) (\w+) \{", re.MULTILINE)
+DEFINITION = re.compile(
+    r"^(?:static |const |typedef )*(?:struct|enum|union) (\w+) \{", re.MULTILINE
+)
 
 
 def place_of(path: str, *, of_type: bool) -> str:
