@@ -36,6 +36,7 @@ add_executable(thimble-init
     init/init_loop.c
     init/main.c
     init/network.c
+    init/new_disks.c
     init/oom.c
     init/launcher.c
     init/root_mount.c

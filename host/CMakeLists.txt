@@ -23,6 +23,7 @@ add_library(client_objects OBJECT
     lib/command_spec.c
     lib/guest_config.c
     lib/guest_copy.c
+    lib/guest_fork.c
     lib/exchange.c
     lib/guest.c
     lib/list.c
@@ -83,6 +84,8 @@ add_library(keeper STATIC
     keeper/storage.c
     keeper/tail.c
     keeper/talk.c
+    keeper/template_builder.c
+    keeper/template_cache.c
     keeper/written.c
 )
 target_link_libraries(keeper PUBLIC api_client client image reactor)

@@ -70,6 +70,8 @@ enum frame_type {
      *   [root_type]    its file system; otherwise each is tried
      *   [scratch]      the device that holds the writable layer; otherwise it is in memory
      *   [layer_bytes]  the limit of a layer in memory; otherwise half of the memory
+     *   [disk_bytes...]  after a restore onto other disks, the size of each from /dev/vda on: init
+     *                  waits until the kernel has seen that, and has it read their partitions
      *   [init...]      a program and its arguments, to which PID 1 is handed; init serves on
      *   and every key of REFRESH.
      */

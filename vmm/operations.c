@@ -85,8 +85,9 @@ static int create_snapshot(void *context, const struct snapshot_request *request
         check_path(monitor, request->memory_path, err) < 0)
         return -1;
     /* The disks belong to the snapshot too. */
-    control_pause(monitor, VIRTIO_FLUSHED);
-    if (machine_check_flush(monitor->machine, err) < 0 ||
+    if (!request->transient)
+        control_pause(monitor, VIRTIO_FLUSHED);
+    if ((!request->transient && machine_check_flush(monitor->machine, err) < 0) ||
         snapshots_take(monitor->snapshots, request, monitor->jail.pagemap_fd, err) < 0)
         return -1;
     telemetry_note(monitor->telemetry, "snapshot");

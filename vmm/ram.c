@@ -1,14 +1,19 @@
 #include "vmm/ram.h"
 
 #include "base/io.h"
+#include "base/snapshot_file.h"
 #include "boot/boot_machine.h"
 
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <linux/mman.h>
 #include <sys/mman.h>
+#include <sys/vfs.h>
 
 #define HUGE_PAGE_BYTES (2 * MIB)
 #define READ_WRITE      (PROT_READ | PROT_WRITE)
+/* Each splits the anonymous mapping too, and vm.max_map_count is 65,530 on most hosts. */
+#define FILE_MAPPINGS_MAX 16384
 
 /* Without MAP_NORESERVE the pages are reserved now, so that no access can fail later. */
 static int map_huge_pages(struct guest_memory *memory, int snapshot_fd, struct error *err)
@@ -29,12 +34,39 @@ static int map_huge_pages(struct guest_memory *memory, int snapshot_fd, struct e
     return 0;
 }
 
+/*
+ * Lays the snapshot's data over anonymous memory, so that its holes get huge pages. On tmpfs a
+ * fault would fill a hole, so none is mapped; elsewhere those that are too small for a huge page are.
+ */
+static int map_snapshot(const struct guest_memory *memory, int fd)
+{
+    struct statfs system;
+    bool fills_holes = fstatfs(fd, &system) < 0 || system.f_type == TMPFS_MAGIC;
+    uint64_t unit_bytes = fills_holes ? BIT(memory->page_shift) : HUGE_PAGE_BYTES;
+    uint64_t start = 0, end = 0;
+
+    for (unsigned count = 0;; count++) {
+        int found = snapshot_next_extent(fd, &start, &end);
+
+        if (found <= 0 || start >= memory->size_bytes)
+            return found < 0 ? -1 : 0;
+        start = align_down(start, unit_bytes);
+        end = min_u64(align_up(end, unit_bytes), memory->size_bytes);
+        if (count < FILE_MAPPINGS_MAX
+                ? mmap(memory->host + start, end - start, READ_WRITE,
+                       MAP_PRIVATE | MAP_NORESERVE | MAP_FIXED, fd, (off_t)start) == MAP_FAILED
+                : pread_full(fd, memory->host + start, end - start, start) < 0)
+            return -1;
+        if (end == memory->size_bytes)
+            return 0;
+    }
+}
+
 /* Aligned, so that transparent huge pages of the host line up with the guest's. */
 static int map_on_demand(struct guest_memory *memory, int snapshot_fd, struct error *err)
 {
-    int flags = MAP_PRIVATE | MAP_NORESERVE;
-    uint8_t *room =
-        mmap(NULL, memory->size_bytes + HUGE_PAGE_BYTES, PROT_NONE, flags | MAP_ANONYMOUS, -1, 0);
+    int flags = MAP_PRIVATE | MAP_NORESERVE | MAP_ANONYMOUS;
+    uint8_t *room = mmap(NULL, memory->size_bytes + HUGE_PAGE_BYTES, PROT_NONE, flags, -1, 0);
 
     if (room == MAP_FAILED)
         return error_host(err, "cannot reserve %" PRIu64 " MiB for the guest: %m; give it less",
@@ -42,12 +74,12 @@ static int map_on_demand(struct guest_memory *memory, int snapshot_fd, struct er
 
     /* What is left of the room stays as guard pages, of which one at least follows RAM. */
     memory->host = room + (align_up((uintptr_t)room, HUGE_PAGE_BYTES) - (uintptr_t)room);
-    flags |= MAP_FIXED | (snapshot_fd < 0 ? MAP_ANONYMOUS : 0);
-    if (mmap(memory->host, memory->size_bytes, READ_WRITE, flags, snapshot_fd, 0) == MAP_FAILED)
+    if (mmap(memory->host, memory->size_bytes, READ_WRITE, flags | MAP_FIXED, -1, 0) == MAP_FAILED)
         return error_host(err, "cannot map %" PRIu64 " MiB for the guest: %m; give it less",
                           memory->size_bytes / MIB);
-    if (snapshot_fd < 0)
-        madvise(memory->host, memory->size_bytes, MADV_HUGEPAGE);
+    madvise(memory->host, memory->size_bytes, MADV_HUGEPAGE);
+    if (snapshot_fd >= 0 && map_snapshot(memory, snapshot_fd) < 0)
+        return error_host(err, "cannot map the snapshot's memory: %m; keep it on a local disk");
     return 0;
 }
 

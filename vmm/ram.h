@@ -4,7 +4,7 @@
 #include "base/guest_memory.h"
 #include "vmm/config/config.h"
 
-/* RAM starts as zeros, or as a private view of `snapshot_fd` unless that is -1. */
+/* RAM starts as zeros, under a private view of the data in `snapshot_fd` unless that is -1. */
 int ram_create(struct guest_memory *memory, const struct config *config, int snapshot_fd,
                struct error *err);
 void ram_destroy(struct guest_memory *memory);

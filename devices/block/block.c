@@ -134,12 +134,13 @@ static void update(struct virtio_device *device)
 static void save_or_load(struct virtio_device *device, struct state *state)
 {
     struct block *block = block_of(device);
-    uint64_t sectors = disk_sectors(&block->engine.disk);
+    uint64_t capacity = disk_sectors(&block->engine.disk), sectors = capacity;
     bool read_only = block->read_only;
 
     state_u64(state, &sectors);
-    state_check(state, sectors == disk_sectors(&block->engine.disk),
-                "a disk's size is not what it was");
+    if (sectors != capacity &&
+        state_check(state, block->replaces_placeholder, "a disk's size is not what it was"))
+        virtio_change_config(device, &capacity, sizeof(capacity));
     state_bool(state, &read_only);
     state_check(state, read_only == block->read_only,
                 "a disk was read-only and is now writable, or the reverse");
@@ -186,6 +187,7 @@ static void describe(struct block *block, const struct block_config *config)
     memcpy(device->config, &space, CONFIG_BYTES);
     memcpy(block->serial, config->serial, strnlen(config->serial, BLOCK_SERIAL_BYTES));
     block->read_only = config->read_only;
+    block->replaces_placeholder = config->replaces_placeholder;
     device->offered_features |=
         BIT(VIRTIO_BLK_F_SIZE_MAX) | BIT(VIRTIO_BLK_F_SEG_MAX) | BIT(VIRTIO_BLK_F_BLK_SIZE);
     if (config->read_only)

@@ -27,7 +27,7 @@ struct block_request {
 struct block {
     struct virtio_device device;
     char serial[BLOCK_SERIAL_BYTES];
-    bool read_only;
+    bool read_only, replaces_placeholder;
     bool written;
     /*
      * Linux reports a failed write-back to one sync and drops the data, so the next would succeed.

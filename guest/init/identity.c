@@ -2,7 +2,6 @@
 
 #include "base/io.h"
 #include "guest/init/network.h"
-#include "guest/init/system.h"
 #include "protocol/hex.h"
 
 #include <fcntl.h>
@@ -22,6 +21,15 @@
 #define OUR_HOSTS_BYTES 384
 #define NAME_MAX_BYTES  64
 
+/* Held, since root can remove the file. */
+static int random_fd;
+
+int identity_prepare(struct error *err)
+{
+    random_fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
+    return random_fd < 0 ? error_host(err, "cannot open /dev/urandom in the guest: %m") : 0;
+}
+
 static int reseed(const char *hexadecimal, struct error *err)
 {
     struct {
@@ -32,8 +40,7 @@ static int reseed(const char *hexadecimal, struct error *err)
 
     if (!hex_parse(hexadecimal, '\0', seed.bytes, sizeof(seed.bytes)))
         return error_config(err, "the entropy is not %zu bytes in hexadecimal", sizeof(seed.bytes));
-    int fd = system_fd(SYSTEM_RANDOM);
-    if (ioctl(fd, RNDADDENTROPY, &seed) < 0 || ioctl(fd, RNDRESEEDCRNG) < 0)
+    if (ioctl(random_fd, RNDADDENTROPY, &seed) < 0 || ioctl(random_fd, RNDRESEEDCRNG) < 0)
         return error_host(err, "cannot reseed the guest's random numbers: %m");
     return 0;
 }
@@ -157,14 +164,20 @@ static void set_name_servers(const struct frame *request)
     publish_draft(draft, RESOLVER_PATH);
 }
 
-int identity_refresh(const struct frame *request, struct error *err)
+int identity_renew(const struct frame *request, struct error *err)
 {
     const char *entropy = frame_text(request, "entropy");
-    const char *host_name = frame_text(request, "hostname");
     uint64_t time_ns = frame_number(request, "time_ns", 0);
 
-    if ((entropy && reseed(entropy, err) < 0) || (time_ns != 0 && set_clock(time_ns, err) < 0))
+    if (entropy && reseed(entropy, err) < 0)
         return -1;
+    return time_ns != 0 ? set_clock(time_ns, err) : 0;
+}
+
+int identity_name(const struct frame *request, struct error *err)
+{
+    const char *host_name = frame_text(request, "hostname");
+
     if (host_name && sethostname(host_name, strlen(host_name)) < 0)
         return error_config(err, "cannot name the guest \"%s\": the limit is %d bytes", host_name,
                             NAME_MAX_BYTES);

@@ -3,8 +3,12 @@
 
 #include "protocol/wire.h"
 
-/* Applies the keys of a REFRESH. */
-int identity_refresh(const struct frame *request, struct error *err);
+/* Call it once, when there is a /dev. */
+int identity_prepare(struct error *err);
+
+/* Together these apply the keys of a REFRESH. The first, for entropy and time, needs no root. */
+int identity_renew(const struct frame *request, struct error *err);
+int identity_name(const struct frame *request, struct error *err);
 
 /* Makes the files of /etc that programs expect, where they are missing. */
 void identity_complete_etc(void);

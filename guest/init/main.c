@@ -1,4 +1,5 @@
 /* thimble-init: PID 1 of a guest. It serves protocol/protocol.h. */
+#include "guest/init/identity.h"
 #include "guest/init/init_loop.h"
 #include "guest/init/launcher.h"
 #include "guest/init/root_mount.h"
@@ -13,7 +14,7 @@ static int serve(struct error *err)
         return error_arguments(err, "this program runs only as the first process of a guest");
     umask(S_IWGRP | S_IWOTH);
     process_become_init();
-    if (root_prepare(err) < 0 || session_start_serving(err) < 0)
+    if (root_prepare(err) < 0 || identity_prepare(err) < 0 || session_start_serving(err) < 0)
         return -1;
     return loop_run(err);
 }

@@ -6,6 +6,7 @@
 #include "guest/init/init_loop.h"
 #include "guest/init/launcher.h"
 #include "guest/init/network.h"
+#include "guest/init/new_disks.h"
 #include "guest/init/oom.h"
 #include "guest/init/root_mount.h"
 #include "guest/init/sockets.h"
@@ -43,13 +44,19 @@ static void send_versions(struct channel *channel, enum frame_type type)
 
 static int set_up(const struct frame *request, struct error *err)
 {
-    if (root_enter(request, err) < 0 || network_start_loopback(err) < 0 ||
-        identity_refresh(request, err) < 0)
+    if (identity_renew(request, err) < 0 || new_disks_await(request, err) < 0 ||
+        root_enter(request, err) < 0 || network_start_loopback(err) < 0 ||
+        identity_name(request, err) < 0)
         return -1;
     identity_complete_etc();
     oom_watch();
     thrashing_watch();
     return frame_text(request, "init") ? process_hand_over(request, err) : 0;
+}
+
+static int refresh(const struct frame *request, struct error *err)
+{
+    return identity_renew(request, err) < 0 ? -1 : identity_name(request, err);
 }
 
 static int shut_down(struct channel *channel, struct error *err)
@@ -89,7 +96,7 @@ static int serve_request(struct channel *channel, const struct frame *request, s
     case FRAME_SETUP:
         return confirm(channel, set_up(request, err));
     case FRAME_REFRESH:
-        return confirm(channel, identity_refresh(request, err));
+        return confirm(channel, refresh(request, err));
     case FRAME_EXEC:
         return command_start(channel, request, err);
     case FRAME_PUT:

@@ -43,7 +43,6 @@ static const struct {
     bool is_optional;
 } held_files[SYSTEM_FILE_COUNT] = {
     [SYSTEM_NULL] = {"/dev/null", O_RDWR},
-    [SYSTEM_RANDOM] = {"/dev/urandom", O_WRONLY},
     [SYSTEM_LOG] = {"/dev/kmsg", O_RDONLY | O_NONBLOCK, .is_optional = true},
     [SYSTEM_TERMINALS] = {"/dev/pts", O_PATH},
     [SYSTEM_PROC] = {"/proc", O_PATH},

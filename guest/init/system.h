@@ -8,7 +8,6 @@
 
 enum system_file {
     SYSTEM_NULL,
-    SYSTEM_RANDOM,
     SYSTEM_LOG,       /* /dev/kmsg, non-blocking; a kernel may lack it. */
     SYSTEM_TERMINALS, /* /dev/pts */
     SYSTEM_PROC,

@@ -9,6 +9,7 @@
 
 int command_run(int argc, char **argv);
 int command_start(int argc, char **argv);
+int command_fork(int argc, char **argv);
 int command_exec(int argc, char **argv);
 int command_cp(int argc, char **argv);
 int command_ls(int argc, char **argv);

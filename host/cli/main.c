@@ -24,6 +24,7 @@ static const struct subcommand {
     {"sleep", command_sleep, "save guests to disk and free their memory"},
     {"wake", command_wake, "bring sleeping guests back"},
     {"snapshot", command_snapshot, "save a guest, to make clones from"},
+    {"fork", command_fork, "branch a running guest into new ones"},
     {"merge", command_merge, "merge a snapshot and its diffs"},
     {"image", command_image, "import, inspect and prune root images"},
     {"bench", command_tool, "time boots and restores, beside other monitors"},

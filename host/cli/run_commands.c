@@ -2,6 +2,14 @@
 #include "host/cli/attach.h"
 #include "host/lib/guest_config.h"
 
+#include <limits.h>
+
+static void warn_about(const thimble_guest *guest)
+{
+    for (size_t i = 0; guest && thimble_warning(guest, i); i++)
+        complain("warning: %s", thimble_warning(guest, i));
+}
+
 /* Takes over `config`, which is NULL after a complaint. Likewise returns NULL. Sets *status. */
 static thimble_guest *start_guest(thimble_config *config, unsigned flags, int *status)
 {
@@ -14,8 +22,7 @@ static thimble_guest *start_guest(thimble_config *config, unsigned flags, int *s
     thimble_guest *guest = thimble_start(config, flags, &error);
     thimble_config_free(config);
     *status = guest ? 0 : report(&error);
-    for (size_t i = 0; guest && thimble_warning(guest, i); i++)
-        complain("warning: %s", thimble_warning(guest, i));
+    warn_about(guest);
     return guest;
 }
 
@@ -81,6 +88,42 @@ int command_start(int argc, char **argv)
     int status = invocation_parse(&invocation, &syntax, argc, argv);
     if (status < 0)
         thimble_close(start_guest(named_config(&invocation), THIMBLE_START_DETACHED, &status));
+    return status;
+}
+
+static int fork_into(const struct invocation *invocation, const thimble_config *config)
+{
+    const char *const *names = (const char *const *)invocation->operands;
+    size_t count = invocation->operand_count - 1;
+    AUTO_FREE thimble_guest **forks = calloc(count, sizeof(thimble_guest *));
+    struct thimble_error error;
+
+    if (!forks)
+        return complain("out of memory");
+
+    thimble_guest *guest = thimble_open(names[0], &error);
+    int result = guest ? thimble_fork(guest, config, THIMBLE_START_DETACHED, names + 1, count, forks, &error) : -1;
+    warn_about(forks[0]); /* The others would say the same. */
+    for (size_t i = 0; i < count; i++)
+        thimble_close(forks[i]);
+    thimble_close(guest);
+    return result < 0 ? report(&error) : 0;
+}
+
+int command_fork(int argc, char **argv)
+{
+    static const struct syntax syntax = {
+        "NAME NEW...", "Branch a guest, with its processes, files and grants, into new guests.",
+        .guest_options = true, .least = 2, .most = UINT_MAX};
+    AUTO_INVOCATION struct invocation invocation;
+
+    int status = invocation_parse(&invocation, &syntax, argc, argv);
+    if (status >= 0)
+        return status;
+
+    thimble_config *config = invocation_config(&invocation);
+    status = config ? fork_into(&invocation, config) : EXIT_FAILED;
+    thimble_config_free(config);
     return status;
 }
 

@@ -20,7 +20,7 @@
 
 enum control_type {
     /* Not messages, but frames in files. */
-    CONTROL_SETTINGS = 128, /* Options as in settings.h, and start_flags. */
+    CONTROL_SETTINGS = 128, /* Options as in settings.h, start_flags; a fork has parent, [source]. */
     CONTROL_DEFAULTS =
         129, /* For commands: [env...], [workdir], [user], [entrypoint...], [cmd...]. */
 
@@ -41,6 +41,11 @@ enum control_type {
     CONTROL_STOP = 138,     /* [lazy]: the caller is leaving. CONTROL_END is the only answer. */
     /* On an attachment's socket pair, and not answered: command (its first argument). */
     CONTROL_OUT_OF_MEMORY = 139,
+    /*
+     * OK comes with the file of CONTROL_SETTINGS, and has path: a snapshot to start forks from,
+     * which stays until the socket pair is closed.
+     */
+    CONTROL_FORK = 140,
     /* To thimble-relay, with the host's and the guest's socket: [answer_due]. See its protocol. */
     CONTROL_RELAY = 150,
 };

@@ -31,7 +31,8 @@ struct option {
     size_t offset;
     int (*check)(struct value *value, struct error *err);
     enum need need;
-    size_t most; /* Of a list. */
+    size_t most;        /* Of a list. */
+    const char *passes; /* A fork inherits the values that begin with this. */
 };
 
 #define AT(field) offsetof(struct settings, field)
@@ -44,6 +45,8 @@ static const struct option options[] = {
      TEXT, AT(rootfs), value_path, BOOT},
     {{"from", "DIR", "clone this snapshot instead of booting"},
      TEXT, AT(from), value_path},
+    {{"cold", NULL, "boot the kernel, instead of cloning a cached template of it"},
+     SWITCH, AT(cold)},
     {{"cpus", "N", "virtual CPUs (default: 1)"},
      CPUS, AT(cpus)},
     {{"memory", "SIZE", "memory (default: 128M)"},
@@ -55,11 +58,11 @@ static const struct option options[] = {
     {{"disk", "FILE[,ro][,direct][,raw]", "add a disk; the first is /dev/vdb"},
      LIST, AT(disks), value_disk, NOTHING, SETTINGS_DISKS_MAX},
     {{"timeout", "TIME", "end the guest after this long, awake or asleep"},
-     TIME, AT(timeout_ms)},
+     TIME, AT(timeout_ms), .passes = ""},
     {{"idle-sleep", "TIME", "sleep after this long with no command, copy or connection"},
-     TIME, AT(idle_sleep_ms)},
+     TIME, AT(idle_sleep_ms), .passes = ""},
     {{"copy-limit", "SIZE", "the most that one copy may take out of the guest (default: 16G)"},
-     SIZE, AT(copy_limit_bytes)},
+     SIZE, AT(copy_limit_bytes), .passes = ""},
     {{"env", "NAME[=VALUE]", "set a variable, or pass the host's"},
      LIST, AT(env), value_variable, NOTHING, SETTINGS_ENV_MAX},
     {{"workdir", "DIR", "the working directory of commands"},
@@ -69,17 +72,17 @@ static const struct option options[] = {
     {{"hostname", "NAME", "the host name (default: the guest's name)"},
      TEXT, AT(hostname), value_name},
     {{"net", "none|user|tap=NAME", "a link, which passes only what is allowed (default: none)"},
-     TEXT, AT(net), value_net},
+     TEXT, AT(net), value_net, .passes = ""},
     {{"allow", "RULE", "let the guest reach public[:PORTS] or ADDRESS[/BITS][:PORTS]"},
-     LIST, AT(allow), value_rule, LINK, SETTINGS_RULES_MAX},
+     LIST, AT(allow), value_rule, LINK, SETTINGS_RULES_MAX, .passes = ""},
     {{"dns", "ADDRESS", "a name server, which the guest may reach on port 53"},
-     LIST, AT(dns), value_address, LINK, SETTINGS_RULES_MAX},
+     LIST, AT(dns), value_address, LINK, SETTINGS_RULES_MAX, .passes = ""},
     {{"address", "ADDRESS/BITS", "the guest's address on a tap"},
      LIST, AT(addresses), value_address_with_prefix, TAP, SETTINGS_ADDRESSES_MAX},
     {{"gateway", "ADDRESS", "the guest's default route on a tap"},
-     LIST, AT(gateways), value_address, TAP, SETTINGS_ADDRESSES_MAX},
+     LIST, AT(gateways), value_address, TAP, SETTINGS_ADDRESSES_MAX, .passes = ""},
     {{"forward", "LISTEN=TARGET", "join sockets: host:8080=guest:80, guest:3128=host:./proxy.sock"},
-     LIST, AT(forwards), value_forward, NOTHING, SETTINGS_FORWARDS_MAX},
+     LIST, AT(forwards), value_forward, NOTHING, SETTINGS_FORWARDS_MAX, .passes = "guest:"},
     {{"kernel", "FILE", "another guest kernel"},
      TEXT, AT(kernel), value_path, BOOT},
     {{"cmdline", "TEXT", "further arguments for the kernel"},
@@ -87,15 +90,15 @@ static const struct option options[] = {
     {{"init", "PROGRAM", "hand PID 1 to this program of the image"},
      TEXT, AT(init), value_guest_path, BOOT},
     {{"track-dirty-pages", NULL, "allow diff snapshots"},
-     SWITCH, AT(track_dirty_pages)},
+     SWITCH, AT(track_dirty_pages), .passes = ""},
     {{"events", "FILE", "append the guest's events to FILE as JSON lines"},
      TEXT, AT(events), value_path},
     {{"console", "FILE", "append the guest's console to FILE, up to 8M"},
      TEXT, AT(console), value_path},
     {{"cgroup", "DIR", "run the monitor in this cgroup"},
-     TEXT, AT(cgroup), value_path},
+     TEXT, AT(cgroup), value_path, .passes = ""},
     {{"jail", "auto|strict", "with strict, refuse a host that lacks a layer of the jail"},
-     TEXT, AT(jail), value_jail},
+     TEXT, AT(jail), value_jail, .passes = ""},
 };
 /* clang-format on */
 
@@ -193,6 +196,31 @@ int settings_add(struct wire_buffer *buffer, const struct thimble_option *option
                             option->name, FRAME_REQUEST_MAX_BYTES);
     wire_add_text(buffer, option->name, value.text);
     return buffer->failed ? error_memory(err) : 0;
+}
+
+static const char *last_value(const struct frame *frame, const char *name)
+{
+    const char *last = NULL;
+
+    for (const char *text = NULL; (text = frame_next(frame, name, text));)
+        last = text;
+    return last;
+}
+
+void settings_inherit(struct wire_buffer *buffer, const struct frame *parent,
+                      const struct frame *given)
+{
+    const char *net = last_value(given, "net");
+    bool is_offline = net && strcmp(net, "none") == 0;
+
+    for (const struct option *option = options; option < options + ARRAY_SIZE(options); option++) {
+        const char *name = option->public.name;
+
+        if (!option->passes || frame_text(given, name) || (is_offline && option->need != NOTHING))
+            continue;
+        for (const char *text = NULL; (text = frame_next(parent, name, text));)
+            wire_add_text(buffer, name, skip_prefix(text, option->passes) ? text : NULL);
+    }
 }
 
 static int check_need(const struct option *option, const struct settings *settings,

@@ -32,7 +32,7 @@ struct settings {
     struct text_list env;
     const char *workdir, *user;
     const char *events, *console, *cgroup, *jail;
-    bool track_dirty_pages;
+    bool track_dirty_pages, cold;
 };
 
 /* Fails, with a near name if there is one, if there is no such option. */
@@ -47,6 +47,10 @@ bool settings_is_text(const struct thimble_option *option);
  */
 int settings_add(struct wire_buffer *buffer, const struct thimble_option *option, const char *text,
                  const char *base, struct error *err);
+
+/* Adds those of a parent's options that its fork inherits, but for any that is among `given`. */
+void settings_inherit(struct wire_buffer *buffer, const struct frame *parent,
+                      const struct frame *given);
 
 /* Reads what settings_add() wrote, and checks that the options fit together. */
 int settings_read(const struct frame *frame, struct settings *settings, struct error *err);

@@ -97,7 +97,10 @@ void thimble_config_set_progress_fd(thimble_config *config, int fd);
  */
 #define THIMBLE_START_ONE_SHOT 2U
 
-/* Boots a guest, or clones the snapshot in "from", and returns when it takes commands. */
+/*
+ * Starts a fresh guest, or clones the snapshot in "from", and returns when it takes commands. The
+ * first guest of its kind leaves a process behind for a moment, to cache a template for the next.
+ */
 thimble_guest *thimble_start(const thimble_config *config, unsigned flags,
                              struct thimble_error *error);
 
@@ -177,6 +180,17 @@ int thimble_wake(thimble_guest *guest, struct thimble_error *error);
 /* Saves memory and disks in `directory`, which is new, empty or an earlier snapshot. */
 int thimble_snapshot(thimble_guest *guest, const char *directory, unsigned flags,
                      struct thimble_error *error);
+
+/*
+ * Branches a guest: makes `count` clones of it as it is now, each with its own copy of every
+ * writable disk, and puts their handles in `forks`. It makes all of them or none. They inherit the
+ * guest's grants and limits, but not what listens on the host; an option in `config` replaces the
+ * inherited one. `flags` are those of thimble_start(). `config` may be NULL, and so may `names`,
+ * for random ones.
+ */
+int thimble_fork(thimble_guest *guest, const thimble_config *config, unsigned flags,
+                 const char *const *names, size_t count, thimble_guest **forks,
+                 struct thimble_error *error);
 
 /* This user's guests as a JSON array of objects, sorted by name. Release it with free(). */
 char *thimble_list(struct thimble_error *error);

@@ -146,7 +146,7 @@ enum step_result agent_introduce(struct agent *agent, const struct guest_plan *p
 
     wire_begin(request, settings->from ? FRAME_REFRESH : FRAME_SETUP);
     if (!settings->from) {
-        disks_add_setup(&plan->disks, request);
+        disks_add_setup(&plan->disks, plan->origin == ORIGIN_TEMPLATE, request);
         wire_add_text(request, "init", settings->init);
     }
     wire_add_text(request, "hostname", settings->hostname ? settings->hostname : plan->name);
@@ -155,7 +155,7 @@ enum step_result agent_introduce(struct agent *agent, const struct guest_plan *p
     request->failed |= listens->failed;
     wire_buffer_free(listens);
 
-    if (settings->from) {
+    if (plan->origin != ORIGIN_BOOT) {
         struct wire_buffer requests = take_introduction(agent);
         return ask(agent, &requests, 1 + listen_count, true, err);
     }

@@ -24,7 +24,7 @@ void agent_init(struct agent *agent, struct reactor *reactor, struct step_listen
 int agent_listen(struct agent *agent, struct error *err);
 
 /*
- * Sets up a guest that boots, or refreshes a clone, with the identity in `plan`. `listens` holds
+ * Sets up a new guest, or refreshes a clone, with the identity in `plan`. `listens` holds
  * `listen_count` LISTEN requests, and is freed.
  */
 enum step_result agent_introduce(struct agent *agent, const struct guest_plan *plan,

@@ -2,18 +2,23 @@
 
 #include "base/unix_socket.h"
 #include "host/common/endings.h"
+#include "host/common/file_helpers.h"
+#include "host/common/own_paths.h"
 #include "host/keeper/json.h"
 
+#include <fcntl.h>
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 
-/* A handle, or the socket pair of an attachment. */
+/* A handle, or the socket pair of an attachment or a fork. */
 struct client {
     struct clients *clients;
     struct fd_watch watch;
     bool is_attachment;
     struct client *next;
+    char *fork_path; /* The snapshot that goes with it, or NULL. */
 };
 
 struct client_request {
@@ -54,6 +59,9 @@ static void remove_client(struct client *client)
     if (client == clients->starter)
         clients->starter = NULL;
     reactor_close(clients->reactor, &client->watch);
+    if (client->fork_path)
+        remove_tree(AT_FDCWD, client->fork_path);
+    free(client->fork_path);
     free(client);
     if (was_attachment)
         clients->rules->detached(clients);
@@ -92,6 +100,21 @@ static int attach(struct clients *clients, int *answer_fd, struct error *err)
     return 0;
 }
 
+static void lend_snapshot(struct clients *clients, int answer_fd, const char *path)
+{
+    struct client *client = add_client(clients, answer_fd, true);
+    struct wire_buffer answer = {0};
+
+    if (!client || !(client->fork_path = strdup(path)))
+        remove_tree(AT_FDCWD, path);
+    if (!client)
+        return;
+    wire_begin(&answer, FRAME_OK);
+    wire_add_text(&answer, "path", path);
+    if (control_send(answer_fd, &answer, (int[]){KEEPER_FD_SETTINGS}, 1, MSG_DONTWAIT) < 0)
+        shutdown(answer_fd, SHUT_RDWR);
+}
+
 static void answer_request(struct life_request *request, const struct error *err)
 {
     AUTO_FREE struct client_request *own = CONTAINER_OF(request, struct client_request, request);
@@ -100,6 +123,8 @@ static void answer_request(struct life_request *request, const struct error *err
 
     if (!err && request->kind == REQUEST_ATTACH && attach(own->clients, &answer_fd, &failure) < 0)
         err = &failure;
+    if (!err && request->is_for_forks)
+        lend_snapshot(own->clients, take_fd(&answer_fd), own->path);
     if (answer_fd >= 0)
         control_answer(answer_fd, err);
 }
@@ -108,7 +133,15 @@ static int submit(struct clients *clients, enum life_request_kind kind,
                   struct control_message *message, struct error *err)
 {
     const char *path = kind == REQUEST_SNAPSHOT ? frame_text(&message->frame, "path") : "/";
+    bool is_fork = (int)message->frame.type == CONTROL_FORK;
+    char name[sizeof("fork-4294967295")], fork_path[PATH_MAX];
 
+    if (is_fork) {
+        snprintf(name, sizeof(name), "fork-%u", ++clients->fork_count);
+        if (path_absolute(name, NULL, fork_path, err) < 0)
+            return -1;
+        path = fork_path;
+    }
     if (!path || path[0] != '/')
         return error_config(err, "a snapshot needs an absolute path");
 
@@ -116,7 +149,7 @@ static int submit(struct clients *clients, enum life_request_kind kind,
     if (!own)
         return error_memory(err);
     own->request = (struct life_request){kind, answer_request, own->path,
-                                         frame_text(&message->frame, "diff") != NULL};
+                                         frame_text(&message->frame, "diff") != NULL, is_fork};
     own->clients = clients;
     own->answer_fd = take_fd(&message->fds[0]);
     memcpy(own->path, path, strlen(path) + 1);
@@ -155,6 +188,7 @@ static int carry_out(struct clients *clients, struct control_message *message, s
     case CONTROL_WAKE:
         return submit(clients, REQUEST_WAKE, message, err);
     case CONTROL_SNAPSHOT:
+    case CONTROL_FORK:
         return submit(clients, REQUEST_SNAPSHOT, message, err);
     case CONTROL_OUT_OF_MEMORY:
         clients->rules->out_of_memory(clients, frame_text(&message->frame, "command"));

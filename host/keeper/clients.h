@@ -37,6 +37,7 @@ struct clients {
     struct client *starter; /* Until it has had the answer to the start. */
     struct client *owner;   /* The guest ends when this one leaves. NULL if there is none. */
     bool owner_is_exiting;  /* It should not have to wait for the teardown. */
+    unsigned fork_count;
 };
 
 void clients_init(struct clients *clients, struct reactor *reactor, struct life *life,

@@ -112,16 +112,20 @@ static int make_empty_copy(int from_fd, const char *name, struct error *err)
     return take_fd(&fd);
 }
 
-static int add_saved_disk(struct clone *clone, struct disks *disks, struct guest_disk disk,
+static int add_saved_disk(struct clone *clone, struct guest_plan *plan, struct guest_disk disk,
                           struct error *err)
 {
+    struct disks *disks = &plan->disks;
     struct snapshot_disk_name file = snapshot_disk_file(disks->count);
     AUTO_CLOSE int fd = open_regular(clone->directory_fd, file.name, err);
 
+    disk.immutable = disk.read_only && fd >= 0;
+    /* Only a keeper has written a fork's snapshot, so its links can be followed. */
+    if (fd < 0 && plan->parent)
+        fd = openat(clone->directory_fd, file.name, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return -1;
     disk.raw = true;
-    disk.immutable = disk.read_only;
     disk.fd = disk.read_only ? take_fd(&fd) : make_empty_copy(fd, file.name, err);
     clone->source_fds[disks->count] = take_fd(&fd);
     return disk.fd < 0 ? -1 : disks_add_open(disks, file.name, disk, err);
@@ -139,7 +143,7 @@ static int add_disks(struct clone *clone, struct guest_plan *plan, const struct 
         bool replaced = wanted->role == DISK_DATA && used < given->count;
 
         if (replaced ? disks_add_option(&plan->disks, given->items[used++], err)
-                     : add_saved_disk(clone, &plan->disks, *wanted, err))
+                     : add_saved_disk(clone, plan, *wanted, err))
             return -1;
         if (added->size_bytes != wanted->size_bytes || added->read_only != wanted->read_only)
             return error_config(
@@ -173,6 +177,8 @@ int clone_plan(struct clone *clone, struct guest_plan *plan, struct wire_buffer 
     int fd = clone->directory_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     struct manifest manifest;
 
+    if (fd < 0 && plan->parent)
+        return error_coded(err, THIMBLE_ERROR_ENDED, "guest %s ended while it was being forked", plan->parent);
     if (fd < 0)
         return error_config(err, "cannot open snapshot %s: %m", path);
     memset(clone->source_fds, -1, sizeof(clone->source_fds));
@@ -182,7 +188,7 @@ int clone_plan(struct clone *clone, struct guest_plan *plan, struct wire_buffer 
         check_limits(&plan->settings, &manifest, warnings, err) < 0 ||
         plan_link(plan, manifest.link, err) < 0 ||
         add_disks(clone, plan, &manifest.disks, err) < 0 || add_defaults(fd, defaults, err) < 0)
-        return error_prefix(err, "snapshot %s", path);
+        return plan->parent ? error_prefix(err, "the snapshot of guest %s", plan->parent) : error_prefix(err, "snapshot %s", path);
     plan->cpus = manifest.cpus;
     plan->memory_bytes = manifest.memory_bytes;
     return 0;

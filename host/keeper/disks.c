@@ -132,7 +132,7 @@ void disks_add_arguments(const struct disks *disks, struct arguments *arguments)
     }
 }
 
-void disks_add_setup(const struct disks *disks, struct wire_buffer *request)
+void disks_add_setup(const struct disks *disks, bool are_new, struct wire_buffer *request)
 {
     char last[] = "/dev/vda";
 
@@ -140,6 +140,8 @@ void disks_add_setup(const struct disks *disks, struct wire_buffer *request)
     wire_add_text(request, "root", "/dev/vda");
     wire_add_text(request, "root_type", disks->root_type);
     wire_add_text(request, "scratch", disks_scratch_bytes(disks) ? last : NULL);
+    for (size_t i = 0; are_new && i < disks->count; i++)
+        wire_add_number(request, "disk_bytes", disks->items[i].size_bytes);
 }
 
 void disks_name_in_message(const struct disks *disks, const char *message, char *named, size_t size)

@@ -53,7 +53,8 @@ bool disks_any_taken(const struct disks *disks);
 int disks_set_locked(const struct disks *disks, bool locked, struct error *err);
 
 void disks_add_arguments(const struct disks *disks, struct arguments *arguments);
-void disks_add_setup(const struct disks *disks, struct wire_buffer *request);
+/* The guest of a template still has to learn their sizes. */
+void disks_add_setup(const struct disks *disks, bool are_new, struct wire_buffer *request);
 
 /* Copies a message of the monitor's, with the disks' names for the descriptors that it got. */
 void disks_name_in_message(const struct disks *disks, const char *message, char *named,

@@ -4,6 +4,7 @@
  *     control    the socket of host/common/keeper_protocol.h
  *     monitor/   all that the monitor can reach; what is found there is hostile
  *     asleep/    state and memory, while the guest sleeps
+ *     fork-N/    a snapshot, while forks are being started from it
  */
 #pragma once
 
@@ -16,7 +17,7 @@
 #define MONITOR_PASST_SOCKET "passt"
 #define MONITOR_SNAPSHOT     "snapshot"
 
-/* The monitor's descriptors. A prefault list follows the last disk. */
+/* The monitor's descriptors. A template and a prefault list follow the last disk. */
 #define MONITOR_FD_EVENTS 3
 #define MONITOR_FD_OWNER  4
 #define MONITOR_FD_DISKS  5

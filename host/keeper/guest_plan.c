@@ -54,11 +54,16 @@ int plan_settle_defaults(struct guest_plan *plan, struct wire_buffer *inherited,
 
 json_t *plan_describe_policy(const struct guest_plan *plan)
 {
+    static const char *const origins[] = {[ORIGIN_BOOT] = "boot",
+                                          [ORIGIN_TEMPLATE] = "template",
+                                          [ORIGIN_SNAPSHOT] = "snapshot",
+                                          [ORIGIN_FORK] = "fork"};
     const struct settings *settings = &plan->settings;
 
     return json_pack(
-        "{ss s{so* so* sI sI sI so* so sI sI ss so so so so so*}}", "name", plan->name, "policy",
-        "rootfs", json_text(settings->rootfs), "from", json_text(settings->from), "cpus",
+        "{ss ss ss* s{so* so* sI sI sI so* so sI sI ss so so so so so*}}", "name", plan->name,
+        "origin", origins[plan->origin], "parent", plan->parent, "policy",
+        "rootfs", json_text(settings->rootfs), "from", json_text(plan->parent ? NULL : settings->from), "cpus",
         (json_int_t)plan->cpus, "memory_bytes", (json_int_t)plan->memory_bytes, "scratch_bytes",
         (json_int_t)disks_scratch_bytes(&plan->disks), "workspace", json_text(settings->workspace),
         "disk", json_texts(&settings->disks, ""), "timeout_ms", (json_int_t)settings->timeout_ms,
@@ -79,20 +84,18 @@ static json_t *json_time(time_t time)
 
 json_t *plan_describe_guest(const struct guest_plan *plan, const struct guest_facts *facts)
 {
-    const struct settings *settings = &plan->settings;
     uint64_t left_ns = facts->deadline_ns - min_u64(monotonic_ns(), facts->deadline_ns);
-    const char *source = settings->from ? settings->from : settings->rootfs;
 
     if (!facts->started)
         return json_pack("{ss ss si}", "name", plan->name, "state", facts->state, "keeper_pid",
                          getpid());
     return json_pack(
-        "{ss ss sb sI sI so? so so so? si so?}", "name", plan->name, "state", facts->state,
+        "{ss ss sb sI sI so? so so so? si so? ss*}", "name", plan->name, "state", facts->state,
         "detached", plan->detached, "cpus", (json_int_t)plan->cpus, "memory_bytes",
-        (json_int_t)plan->memory_bytes, "source", json_text(source), "addresses",
+        (json_int_t)plan->memory_bytes, "source", json_text(plan->source), "addresses",
         json_texts(&plan->link.addresses, "/"), "started", json_time(facts->started),
         "time_left_ms",
         facts->deadline_ns == NEVER_NS ? NULL : json_integer((json_int_t)(left_ns / NS_PER_MS)),
         "keeper_pid", getpid(), "monitor_pid",
-        facts->monitor_pid ? json_integer(facts->monitor_pid) : NULL);
+        facts->monitor_pid ? json_integer(facts->monitor_pid) : NULL, "parent", plan->parent);
 }

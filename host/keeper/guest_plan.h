@@ -7,10 +7,20 @@
 
 #include <jansson.h>
 
+enum guest_origin {
+    ORIGIN_BOOT,
+    ORIGIN_TEMPLATE,
+    ORIGIN_SNAPSHOT,
+    ORIGIN_FORK,
+};
+
 struct guest_plan {
     struct settings settings;
     char name[GUEST_NAME_MAX_BYTES + 1];
     bool detached, one_shot;
+    enum guest_origin origin;
+    const char *parent; /* Of a fork: the guest's name. Otherwise NULL. */
+    const char *source; /* The image or snapshot that the user named, or NULL. */
     uint64_t cpus, memory_bytes;
     struct disks disks;
     struct link_plan link;

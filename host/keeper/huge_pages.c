@@ -15,8 +15,10 @@ static void collapse_runs(int fd, uint8_t *mapped, uint64_t size_bytes)
 {
     uint64_t start = 0, end = 0;
 
-    while (snapshot_next_extent(fd, &start, &end) > 0 && end <= size_bytes) {
-        uint64_t first = align_up(start, huge_page_bytes());
+    while (end < size_bytes && snapshot_next_extent(fd, &start, &end) > 0) {
+        uint64_t first = align_down(start, huge_page_bytes());
+
+        end = min_u64(align_up(end, huge_page_bytes()), size_bytes);
         uint64_t last = align_down(end, huge_page_bytes());
 
         /* EINVAL is for the whole file. Any other failure is for want of a free huge page. */

@@ -25,8 +25,7 @@ static int compare_fds(const void *a, const void *b)
     return *(const int *)a - *(const int *)b;
 }
 
-/* A job that lingers must not keep the guest's locks, sockets or monitor alive. */
-static void close_other_fds(int *fds, size_t count)
+void close_other_fds(int *fds, size_t count)
 {
     unsigned first = STDERR_FILENO + 1;
 

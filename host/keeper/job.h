@@ -35,6 +35,9 @@ struct job {
 /* fork(), for a child that gets `death_signal` when this process ends. */
 pid_t fork_tied(int death_signal);
 
+/* A child that lingers must not keep the guest's locks, sockets or monitor alive. Sorts `fds`. */
+void close_other_fds(int *fds, size_t count);
+
 void job_init(struct job *job, struct reactor *reactor, struct step_listener *listener);
 
 /* These two are pending until the job reaches its next checkpoint, or ends. */

@@ -16,6 +16,7 @@
 #include "host/keeper/passt.h"
 #include "host/keeper/snapshot_job.h"
 #include "host/keeper/storage.h"
+#include "host/keeper/template_builder.h"
 #include "host/keeper/written.h"
 
 #include <fcntl.h>
@@ -51,6 +52,7 @@ struct keeper {
     struct wire_buffer start_answer, inherited;
     time_t started;
     uint64_t deadline_ns, disk_grace_ns;
+    uint64_t pause_began_ns, pause_ns; /* Of the latest save. */
     bool has_diff_base; /* The pages dirtied since a snapshot that the user holds are known. */
     bool told_end;
 
@@ -59,6 +61,7 @@ struct keeper {
     struct forwards forwards;
     struct written written;
     struct clone clone;
+    struct template template;
     struct job job;
     struct storage storage;
     struct agent agent;
@@ -110,8 +113,9 @@ static enum step_result import(struct keeper *keeper, struct error *err)
         return plan_machine(plan, err) < 0 ? STEP_FAILED : storage_add_root(&keeper->storage, err);
     if (clone_plan(&keeper->clone, plan, &keeper->inherited, &keeper->start_answer, err) < 0)
         return STEP_FAILED;
-    keeper->has_diff_base = true;
-    written_open(&keeper->written, keeper->registry_fd, keeper->clone.directory_fd);
+    keeper->has_diff_base = plan->origin == ORIGIN_SNAPSHOT;
+    if (plan->origin == ORIGIN_SNAPSHOT)
+        written_open(&keeper->written, keeper->registry_fd, keeper->clone.directory_fd);
     return STEP_DONE;
 }
 
@@ -120,6 +124,19 @@ static enum step_result make_disks(struct keeper *keeper, struct error *err)
     if (keeper->plan.settings.from)
         return clone_copy_disks(&keeper->clone, &keeper->job, err);
     return storage_add_others(&keeper->storage, err);
+}
+
+/* Only now, so that an import does not count against it. */
+static enum step_result begin_lifetime(struct keeper *keeper, struct error *err)
+{
+    uint64_t timeout_ms = keeper->plan.settings.timeout_ms;
+
+    keeper->started = time(NULL);
+    if (timeout_ms)
+        keeper->deadline_ns = deadline_after(timeout_ms);
+    reactor_set_timer(&keeper->reactor, &keeper->lifetime, keeper->deadline_ns);
+    return plan_settle_defaults(&keeper->plan, &keeper->inherited, err) < 0 ? STEP_FAILED
+                                                                            : STEP_DONE;
 }
 
 /* A disk that a living guest holds is for the monitor to refuse. */
@@ -135,7 +152,7 @@ static enum step_result await_disks(struct keeper *keeper, struct error *err)
         error_set(err, ERROR_HOST, "%m");
         return blame_state_directory(err);
     }
-    return STEP_DONE;
+    return begin_lifetime(keeper, err);
 }
 
 static int prepare_monitor(struct keeper *keeper, struct error *err)
@@ -155,20 +172,40 @@ static int connect_link(struct keeper *keeper, struct error *err)
                          err);
 }
 
-/* The lifetime begins here, so that an import does not count against it. */
+static enum step_result find_template(struct keeper *keeper, struct error *err)
+{
+    struct template *template = &keeper->template;
+
+    if (keeper->plan.origin != ORIGIN_BOOT ||
+        !template_find(template, &keeper->plan, keeper->registry_fd))
+        return error_host(err, "there is no template");
+    keeper->plan.origin = ORIGIN_TEMPLATE;
+    written_open(&keeper->written, keeper->registry_fd, template->directory_fd);
+    return STEP_DONE;
+}
+
+static enum step_result try_template(struct keeper *keeper, struct error *err)
+{
+    struct monitor_source source = {NULL, keeper->template.directory_fd, keeper->written.list_fd};
+
+    return prepare_monitor(keeper, err) < 0 ? STEP_FAILED
+                                            : monitor_launch(&keeper->monitor, source, err);
+}
+
 static enum step_result launch(struct keeper *keeper, struct error *err)
 {
-    const struct settings *settings = &keeper->plan.settings;
+    struct guest_plan *plan = &keeper->plan;
+    struct monitor_source source = {plan->settings.from, -1, keeper->written.list_fd};
 
-    keeper->started = time(NULL);
-    if (settings->timeout_ms)
-        keeper->deadline_ns = deadline_after(settings->timeout_ms);
-    reactor_set_timer(&keeper->reactor, &keeper->lifetime, keeper->deadline_ns);
-    if (plan_settle_defaults(&keeper->plan, &keeper->inherited, err) < 0 ||
-        prepare_monitor(keeper, err) < 0 ||
-        (!settings->from && agent_listen(&keeper->agent, err) < 0))
+    if (plan->origin == ORIGIN_TEMPLATE) {
+        plan->origin = ORIGIN_BOOT;
+        record_event(&keeper->record, "template_failed",
+                     json_pack("{so*}", "message", json_text(keeper->life.failure.message)));
+    }
+    if (prepare_monitor(keeper, err) < 0 ||
+        (plan->origin == ORIGIN_BOOT && agent_listen(&keeper->agent, err) < 0))
         return STEP_FAILED;
-    return monitor_launch(&keeper->monitor, settings->from, keeper->written.list_fd, err);
+    return monitor_launch(&keeper->monitor, source, err);
 }
 
 static enum step_result introduce(struct keeper *keeper, struct error *err)
@@ -183,6 +220,16 @@ static enum step_result introduce(struct keeper *keeper, struct error *err)
     return agent_introduce(&keeper->agent, &keeper->plan, &listens, count, err);
 }
 
+/* Only a boot that works shows that the template was at fault, or that one can be built. */
+static void settle_template(struct keeper *keeper)
+{
+    keeper->monitor.is_on_trial = false;
+    if (keeper->plan.origin == ORIGIN_BOOT && keeper->template.directory_fd >= 0)
+        template_discard(&keeper->template);
+    template_build(&keeper->template, &keeper->plan);
+    template_close(&keeper->template);
+}
+
 static void report_start(struct keeper *keeper)
 {
     struct wire_buffer *answer = &keeper->start_answer;
@@ -190,6 +237,7 @@ static void report_start(struct keeper *keeper)
 
     written_note_start(&keeper->written, keeper->monitor.child.pid, keeper->plan.memory_bytes);
     close(KEEPER_FD_PROGRESS);
+    settle_template(keeper);
     if (keeper->plan.detached)
         agent_close(&keeper->agent);
     wire_add_text(answer, "name", keeper->plan.name);
@@ -210,6 +258,7 @@ static int check_has_api(const struct keeper *keeper, struct error *err)
 
 static enum step_result pause_guest(struct keeper *keeper, struct error *err)
 {
+    keeper->pause_began_ns = monotonic_ns();
     return check_has_api(keeper, err) < 0 ? STEP_FAILED
                                           : monitor_calls_make(&keeper->calls, CALL_PAUSE, err);
 }
@@ -243,7 +292,7 @@ static enum step_result stage(struct keeper *keeper, struct error *err)
     if (request->diff && !keeper->has_diff_base)
         return error_config(err, "a diff needs a snapshot to follow, with no sleep or failed "
                                  "snapshot since; take a full one");
-    return snapshot_job_start(&keeper->job, &keeper->plan, request->path, request->diff, err);
+    return snapshot_job_start(&keeper->job, &keeper->plan, request, err);
 }
 
 /* Saved memory does not outlast the host, so a disk's writes must not wait there. */
@@ -263,6 +312,8 @@ static enum step_result save_memory(struct keeper *keeper, struct error *err)
         *err = keeper->monitor.loss;
         return STEP_FAILED;
     }
+    if (request->is_for_forks)
+        return monitor_calls_make(&keeper->calls, CALL_SAVE_TRANSIENT, err);
     keeper->has_diff_base = false;
     return monitor_calls_make(&keeper->calls,
                               is_snapshot && request->diff ? CALL_SAVE_DIFF : CALL_SAVE_FULL, err);
@@ -314,7 +365,7 @@ static enum step_result restore(struct keeper *keeper, struct error *err)
     disks_set_locked(&keeper->plan.disks, false, err);
     if (prepare_monitor(keeper, err) < 0)
         return STEP_FAILED;
-    return monitor_launch(&keeper->monitor, "../" ASLEEP_DIRECTORY, -1, err);
+    return monitor_launch(&keeper->monitor, (struct monitor_source){"../" ASLEEP_DIRECTORY, -1, -1}, err);
 }
 
 /* The monitor has the memory mapped, so this frees nothing yet, and takes no time. */
@@ -401,6 +452,8 @@ static enum step_result (*const steps[STEP_COUNT])(struct keeper *keeper, struct
     [STEP_IMPORT] = import,
     [STEP_MAKE_DISKS] = make_disks,
     [STEP_AWAIT_DISKS] = await_disks,
+    [STEP_FIND_TEMPLATE] = find_template,
+    [STEP_TRY_TEMPLATE] = try_template,
     [STEP_LAUNCH] = launch,
     [STEP_INTRODUCE] = introduce,
     [STEP_PAUSE] = pause_guest,
@@ -435,7 +488,12 @@ static void end_step(struct step_listener *listener, const struct error *err)
     enum life_step step = keeper->step;
 
     keeper->step = STEP_NONE;
-    if (!err && step == STEP_PUBLISH)
+    if (step == STEP_SAVE_DISKS || step == STEP_RESUME)
+        keeper->pause_ns = monotonic_ns() - keeper->pause_began_ns;
+    if (!err && step == STEP_PUBLISH && keeper->life.current->is_for_forks)
+        record_event(&keeper->record, "fork",
+                     json_pack("{sI}", "pause_ns", (json_int_t)keeper->pause_ns));
+    else if (!err && step == STEP_PUBLISH)
         keeper->has_diff_base = keeper->life.current->kind == REQUEST_SNAPSHOT;
     if (!err && step == STEP_REFRESH)
         record_event(&keeper->record, "wake", NULL);
@@ -665,6 +723,7 @@ static void join_modules(struct keeper *keeper, const struct keeper_files *files
     clients_init(&keeper->clients, reactor, &keeper->life, &rules);
     forwards_init(&keeper->forwards, reactor, &keeper->life, on_connection_ended);
     written_init(&keeper->written);
+    template_init(&keeper->template);
     job_init(&keeper->job, reactor, listener);
     storage_init(&keeper->storage, reactor, listener, &keeper->plan, &keeper->inherited, files);
     agent_init(&keeper->agent, reactor, listener);

@@ -2,6 +2,7 @@
 
 #include "host/common/keeper_protocol.h"
 #include "host/common/spawn.h"
+#include "host/keeper/template_cache.h"
 
 #include <signal.h>
 #include <sys/resource.h>
@@ -15,13 +16,19 @@ int keeper_read_request(struct guest_plan *plan, struct keeper_files *files, str
 
     if (frame_from_file(KEEPER_FD_SETTINGS, CONTROL_SETTINGS, &frame, &storage, err) < 0)
         return error_prefix(err, "thimble-keeper is for libthimble to run");
-    close(KEEPER_FD_SETTINGS);
     if (settings_read(&frame, &plan->settings, err) < 0)
         return -1;
 
     uint64_t flags = frame_number(&frame, "start_flags", 0);
     plan->detached = flags & THIMBLE_START_DETACHED;
     plan->one_shot = flags & THIMBLE_START_ONE_SHOT;
+    plan->parent = frame_text(&frame, "parent");
+    plan->source = plan->settings.from ? plan->settings.from : plan->settings.rootfs;
+    plan->origin = plan->settings.from ? ORIGIN_SNAPSHOT : ORIGIN_BOOT;
+    if (plan->parent) {
+        plan->origin = ORIGIN_FORK;
+        plan->source = frame_text(&frame, "source");
+    }
     files->progress_fd = frame_text(&frame, "progress") ? KEEPER_FD_PROGRESS : -1;
     files->rootfs_fd = frame_text(&frame, "rootfs_fd") ? KEEPER_FD_ROOTFS : -1;
     files->events_fd = plan->settings.events ? KEEPER_FD_EVENTS : -1;
@@ -31,17 +38,23 @@ int keeper_read_request(struct guest_plan *plan, struct keeper_files *files, str
     return plan_choose_name(plan, err);
 }
 
-/* The keeper will change its directory, and it and thimble-image both read this. */
-static int fix_state_directory(struct error *err)
+/* The keeper will change its directory before it, or thimble-image, reads these. */
+static int fix_directories(struct error *err)
 {
-    const char *chosen = getenv("THIMBLE_STATE_DIR");
+    static const char *const variables[] = {"THIMBLE_STATE_DIR", TEMPLATE_DIR_VARIABLE};
     char path[PATH_MAX];
 
-    if (!chosen || !chosen[0] || chosen[0] == '/')
-        return 0;
-    if (state_directory(path, err) < 0)
-        return -1;
-    return setenv("THIMBLE_STATE_DIR", path, 1) < 0 ? error_memory(err) : 0;
+    for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
+        const char *chosen = getenv(variables[i]);
+
+        if (!chosen || !chosen[0] || chosen[0] == '/')
+            continue;
+        if (path_absolute(chosen, NULL, path, err) < 0)
+            return -1;
+        if (setenv(variables[i], path, 1) < 0)
+            return error_memory(err);
+    }
+    return 0;
 }
 
 int keeper_settle(bool detached, struct error *err)
@@ -65,7 +78,7 @@ int keeper_settle(bool detached, struct error *err)
     for (size_t i = 0; i < ARRAY_SIZE(taken); i++)
         sigaddset(&signals, taken[i]);
     sigprocmask(SIG_BLOCK, &signals, NULL);
-    if (fix_state_directory(err) < 0)
+    if (fix_directories(err) < 0)
         return -1;
 
     int fd = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);

@@ -4,6 +4,8 @@
 #include <stdio.h>
 
 #define BOOT_MS  120000
+/* A guest that its template does not bring up in this time is booted. */
+#define TEMPLATE_MS 20000
 #define PAUSE_MS 120000
 /* Enough for the largest memory on a slow disk. */
 #define SAVE_MS 3600000
@@ -22,6 +24,10 @@ enum life_state {
     IMPORTING,
     MAKING_DISKS,
     AWAITING_DISKS,
+    FINDING,
+    TRYING,
+    ADOPTING,
+    FALLING_BACK,
     LAUNCHING,
     INTRODUCING,
     RUNNING,
@@ -82,7 +88,11 @@ static const struct row rows[STATE_COUNT] = {
     ROW(CLAIMING,         STARTING, CLAIM,       0,            IMPORTING,        FATAL,         HALTING),
     ROW(IMPORTING,        STARTING, IMPORT,      0,            MAKING_DISKS,     FATAL,         HALTING),
     ROW(MAKING_DISKS,     STARTING, MAKE_DISKS,  0,            AWAITING_DISKS,   FATAL,         HALTING),
-    ROW(AWAITING_DISKS,   STARTING, AWAIT_DISKS, 0,            LAUNCHING,        FATAL,         HALTING),
+    ROW(AWAITING_DISKS,   STARTING, AWAIT_DISKS, 0,            FINDING,          FATAL,         HALTING),
+    ROW(FINDING,          STARTING, FIND_TEMPLATE, 0,          TRYING,           LAUNCHING,     HALTING),
+    ROW(TRYING,           STARTING, TRY_TEMPLATE, TEMPLATE_MS, ADOPTING,         FALLING_BACK,  HALTING),
+    ROW(ADOPTING,         STARTING, INTRODUCE,   TEMPLATE_MS,  RUNNING,          FALLING_BACK,  HALTING),
+    ROW(FALLING_BACK,     STARTING, REAP,        REAP_MS,      LAUNCHING,        FATAL,         HALTING),
     ROW(LAUNCHING,        STARTING, LAUNCH,      BOOT_MS,      INTRODUCING,      FATAL,         HALTING),
     ROW(INTRODUCING,      STARTING, INTRODUCE,   BOOT_MS,      RUNNING,          FATAL,         HALTING),
 
@@ -123,6 +133,7 @@ static const struct row rows[STATE_COUNT] = {
 
 static const char *const overdue[STEP_COUNT] = {
     [STEP_LAUNCH] = "the monitor did not start",
+    [STEP_TRY_TEMPLATE] = "the monitor did not start",
     [STEP_RESTORE] = "the monitor did not start",
     [STEP_INTRODUCE] = "the guest did not boot",
     [STEP_PAUSE] = "the guest's monitor did not pause",
@@ -257,6 +268,8 @@ static void fail_current(struct life *life)
         error_prefix(&life->failure, "guest %s stays asleep", life->name);
     else if (kind == REQUEST_SLEEP && error_code(&life->failure) != THIMBLE_ERROR_BUSY)
         error_prefix(&life->failure, "guest %s stays awake", life->name);
+    else if (kind == REQUEST_SNAPSHOT && life->current->is_for_forks)
+        error_prefix(&life->failure, "cannot fork guest %s", life->name);
     else if (kind == REQUEST_SNAPSHOT)
         error_prefix(&life->failure, "snapshot %s", life->current->path);
     answer_current(life, &life->failure);
@@ -387,18 +400,18 @@ void life_stop(struct life *life, enum thimble_end_reason reason, const char *me
 
 void life_lose_monitor(struct life *life, const struct thimble_end *end)
 {
+    enum life_state next = HALTING;
     struct error err;
 
     if (life->state >= HALTING)
         return;
     life->world->cancel(life);
-    if (is_ending(life)) {
-        error_guest(&err, "%s", end->message);
-        take_failure(life, &err);
-    } else {
+    error_guest(&err, "%s", end->message);
+    if (is_ending(life) || rows[life->state].failed == FALLING_BACK)
+        next = take_failure(life, &err);
+    else
         begin_ending(life, end->reason, end->message, NULL);
-    }
-    enter(life, HALTING);
+    enter(life, next);
 }
 
 enum life_phase life_phase(const struct life *life)

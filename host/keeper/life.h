@@ -13,6 +13,8 @@ enum life_step {
     STEP_IMPORT,      /* Find or make the root image; or read the snapshot. */
     STEP_MAKE_DISKS,  /* Format the scratch disk; or copy the snapshot's writable disks. */
     STEP_AWAIT_DISKS, /* Let a dying guest's monitor give up its locks. */
+    STEP_FIND_TEMPLATE, /* It fails if there is none for this guest. */
+    STEP_TRY_TEMPLATE, /* Start a monitor on it. */
     STEP_LAUNCH,      /* Start a monitor, to boot or clone the guest. */
     STEP_INTRODUCE,   /* Give the guest its root, name and addresses. */
     STEP_PAUSE,
@@ -60,6 +62,7 @@ struct life_request {
     void (*answer)(struct life_request *request, const struct error *err);
     const char *path; /* Of a snapshot. */
     bool diff;
+    bool is_for_forks; /* The snapshot lasts only until they have started. */
     struct life_request *next;
 };
 

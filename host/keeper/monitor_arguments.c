@@ -6,43 +6,55 @@
 
 #include <inttypes.h>
 
-static int add_boot_arguments(const struct guest_plan *plan, const char *monitor,
-                              struct arguments *arguments, struct error *err)
+int monitor_boot_paths(const struct guest_plan *plan, struct boot_paths *paths, struct error *err)
 {
     const char *kernel = plan->settings.kernel;
-    char path[PATH_MAX];
 
-    if (!kernel && default_kernel_find(monitor, path, err) < 0)
+    if (installed_path(MONITOR_PATH, paths->monitor, err) < 0 ||
+        (kernel ? path_format(paths->kernel, err, "%s", kernel)
+                : default_kernel_find(paths->monitor, paths->kernel, err)) < 0)
         return -1;
-    arguments_add_flag(arguments, "--kernel", kernel ? kernel : path);
-    if (installed_path(IMAGE_INITRD_PATH, path, err) < 0)
+    return installed_path(IMAGE_INITRD_PATH, paths->initrd, err);
+}
+
+/* The program, and what it starts from. */
+static int add_source(const struct guest_plan *plan, struct monitor_source source,
+                      struct arguments *arguments, struct error *err)
+{
+    bool boots = !source.restore && source.template_fd < 0;
+    int after_disks = MONITOR_FD_DISKS + (int)plan->disks.count;
+    struct boot_paths paths;
+
+    if ((boots ? monitor_boot_paths(plan, &paths, err)
+               : installed_path(MONITOR_PATH, paths.monitor, err)) < 0)
         return -1;
-    arguments_add_flag(arguments, "--initrd", path);
-    arguments_add_flag(arguments, "--cmdline", plan->settings.cmdline);
+    arguments_add(arguments, "%s", paths.monitor);
+    arguments_add_flag(arguments, "--restore", source.restore);
+    if (boots) {
+        arguments_add_flag(arguments, "--kernel", paths.kernel);
+        arguments_add_flag(arguments, "--initrd", paths.initrd);
+        arguments_add_flag(arguments, "--cmdline", plan->settings.cmdline);
+    }
+    if (source.template_fd >= 0)
+        arguments_add_flag(arguments, "--template", fd_path(after_disks++).text);
+    if (source.prefault_fd >= 0)
+        arguments_add_flag(arguments, "--prefault", fd_path(after_disks).text);
     return 0;
 }
 
-int monitor_arguments(const struct guest_plan *plan, const char *restore, bool has_prefault_list,
+int monitor_arguments(const struct guest_plan *plan, struct monitor_source source,
                       struct arguments *arguments, struct error *err)
 {
     const struct settings *settings = &plan->settings;
-    char path[PATH_MAX];
 
-    if (installed_path(MONITOR_PATH, path, err) < 0)
+    if (add_source(plan, source, arguments, err) < 0)
         return -1;
-    arguments_add(arguments, "%s", path);
     arguments_add_flag(arguments, "--id", plan->name);
-    arguments_add_flag(arguments, "--restore", restore);
-    if (!restore && add_boot_arguments(plan, path, arguments, err) < 0)
-        return -1;
     /* In a restore these hold the state to what its manifest claims. */
     arguments_add(arguments, "--cpus");
     arguments_add(arguments, "%" PRIu64, plan->cpus);
     arguments_add(arguments, "--memory");
     arguments_add(arguments, "%" PRIu64 "K", plan->memory_bytes / KIB);
-    if (has_prefault_list)
-        arguments_add_flag(arguments, "--prefault",
-                           fd_path(MONITOR_FD_DISKS + (int)plan->disks.count).text);
     disks_add_arguments(&plan->disks, arguments);
     link_add_monitor_arguments(&plan->link, settings, arguments);
     arguments_add_flag(arguments, "--vsock", MONITOR_VSOCK_SOCKET);

@@ -3,6 +3,20 @@
 
 #include "host/keeper/guest_plan.h"
 
-/* To boot, or to restore the snapshot in `restore`, perhaps with a prefault list. */
-int monitor_arguments(const struct guest_plan *plan, const char *restore, bool has_prefault_list,
+/* What a monitor starts from. With no path and no template it boots. */
+struct monitor_source {
+    const char *restore; /* A snapshot's directory, or NULL. */
+    int template_fd;     /* A template's directory, or -1. */
+    int prefault_fd;     /* Or -1. */
+};
+
+#define MONITOR_BOOTS ((struct monitor_source){NULL, -1, -1})
+
+/* The files that a boot of this plan reads. */
+struct boot_paths {
+    char monitor[PATH_MAX], kernel[PATH_MAX], initrd[PATH_MAX];
+};
+int monitor_boot_paths(const struct guest_plan *plan, struct boot_paths *paths, struct error *err);
+
+int monitor_arguments(const struct guest_plan *plan, struct monitor_source source,
                       struct arguments *arguments, struct error *err);

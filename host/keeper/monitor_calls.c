@@ -7,19 +7,25 @@
 
 #include <string.h>
 
-#define SAVE(type) "{\"snapshot_dir\":\"" MONITOR_SNAPSHOT "\",\"snapshot_type\":\"" type "\"}"
+#define SAVE(kind) "{\"snapshot_dir\":\"" MONITOR_SNAPSHOT "\"," kind "}"
 
 static const char *const requests[][2] = {
     [CALL_PAUSE] = {"PATCH /vm", "{\"state\":\"Paused\"}"},
     [CALL_RESUME] = {"PATCH /vm", "{\"state\":\"Resumed\"}"},
-    [CALL_SAVE_FULL] = {"PUT /snapshot/create", SAVE("Full")},
-    [CALL_SAVE_DIFF] = {"PUT /snapshot/create", SAVE("Diff")},
+    [CALL_SAVE_FULL] = {"PUT /snapshot/create", SAVE("\"snapshot_type\":\"Full\"")},
+    [CALL_SAVE_DIFF] = {"PUT /snapshot/create", SAVE("\"snapshot_type\":\"Diff\"")},
+    [CALL_SAVE_TRANSIENT] = {"PUT /snapshot/create", SAVE("\"transient\":true")},
 };
+
+char *monitor_call_text(enum monitor_call call)
+{
+    return api_format_request(requests[call][0], requests[call][1]);
+}
 
 static enum step_result send_call(struct monitor_calls *calls, enum monitor_call call,
                                   struct error *err)
 {
-    char *text = api_format_request(requests[call][0], requests[call][1]);
+    char *text = monitor_call_text(call);
     struct wire_buffer request = {(uint8_t *)text, text ? strlen(text) : 0, .failed = !text};
     int fd = monitor_connect(MONITOR_API_SOCKET);
 

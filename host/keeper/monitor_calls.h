@@ -12,6 +12,7 @@ enum monitor_call {
     CALL_RESUME,
     CALL_SAVE_FULL, /* These two write MONITOR_SNAPSHOT. */
     CALL_SAVE_DIFF,
+    CALL_SAVE_TRANSIENT,
 };
 
 struct monitor_calls {
@@ -20,6 +21,9 @@ struct monitor_calls {
     enum monitor_call queued;
     struct talk talk;
 };
+
+/* The text of the request, to be freed; NULL if memory ran out. */
+char *monitor_call_text(enum monitor_call call);
 
 void monitor_calls_init(struct monitor_calls *calls, struct reactor *reactor,
                         struct step_listener *listener);

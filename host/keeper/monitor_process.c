@@ -8,7 +8,6 @@
 #include "host/common/spawn.h"
 #include "host/keeper/guest_files.h"
 #include "host/keeper/json.h"
-#include "host/keeper/monitor_arguments.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -181,8 +180,11 @@ static void take_event(struct monitor_process *process, const char *line, size_t
     } else if (is_event(line, length, "\"event\":\"disk_error\"")) {
         take_disk_error(process, line, length);
     } else {
-        record_line(process->record, line, length);
-        if (is_event(line, length, "\"event\":\"exit\"") && !process->end.reason)
+        bool is_exit = is_event(line, length, "\"event\":\"exit\"");
+
+        if (!is_exit || !process->is_on_trial)
+            record_line(process->record, line, length);
+        if (is_exit && !process->end.reason)
             take_exit_event(process, line, length);
     }
 }
@@ -282,10 +284,10 @@ void monitor_process_init(struct monitor_process *process, struct reactor *react
 }
 
 static pid_t spawn_monitor(struct monitor_process *process, const struct arguments *arguments,
-                           int prefault_fd, struct error *err)
+                           struct monitor_source source, struct error *err)
 {
     const struct disks *disks = &process->plan->disks;
-    int fds[MONITOR_FD_DISKS + DISKS_MAX + 1];
+    int fds[MONITOR_FD_DISKS + DISKS_MAX + 2];
     size_t fd_count = MONITOR_FD_DISKS;
 
     AUTO_CLOSE int console_fd = tail_open(&process->console, err);
@@ -302,8 +304,10 @@ static pid_t spawn_monitor(struct monitor_process *process, const struct argumen
     fds[MONITOR_FD_OWNER] = owner_fd;
     for (size_t i = 0; i < disks->count; i++)
         fds[fd_count++] = disks->items[i].fd;
-    if (prefault_fd >= 0)
-        fds[fd_count++] = prefault_fd;
+    if (source.template_fd >= 0)
+        fds[fd_count++] = source.template_fd;
+    if (source.prefault_fd >= 0)
+        fds[fd_count++] = source.prefault_fd;
     return spawn_program(&(struct spawn){.argv = (const char *const *)arguments->items,
                                          .fds = fds,
                                          .fd_count = fd_count,
@@ -312,27 +316,29 @@ static pid_t spawn_monitor(struct monitor_process *process, const struct argumen
                          err);
 }
 
-enum step_result monitor_launch(struct monitor_process *process, const char *restore,
-                                int prefault_fd, struct error *err)
+enum step_result monitor_launch(struct monitor_process *process, struct monitor_source source,
+                                struct error *err)
 {
     AUTO_ARGUMENTS struct arguments arguments = {0};
 
-    if (monitor_arguments(process->plan, restore, prefault_fd >= 0, &arguments, err) < 0)
+    if (monitor_arguments(process->plan, source, &arguments, err) < 0)
         return STEP_FAILED;
 
-    pid_t pid = spawn_monitor(process, &arguments, prefault_fd, err);
+    pid_t pid = spawn_monitor(process, &arguments, source, err);
     if (pid < 0)
         return STEP_FAILED;
     reactor_adopt(process->reactor, &process->child, pid);
     process->started = process->killed = process->refused = false;
     process->event_bytes = 0;
     process->awaits_start = true;
+    process->is_on_trial = source.template_fd >= 0;
     return STEP_PENDING;
 }
 
 enum step_result monitor_halt(struct monitor_process *process)
 {
     close_fd(&process->owner_fd);
+    process->is_on_trial = false;
     process->awaits_end = process->child.pid && !process->end.reason;
     return process->awaits_end ? STEP_PENDING : STEP_DONE;
 }

@@ -3,6 +3,7 @@
 
 #include "host/keeper/guest_plan.h"
 #include "host/keeper/life.h"
+#include "host/keeper/monitor_arguments.h"
 #include "host/keeper/record.h"
 #include "host/keeper/tail.h"
 
@@ -18,6 +19,7 @@ struct monitor_process {
     struct child child;
     int owner_fd; /* The monitor stops when this is closed, even by the keeper's death. */
     bool started, awaits_start, awaits_end, killed;
+    bool is_on_trial;       /* If it ends now another takes its place, so that is no event. */
     bool refused;           /* It ended because of what it was asked for. */
     struct thimble_end end; /* Its reason is 0 until the monitor has ended. */
 
@@ -45,9 +47,8 @@ int monitor_listen(uint32_t port, struct error *err);
 /* Connects to one of the monitor's sockets, without waiting. Sets errno on failure. */
 int monitor_connect(const char *name);
 
-/* Boots, or restores the snapshot in `restore`. `prefault_fd` may be -1. */
-enum step_result monitor_launch(struct monitor_process *process, const char *restore,
-                                int prefault_fd, struct error *err);
+enum step_result monitor_launch(struct monitor_process *process, struct monitor_source source,
+                                struct error *err);
 
 /* Takes at once what it has already reported. Its end is still told from the loop. */
 void monitor_attend(struct monitor_process *process);

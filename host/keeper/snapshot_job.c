@@ -20,7 +20,8 @@
 struct snapshot_task {
     const struct guest_plan *plan;
     const char *given;
-    bool diff;
+    bool diff, is_for_forks;
+    pid_t keeper_pid;
     char path[PATH_MAX], staging[PATH_MAX];
 };
 
@@ -76,16 +77,34 @@ static int take_from_monitor(int directory_fd, struct error *err)
     return 0;
 }
 
+/* A fork takes a hard link for a file that nobody changes, and a symbolic one for any other. */
+static int share_disk(const struct snapshot_task *task, const struct guest_disk *disk,
+                      int directory_fd, const char *name, struct error *err)
+{
+    char target[sizeof("/proc/2147483647/fd/2147483647")];
+
+    if (disk->immutable &&
+        linkat(AT_FDCWD, fd_path(disk->fd).text, directory_fd, name, AT_SYMLINK_FOLLOW) == 0)
+        return 0;
+    snprintf(target, sizeof(target), "/proc/%d/fd/%d", task->keeper_pid, disk->fd);
+    return symlinkat(target, directory_fd, name) < 0 ? cannot_write(name, err) : 0;
+}
+
 /* The read-only disks, or the others. */
-static int save_disks(const struct disks *disks, bool read_only, int directory_fd,
+static int save_disks(const struct snapshot_task *task, bool read_only, int directory_fd,
                       struct error *err)
 {
+    const struct disks *disks = &task->plan->disks;
+
     for (size_t i = 0; i < disks->count; i++) {
         const struct guest_disk *disk = &disks->items[i];
         struct snapshot_disk_name file = snapshot_disk_file(i);
 
-        if (disk->read_only == read_only &&
-            (disk->immutable ? link_into : copy_into)(directory_fd, file.name, disk->fd, err) < 0)
+        if (disk->read_only != read_only)
+            continue;
+        if (read_only && task->is_for_forks
+                ? share_disk(task, disk, directory_fd, file.name, err)
+                : (disk->immutable ? link_into : copy_into)(directory_fd, file.name, disk->fd, err))
             return -1;
     }
     return 0;
@@ -205,11 +224,11 @@ static int write_snapshot(void *context, int channel_fd, struct error *err)
 
     if (mkdir(task->staging, 0700) < 0 || (fd = open_directory(AT_FDCWD, task->staging)) < 0)
         return error_config(err, "cannot write to its parent directory: %m");
-    if (save_disks(&plan->disks, true, fd, err) < 0 ||
+    if (save_disks(task, true, fd, err) < 0 ||
         copy_into(fd, SNAPSHOT_DEFAULTS, plan->defaults_fd, err) < 0 ||
         save_manifest(plan, task->diff, fd, err) < 0 || job_checkpoint(channel_fd, err) < 0 ||
-        save_disks(&plan->disks, false, fd, err) < 0 || job_checkpoint(channel_fd, err) < 0 ||
-        take_from_monitor(fd, err) < 0 || sync_files(fd, err) < 0)
+        save_disks(task, false, fd, err) < 0 || job_checkpoint(channel_fd, err) < 0 ||
+        take_from_monitor(fd, err) < 0 || (!task->is_for_forks && sync_files(fd, err) < 0))
         return -1;
 
     AUTO_CLOSE int memory_fd = open_regular(fd, SNAPSHOT_MEMORY, err);
@@ -217,6 +236,8 @@ static int write_snapshot(void *context, int channel_fd, struct error *err)
         return -1;
     if (!task->diff)
         huge_pages_gather(memory_fd, plan->memory_bytes);
+    if (task->is_for_forks)
+        return rename(task->staging, task->path) < 0 ? cannot_write("its snapshot", err) : 0;
     return publish(task->staging, task->path, task->diff, err);
 }
 
@@ -231,9 +252,9 @@ static void clean_up_snapshot(void *context, bool succeeded)
 }
 
 enum step_result snapshot_job_start(struct job *job, const struct guest_plan *plan,
-                                    const char *path, bool diff, struct error *err)
+                                    const struct life_request *request, struct error *err)
 {
-    struct snapshot_task snapshot = {plan, path, diff};
+    struct snapshot_task snapshot = {plan, request->path, request->diff, request->is_for_forks, getpid()};
     struct job_task task = {&snapshot, write_snapshot, prepare_snapshot, clean_up_snapshot};
 
     task.fds[task.fd_count++] = plan->defaults_fd;

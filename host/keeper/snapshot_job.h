@@ -6,7 +6,8 @@
  *     defaults         CONTROL_DEFAULTS
  *     disk-N.img       each disk, counted from 0
  *
- * A sleep saves only the first two, in ASLEEP_DIRECTORY.
+ * One for forks is not synced, and a read-only disk may be a symbolic link to the keeper's
+ * descriptor. A sleep saves only the first two, in ASLEEP_DIRECTORY.
  */
 #pragma once
 
@@ -27,7 +28,7 @@ struct snapshot_disk_name snapshot_disk_file(size_t index);
  * guest and have its monitor save it. From the second on, the guest may run again.
  */
 enum step_result snapshot_job_start(struct job *job, const struct guest_plan *plan,
-                                    const char *path, bool diff, struct error *err);
+                                    const struct life_request *request, struct error *err);
 
 /* This has only the first checkpoint. */
 enum step_result sleep_job_start(struct job *job, struct error *err);

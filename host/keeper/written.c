@@ -20,7 +20,7 @@
  * The most that a list can cost a clone which goes on to do something else. It counts pages, not
  * bytes, since a guest's writes are scattered: larger pages hardly make them fewer.
  */
-#define LISTED_PAGES_MAX 512
+#define LISTED_PAGES_MAX 1024
 _Static_assert(LISTED_PAGES_MAX <= PREFAULT_RUNS_MAX, "each page may be a run");
 
 struct page_list {
@@ -47,6 +47,7 @@ void written_open(struct written *written, int registry_fd, int snapshot_fd)
     written->registry_fd = registry_fd;
     if (fstatat(snapshot_fd, SNAPSHOT_MEMORY_NAME, &info, 0) < 0)
         return;
+    written->inode = info.st_ino;
     snprintf(written->name, sizeof(written->name), LISTS_DIRECTORY "/%jx-%jx-%jx.%lx",
              (uintmax_t)info.st_dev, (uintmax_t)info.st_ino, (uintmax_t)info.st_mtim.tv_sec,
              info.st_mtim.tv_nsec);
@@ -58,7 +59,7 @@ void written_open(struct written *written, int registry_fd, int snapshot_fd)
         written->memory_fd = open_regular(snapshot_fd, SNAPSHOT_MEMORY_NAME, &ignored);
 }
 
-/* The address of the monitor's one mapping of a file as large as the guest's memory, or 0. */
+/* The address of the guest's memory in the monitor, from a mapping of the snapshot; or 0. */
 static uint64_t find_guest_memory(const struct written *written)
 {
     char path[PROC_PATH_BYTES], *rest;
@@ -70,11 +71,12 @@ static uint64_t find_guest_memory(const struct written *written)
     FILE *maps = fopen(path, "re");
     if (!maps)
         return 0;
+    /* START-END MODE OFFSET DEVICE INODE PATH */
     while (!address && getline(&line, &capacity, maps) > 0) {
-        uint64_t start = strtoull(line, &rest, 16);
+        uint64_t offset = strtoull(strchr(line, ' ') + strlen(" rw-p"), &rest, 16);
 
-        if (strtoull(rest + 1, &rest, 16) - start == written->memory_bytes && strchr(rest, '/'))
-            address = start;
+        if (strtoull(strchr(rest + 1, ' '), NULL, 10) == written->inode)
+            address = strtoull(line, NULL, 16) - offset;
     }
     fclose(maps);
     return address;

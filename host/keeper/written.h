@@ -11,6 +11,7 @@ struct written {
     int list_fd;   /* For the monitor, or -1. */
     int memory_fd; /* The snapshot's, while this clone is making the list; else -1. */
     int registry_fd;
+    ino_t inode;
     pid_t monitor_pid;
     uint64_t memory_bytes;
     char name[80];

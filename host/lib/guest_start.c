@@ -1,6 +1,7 @@
 /* Starts a guest: hands the configuration to a new keeper, and waits for its answer. */
+#include "host/lib/guest_start.h"
+
 #include "host/common/spawn.h"
-#include "host/lib/guest.h"
 #include "host/lib/guest_config.h"
 
 #include <fcntl.h>
@@ -91,7 +92,7 @@ static pid_t spawn_keeper(const thimble_config *config, unsigned flags, int hand
     return pid;
 }
 
-static int await_start(thimble_guest *guest, struct error *err)
+int guest_await_start(thimble_guest *guest, struct error *err)
 {
     struct control_message answer;
 
@@ -112,7 +113,7 @@ static int await_start(thimble_guest *guest, struct error *err)
     return 0;
 }
 
-static thimble_guest *start_guest(const thimble_config *config, unsigned flags, struct error *err)
+thimble_guest *guest_begin_start(const thimble_config *config, unsigned flags, struct error *err)
 {
     int pair[2];
 
@@ -140,10 +141,6 @@ static thimble_guest *start_guest(const thimble_config *config, unsigned flags, 
         guest->creator = getpid();
         guest->keeper_fd = (int)syscall(SYS_pidfd_open, pid, 0);
     }
-    if (await_start(guest, err) < 0) {
-        thimble_close(guest);
-        return NULL;
-    }
     return guest;
 }
 
@@ -151,9 +148,11 @@ thimble_guest *thimble_start(const thimble_config *config, unsigned flags,
                              struct thimble_error *error)
 {
     struct error err;
-    thimble_guest *guest = start_guest(config, flags, &err);
+    thimble_guest *guest = guest_begin_start(config, flags, &err);
 
-    if (!guest)
-        error_export(&err, error);
-    return guest;
+    if (guest && guest_await_start(guest, &err) == 0)
+        return guest;
+    thimble_close(guest);
+    error_export(&err, error);
+    return NULL;
 }

@@ -19,6 +19,7 @@ struct snapshot_request {
     const char *directory; /* Replaced whole; or else NULL, and the two paths are used. */
     const char *state_path, *memory_path;
     bool diff;
+    bool transient; /* Nothing is synced, and no later diff builds on it. */
 };
 
 /* What the API asks of the monitor. It has checked the request, and the state that it needs. */

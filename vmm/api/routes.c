@@ -265,7 +265,7 @@ static int create_snapshot(struct call *call, struct error *err)
 {
     struct wish {
         char directory[PATH_MAX], state_path[PATH_MAX], memory_path[PATH_MAX];
-        bool diff;
+        bool diff, transient;
     } wish;
     static const struct choice types[] = {{"Full", false}, {"Diff", true}, {NULL}};
     static const struct field fields[] = {
@@ -273,6 +273,7 @@ static int create_snapshot(struct call *call, struct error *err)
         {"snapshot_path", &field_text, MEMBER(struct wish, state_path), FIELD_RESET},
         {"mem_file_path", &field_text, MEMBER(struct wish, memory_path), FIELD_RESET},
         {"snapshot_type", &field_choice, MEMBER(struct wish, diff), FIELD_RESET, .choices = types},
+        {"transient", &field_bool, MEMBER(struct wish, transient), FIELD_RESET},
         {"version", &field_missing, .refusal = "Thimble writes its own format only; leave it out"},
         {NULL},
     };
@@ -288,8 +289,10 @@ static int create_snapshot(struct call *call, struct error *err)
         return error_config(err, "the guest is running; pause it first with PATCH /vm");
     if (wish.diff && !call->config->track_dirty_pages)
         return error_config(err, "a diff needs track_dirty_pages from the start; take a full one");
+    if (wish.transient && (wish.diff || paths))
+        return error_config(err, "a transient snapshot is a full one in a \"snapshot_dir\"");
 
-    struct snapshot_request request = {.diff = wish.diff};
+    struct snapshot_request request = {.diff = wish.diff, .transient = wish.transient};
     if (wish.directory[0])
         request.directory = wish.directory;
     else

@@ -135,6 +135,16 @@ static int handle_restore(struct config *config, const char *text, struct error 
     return read_section(config, "restore", restore, err);
 }
 
+/* The guest's time since its boot must not count the template's age. */
+static int handle_template(struct config *config, const char *text, struct error *err)
+{
+    int result = handle_restore(config, text, err);
+
+    config->restore.clock_realtime = false;
+    config->restore.is_template = true;
+    return result;
+}
+
 static int handle_owner_fd(struct config *config, const char *text, struct error *err)
 {
     uint64_t fd;
@@ -177,6 +187,8 @@ static const struct flag flags[] = {
     {"early-console", NULL, "show what a kernel prints before its console works",
      "boot-source.early_console", FLAG_TRUE},
     {"restore", "DIR", "resume the snapshot in DIR instead of booting", .handle = handle_restore},
+    {"template", "DIR", "the same, but its clock has stood still and disks may differ in size",
+     .handle = handle_template},
     {"prefault", "FILE", "in a restore, first copy the pages that FILE lists",
      "monitor.prefault_path", FLAG_TEXT},
 

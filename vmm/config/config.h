@@ -72,6 +72,7 @@ struct restore_config {
     char state_path[PATH_MAX], memory_path[PATH_MAX];
     bool resume;
     bool clock_realtime; /* Advance the guest's clock by the time since the snapshot. */
+    bool is_template;    /* Its disks were placeholders, which the guest has not read. */
     struct tap_override taps[CONFIG_NETS_MAX];
     unsigned tap_count;
     bool loaded; /* config_load_machine() has been through. */

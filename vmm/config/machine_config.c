@@ -101,6 +101,7 @@ static int merge_drives(struct config *saved, const struct config *given, struct
         }
         if (replace_drive(drive, &given->drives[i], err) < 0)
             return -1;
+        drive->block.replaces_placeholder = given->restore.is_template;
         choose_id(drive->id, given->drives[i].id, CONFIG_DRIVE_ID_PREFIX, i);
     }
     return 0;

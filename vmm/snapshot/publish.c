@@ -160,6 +160,7 @@ int publish_begin(struct publication *p, const struct snapshot_request *request,
                           p->state.staged, p->state.path);
     p->state.fd = p->memory.fd = -1;
     p->keep_staged_state = false;
+    p->transient = request->transient;
     if (!name_files(p, request))
         return error_config(err, "a snapshot's path is over the limit of %d bytes", PATH_MAX - 32);
     if (examine_target(p, &p->state, as_firecracker, err) < 0 ||
@@ -225,7 +226,7 @@ static int commit_directory(const struct publication *p)
         ((errno != ENOTEMPTY && errno != EEXIST) ||
          rename_with(p->staged_directory, p->directory, RENAME_EXCHANGE) < 0))
         return -1;
-    return sync_parent(p->directory);
+    return p->transient ? 0 : sync_parent(p->directory);
 }
 
 static int commit_files(struct publication *p)
@@ -244,8 +245,8 @@ static int commit_files(struct publication *p)
 
 int publish_commit(struct publication *p, struct error *err)
 {
-    if (fdatasync(p->memory.fd) < 0 || fdatasync(p->state.fd) < 0 ||
-        sync_parent(p->state.staged) < 0)
+    if (!p->transient && (fdatasync(p->memory.fd) < 0 || fdatasync(p->state.fd) < 0 ||
+                          sync_parent(p->state.staged) < 0))
         return error_host(err, "cannot sync %s: %m; " PUBLISH_NO_ROOM, publish_name(&p->memory));
     if ((p->directory[0] ? commit_directory(p) : commit_files(p)) == 0) {
         p->state.emptied = p->memory.emptied = false;

@@ -26,7 +26,7 @@ struct publication {
     struct published_file state, memory;
     /* Empty for a snapshot that is two paths. */
     char directory[PATH_MAX], staged_directory[PATH_MAX];
-    bool keep_staged_state;
+    bool keep_staged_state, transient;
 };
 
 /* The name under which a file is being written. */

@@ -191,9 +191,6 @@ static void start_next_diff(struct snapshots *snapshots, const struct snapshot_h
     snapshots->has_previous = true;
     snapshots->previous = *taken;
     snapshots->previous_is_empty = lseek(snapshots->publication.memory.fd, 0, SEEK_DATA) < 0;
-    /* Random for each process, and counted within it. */
-    for (size_t i = 0; i < SNAPSHOT_ID_BYTES && ++snapshots->next_id[i] == 0;)
-        i++;
     for (uint64_t i = 0; memory->dirty && i < ram_bitmap_words(memory, memory->size_bytes); i++)
         memory->dirty[i] = 0;
 }
@@ -218,7 +215,10 @@ int snapshots_take(struct snapshots *snapshots, const struct snapshot_request *r
 
     bool taken = write_files(snapshots, diff, pagemap_fd, &header, err) == 0 &&
                  publish_commit(&snapshots->publication, err) == 0;
-    if (taken)
+    /* Random for each process, and counted within it. */
+    for (size_t i = 0; i < SNAPSHOT_ID_BYTES && ++snapshots->next_id[i] == 0;)
+        i++;
+    if (taken && !request->transient)
         start_next_diff(snapshots, &header);
     publish_end(&snapshots->publication);
     return taken ? 0 : -1;
