@@ -20,6 +20,8 @@ thimble_guest *trial_start(const char *const *options, struct finding *finding)
     thimble_config *config = thimble_config_new(&error);
     int result = config ? thimble_config_set(config, "timeout", TRIAL_LIFETIME, &error) : -1;
 
+    if (result == 0)
+        result = thimble_config_set(config, "cold", "true", &error);
     for (; result == 0 && options[0]; options += 2)
         result = thimble_config_set(config, options[0], options[1], &error);
 

@@ -1,6 +1,8 @@
 """The `thimble` command, with a state directory of its own."""
 
 import contextlib
+import fcntl
+import functools
 import json
 import os
 import shutil
@@ -16,9 +18,9 @@ FREEZE_INIT = """sleep 0.3 && mount -t cgroup2 none /mnt && mkdir /mnt/cold &&
     echo 1 | tee /mnt/cold/cgroup.procs /mnt/cold/cgroup.freeze"""
 
 
-def memory_kib(pid, kind):
+def memory_kib(pid, kind, file="status"):
     """VmHWM is the peak, and RssAnon what is private."""
-    return int(Path(f"/proc/{pid}/status").read_text().split(f"{kind}:")[1].split()[0])
+    return int(Path(f"/proc/{pid}/{file}").read_text().split(f"{kind}:")[1].split()[0])
 
 
 def environment_of(pid):
@@ -35,14 +37,34 @@ def keepers_environment(pid, for_orphans):
     return environment_of(os.getsid(pid)) or for_orphans
 
 
-class Sandbox:
-    """`options` go to every Popen: pass **AS_TESTER to work as the ordinary user."""
+def lock_templates(directory):
+    """Waits for the builder, and keeps another from starting until the file is closed."""
+    lock = (directory / "lock").open()
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    return lock
 
-    def __init__(self, lab, wrapper=(), **options):
+
+@functools.cache
+def shared_templates(directory):
+    """A cache with the default guest's template, in which nothing more is ever built."""
+    env = {"THIMBLE_STATE_DIR": f"{directory}.state", "THIMBLE_TEMPLATE_DIR": str(directory)}
+    subprocess.run([THIMBLE, "run", "true"], env=env, check=True, stdin=subprocess.DEVNULL)
+    return directory, lock_templates(directory)
+
+
+class Sandbox:
+    """`options` go to every Popen: pass **AS_TESTER to work as the ordinary user.
+
+    Root's guests of the default kind come from a template. All others boot.
+    """
+
+    def __init__(self, lab, wrapper=(), templates=IN_RIG, **options):
         self.lab = lab
         self.command = [*wrapper, THIMBLE]
         self.state = lab.path("state")
         self.env = os.environ | {"THIMBLE_STATE_DIR": str(self.state)}
+        cache = shared_templates(lab.dir.parent / "templates")[0] if templates else os.devnull
+        self.env["THIMBLE_TEMPLATE_DIR"] = str(cache)
         self.options = {"cwd": lab.dir, "env": self.env} | options
         lab.defer(self.kill_all)
 
@@ -98,7 +120,7 @@ class Sandbox:
         """What the state directory holds beside its caches."""
         return sorted(
             {path.name for path in self.state.glob("*")}
-            - {".ended", ".images", ".swept", ".written"}
+            - {".ended", ".images", ".swept", ".templates", ".written"}
         )
 
     def wait_until_clean(self):
@@ -114,7 +136,7 @@ class Sandbox:
 
 def scripted_sandbox(lab):
     """A Sandbox whose keepers start tests/unit/keeper/scripted_monitor.c, which needs no KVM."""
-    tree, sandbox = lab.path("tree"), Sandbox(lab)
+    tree, sandbox = lab.path("tree"), Sandbox(lab, templates=False)
     original = BUILD / "tests/unit/keeper/scripted"
     shutil.copytree(original, tree, ignore=shutil.ignore_patterns("test-*"))
     sandbox.command = [shutil.copy(THIMBLE, tree / "bin")]

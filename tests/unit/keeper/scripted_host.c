@@ -22,6 +22,7 @@ void host_open(void)
 {
     ck_assert(mkdir(STATE_DIRECTORY, 0700) == 0 && mkdir(SCRIPT_DIRECTORY, 0700) == 0);
     ck_assert_int_eq(setenv("THIMBLE_STATE_DIR", STATE_DIRECTORY, 1), 0);
+    ck_assert_int_eq(setenv("THIMBLE_TEMPLATE_DIR", "/dev/null", 1), 0);
     ck_assert_int_eq(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
 }
 

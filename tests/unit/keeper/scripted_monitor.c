@@ -42,7 +42,7 @@ enum {
 };
 
 static struct pollfd slots[SLOTS];
-static bool echoes[SLOTS], is_paused;
+static bool echoes[SLOTS], is_paused, is_template;
 static uint64_t counter, memory_bytes;
 static int disk_fd = -1;
 static struct error failure;
@@ -159,6 +159,8 @@ static void serve_channel(size_t slot)
         run_command(fd, &request);
     } else if (request.type == FRAME_SHUTDOWN) {
         shut_down(fd);
+    } else if (request.type == FRAME_SETUP && is_template) {
+        answer(fd, "adopt");
     } else if (request.type < FRAME_STDIN) {
         echoes[slot] = request.type == FRAME_CONNECT;
         answer(fd, request.type == FRAME_SYNC ? "sync" : "refresh");
@@ -228,6 +230,10 @@ static bool take_arguments(char **argv)
         if (strcmp(argv[0], "--restore") == 0) {
             restore(argv[1]);
             boots = false;
+        } else if (strcmp(argv[0], "--template") == 0) {
+            restore(argv[1]);
+            boots = false;
+            is_template = true;
         } else if (strcmp(argv[0], "--memory") == 0) {
             parse_size(argv[1], &memory_bytes, &failure);
         } else if (strcmp(argv[0], "--api-sock") == 0) {
@@ -252,7 +258,7 @@ int main(int argc, char **argv)
     slots[SLOT_VSOCK].fd = unix_listen(MONITOR_VSOCK_SOCKET, &failure);
 
     bool boots = take_arguments(argv);
-    if (!reach("start"))
+    if (!reach("start") || (is_template && !reach("template")))
         end("error", 1, "the script says no");
     dprintf(MONITOR_FD_EVENTS, "{\"event\":\"start\",\"jail\":{\"missing\":{}}}\n");
     if (boots && reach("boot")) {

@@ -55,6 +55,8 @@ static void check_can_begin(enum life_step step)
         ck_abort_msg("%s needs a guest that runs", life_state_name(life.state));
     if (step == STEP_RESTORE)
         ck_assert(!guest.has_monitor && guest.is_saved);
+    if (step == STEP_LAUNCH)
+        ck_assert(!guest.has_monitor);
     if (step == STEP_STAGE)
         ck_assert(!guest.has_job);
 }
@@ -62,7 +64,7 @@ static void check_can_begin(enum life_step step)
 /* A pause that has begun takes hold sooner or later, whatever becomes of its step. */
 static void note_begun(enum life_step step)
 {
-    guest.has_monitor |= step == STEP_LAUNCH || step == STEP_RESTORE;
+    guest.has_monitor |= step == STEP_LAUNCH || step == STEP_TRY_TEMPLATE || step == STEP_RESTORE;
     guest.is_paused |= step == STEP_PAUSE;
     guest.has_job |= step == STEP_STAGE;
 }
@@ -202,7 +204,7 @@ static void raise_event(unsigned event)
     } else if (event == EVENT_STOP) {
         life_stop(&life, THIMBLE_END_STOPPED, "stopped");
     } else if (event == EVENT_MONITOR_LOST) {
-        was_lost |= !life.end.reason;
+        was_lost |= !life.end.reason && guest.is_set_up;
         life_lose_monitor(&life, &(struct thimble_end){THIMBLE_END_CRASH, "crashed"});
     } else {
         end_step(event == EVENT_DONE);
