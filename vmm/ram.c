@@ -12,6 +12,7 @@
 
 #define HUGE_PAGE_BYTES (2 * MIB)
 #define READ_WRITE      (PROT_READ | PROT_WRITE)
+#define ON_DEMAND       (MAP_PRIVATE | MAP_NORESERVE)
 /* Each splits the anonymous mapping too, and vm.max_map_count is 65,530 on most hosts. */
 #define FILE_MAPPINGS_MAX 16384
 
@@ -54,7 +55,7 @@ static int map_snapshot(const struct guest_memory *memory, int fd)
         end = min_u64(align_up(end, unit_bytes), memory->size_bytes);
         if (count < FILE_MAPPINGS_MAX
                 ? mmap(memory->host + start, end - start, READ_WRITE,
-                       MAP_PRIVATE | MAP_NORESERVE | MAP_FIXED, fd, (off_t)start) == MAP_FAILED
+                       ON_DEMAND | MAP_FIXED, fd, (off_t)start) == MAP_FAILED
                 : pread_full(fd, memory->host + start, end - start, start) < 0)
             return -1;
         if (end == memory->size_bytes)
@@ -65,7 +66,7 @@ static int map_snapshot(const struct guest_memory *memory, int fd)
 /* Aligned, so that transparent huge pages of the host line up with the guest's. */
 static int map_on_demand(struct guest_memory *memory, int snapshot_fd, struct error *err)
 {
-    int flags = MAP_PRIVATE | MAP_NORESERVE | MAP_ANONYMOUS;
+    int flags = ON_DEMAND | MAP_ANONYMOUS;
     uint8_t *room = mmap(NULL, memory->size_bytes + HUGE_PAGE_BYTES, PROT_NONE, flags, -1, 0);
 
     if (room == MAP_FAILED)
@@ -97,6 +98,25 @@ int ram_create(struct guest_memory *memory, const struct config *config, int sna
         return 0;
     memory->dirty = calloc(ram_bitmap_words(memory, memory->size_bytes), sizeof(*memory->dirty));
     return memory->dirty ? 0 : error_host(err, "out of memory");
+}
+
+int ram_copy_huge_pages(const struct guest_memory *memory, int snapshot_fd, uint64_t offset,
+                        uint64_t length, struct error *err)
+{
+    uint64_t start = align_up(offset, HUGE_PAGE_BYTES);
+    uint64_t end = align_down(offset + length, HUGE_PAGE_BYTES);
+    uint8_t *host = memory->host + start;
+
+    if (start >= end)
+        return 0;
+    if (mmap(host, end - start, READ_WRITE, ON_DEMAND | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
+        MAP_FAILED)
+        return error_host(err, "cannot map the guest's memory: %m");
+    madvise(host, end - start, MADV_HUGEPAGE);
+    madvise(host, end - start, MADV_DONTDUMP);
+    if (pread_full(snapshot_fd, host, end - start, start) != (ssize_t)(end - start))
+        return error_host(err, "cannot read the snapshot's memory: %m");
+    return 0;
 }
 
 void ram_destroy(struct guest_memory *memory)

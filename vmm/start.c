@@ -57,10 +57,14 @@ static int open_guest_files(struct start *start, struct error *err)
 
 static int restore_guest(struct start *start, struct error *err)
 {
-    if (snapshot_restore(&start->saved, start->machine, err) < 0)
+    struct prefault_list list;
+
+    list.count = 0;
+    if ((start->prefault_fd >= 0 &&
+         snapshot_prefault_early(start->machine, start->prefault_fd, &list, err) < 0) ||
+        snapshot_restore(&start->saved, start->machine, err) < 0)
         return -1;
-    if (start->prefault_fd >= 0)
-        snapshot_prefault(start->machine, start->prefault_fd);
+    snapshot_prefault(start->machine, &list);
     return 0;
 }
 

@@ -44,7 +44,9 @@ static const struct kvm_fact {
 } kvm_facts[] = {
     {"kvm_max_vcpus", KVM_CAP_MAX_VCPUS},
     {"kvm_tsc_control", KVM_CAP_TSC_CONTROL},
+#ifdef KVM_CAP_XCRS
     {"kvm_xcrs", KVM_CAP_XCRS},
+#endif
     {"kvm_xsave_bytes", KVM_CAP_XSAVE2},
     {"kvm_address_bits", KVM_CAP_ARM_VM_IPA_SIZE},
 };

@@ -61,7 +61,7 @@ static int start_import(pid_t *starter)
 START_TEST(an_import_holds_up_no_request)
 {
     pid_t starter;
-    AUTO_CLOSE int archive_fd = start_import(&starter);
+    __attribute__((unused)) AUTO_CLOSE int archive_fd = start_import(&starter);
 
     ck_assert_str_eq(box_state(), "busy");
     box = thimble_open("box", &error);
@@ -75,7 +75,7 @@ END_TEST
 START_TEST(an_import_ends_with_a_killed_keeper)
 {
     pid_t starter;
-    AUTO_CLOSE int archive_fd = start_import(&starter);
+    __attribute__((unused)) AUTO_CLOSE int archive_fd = start_import(&starter);
 
     kill(box_pid("keeper_pid"), SIGKILL);
     ck_assert_int_eq(in_background_end(starter), THIMBLE_ERROR_HOST);
