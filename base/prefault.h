@@ -4,8 +4,6 @@
 #include "base/util.h"
 
 #define PREFAULT_RUNS_MAX 1024
-/* In a length: the guest will only read these pages. */
-#define PREFAULT_READ_ONLY BIT(0)
 
 /* Whole pages of a snapshot's memory file. */
 struct prefault_run {

@@ -21,8 +21,8 @@ struct block_config {
     char serial[BLOCK_SERIAL_BYTES + 1];
     bool read_only;
     bool direct;
-    bool raw;          /* The user vouches for the format: do not refuse a qcow2 header. */
-    bool ignore_flush; /* Offer no flush, and never sync but when the monitor asks. */
+    bool raw;                  /* The user vouches for the format: do not refuse a qcow2 header. */
+    bool ignore_flush;         /* Offer no flush, and never sync but when the monitor asks. */
     bool replaces_placeholder; /* A saved guest had a disk of another size here, and is told. */
     enum block_engine engine;
     struct rate_limit_config limit;

@@ -413,6 +413,8 @@ components:
         snapshot_path: *path
         mem_file_path: *path
         snapshot_type: {type: string, enum: [Full, Diff], default: Full}
+        transient:
+          {type: boolean, x-thimble: true, description: "Sync nothing, and let no diff build on it"}
     SnapshotLoad:
       type: object
       description: Give snapshot_dir, or else snapshot_path and one of mem_backend and mem_file_path.
@@ -430,7 +432,7 @@ components:
         enable_diff_snapshots: {type: boolean, deprecated: true, description: The same}
         resume_vm: {type: boolean, description: Without it the guest is left paused}
         clock_realtime: {type: boolean, description: Advance the guest's clock to the present}
-        huge_pages: {type: string, enum: [Snapshot, None, Transparent], description: All mean small pages}
+        huge_pages: {type: string, enum: [Snapshot, None, Transparent], description: All mean the same}
         network_overrides:
           type: array
           maxItems: 8

@@ -37,7 +37,8 @@ static int map_huge_pages(struct guest_memory *memory, int snapshot_fd, struct e
 
 /*
  * Lays the snapshot's data over anonymous memory, so that its holes get huge pages. On tmpfs a
- * fault would fill a hole, so none is mapped; elsewhere those that are too small for a huge page are.
+ * fault would fill a hole, so none is mapped; elsewhere those that are too small for a huge page
+ * are.
  */
 static int map_snapshot(const struct guest_memory *memory, int fd)
 {
@@ -54,8 +55,8 @@ static int map_snapshot(const struct guest_memory *memory, int fd)
         start = align_down(start, unit_bytes);
         end = min_u64(align_up(end, unit_bytes), memory->size_bytes);
         if (count < FILE_MAPPINGS_MAX
-                ? mmap(memory->host + start, end - start, READ_WRITE,
-                       ON_DEMAND | MAP_FIXED, fd, (off_t)start) == MAP_FAILED
+                ? mmap(memory->host + start, end - start, READ_WRITE, ON_DEMAND | MAP_FIXED, fd,
+                       (off_t)start) == MAP_FAILED
                 : pread_full(fd, memory->host + start, end - start, start) < 0)
             return -1;
         if (end == memory->size_bytes)

@@ -42,13 +42,11 @@ static const struct kvm_fact {
     const char *name;
     unsigned long capability;
 } kvm_facts[] = {
-    {"kvm_max_vcpus", KVM_CAP_MAX_VCPUS},
-    {"kvm_tsc_control", KVM_CAP_TSC_CONTROL},
+    {"kvm_max_vcpus", KVM_CAP_MAX_VCPUS}, {"kvm_tsc_control", KVM_CAP_TSC_CONTROL},
 #ifdef KVM_CAP_XCRS
     {"kvm_xcrs", KVM_CAP_XCRS},
 #endif
-    {"kvm_xsave_bytes", KVM_CAP_XSAVE2},
-    {"kvm_address_bits", KVM_CAP_ARM_VM_IPA_SIZE},
+    {"kvm_xsave_bytes", KVM_CAP_XSAVE2},  {"kvm_address_bits", KVM_CAP_ARM_VM_IPA_SIZE},
 };
 
 static void add_text(json_t *facts, const char *name, const char *text)

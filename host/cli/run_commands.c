@@ -102,7 +102,9 @@ static int fork_into(const struct invocation *invocation, const thimble_config *
         return complain("out of memory");
 
     thimble_guest *guest = thimble_open(names[0], &error);
-    int result = guest ? thimble_fork(guest, config, THIMBLE_START_DETACHED, names + 1, count, forks, &error) : -1;
+    int result =
+        guest ? thimble_fork(guest, config, THIMBLE_START_DETACHED, names + 1, count, forks, &error)
+              : -1;
     warn_about(forks[0]); /* The others would say the same. */
     for (size_t i = 0; i < count; i++)
         thimble_close(forks[i]);

@@ -20,7 +20,8 @@
 
 enum control_type {
     /* Not messages, but frames in files. */
-    CONTROL_SETTINGS = 128, /* Options as in settings.h, start_flags; a fork has parent, [source]. */
+    CONTROL_SETTINGS =
+        128, /* Options as in settings.h, start_flags; a fork has parent, [source]. */
     CONTROL_DEFAULTS =
         129, /* For commands: [env...], [workdir], [user], [entrypoint...], [cmd...]. */
 

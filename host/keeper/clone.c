@@ -178,7 +178,8 @@ int clone_plan(struct clone *clone, struct guest_plan *plan, struct wire_buffer 
     struct manifest manifest;
 
     if (fd < 0 && plan->parent)
-        return error_coded(err, THIMBLE_ERROR_ENDED, "guest %s ended while it was being forked", plan->parent);
+        return error_coded(err, THIMBLE_ERROR_ENDED, "guest %s ended while it was being forked",
+                           plan->parent);
     if (fd < 0)
         return error_config(err, "cannot open snapshot %s: %m", path);
     memset(clone->source_fds, -1, sizeof(clone->source_fds));
@@ -188,7 +189,8 @@ int clone_plan(struct clone *clone, struct guest_plan *plan, struct wire_buffer 
         check_limits(&plan->settings, &manifest, warnings, err) < 0 ||
         plan_link(plan, manifest.link, err) < 0 ||
         add_disks(clone, plan, &manifest.disks, err) < 0 || add_defaults(fd, defaults, err) < 0)
-        return plan->parent ? error_prefix(err, "the snapshot of guest %s", plan->parent) : error_prefix(err, "snapshot %s", path);
+        return plan->parent ? error_prefix(err, "the snapshot of guest %s", plan->parent)
+                            : error_prefix(err, "snapshot %s", path);
     plan->cpus = manifest.cpus;
     plan->memory_bytes = manifest.memory_bytes;
     return 0;

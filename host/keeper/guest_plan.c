@@ -62,15 +62,15 @@ json_t *plan_describe_policy(const struct guest_plan *plan)
 
     return json_pack(
         "{ss ss ss* s{so* so* sI sI sI so* so sI sI ss so so so so so*}}", "name", plan->name,
-        "origin", origins[plan->origin], "parent", plan->parent, "policy",
-        "rootfs", json_text(settings->rootfs), "from", json_text(plan->parent ? NULL : settings->from), "cpus",
-        (json_int_t)plan->cpus, "memory_bytes", (json_int_t)plan->memory_bytes, "scratch_bytes",
-        (json_int_t)disks_scratch_bytes(&plan->disks), "workspace", json_text(settings->workspace),
-        "disk", json_texts(&settings->disks, ""), "timeout_ms", (json_int_t)settings->timeout_ms,
-        "idle_sleep_ms", (json_int_t)settings->idle_sleep_ms, "net",
-        settings->net ? settings->net : "none", "allow", json_texts(&settings->allow, ""), "dns",
-        json_texts(&plan->link.dns, ""), "forward", json_texts(&settings->forwards, ""), "env",
-        json_texts(&settings->env, "="), "user", json_text(settings->user));
+        "origin", origins[plan->origin], "parent", plan->parent, "policy", "rootfs",
+        json_text(settings->rootfs), "from", json_text(plan->parent ? NULL : settings->from),
+        "cpus", (json_int_t)plan->cpus, "memory_bytes", (json_int_t)plan->memory_bytes,
+        "scratch_bytes", (json_int_t)disks_scratch_bytes(&plan->disks), "workspace",
+        json_text(settings->workspace), "disk", json_texts(&settings->disks, ""), "timeout_ms",
+        (json_int_t)settings->timeout_ms, "idle_sleep_ms", (json_int_t)settings->idle_sleep_ms,
+        "net", settings->net ? settings->net : "none", "allow", json_texts(&settings->allow, ""),
+        "dns", json_texts(&plan->link.dns, ""), "forward", json_texts(&settings->forwards, ""),
+        "env", json_texts(&settings->env, "="), "user", json_text(settings->user));
 }
 
 static json_t *json_time(time_t time)

@@ -1,6 +1,6 @@
 #include "host/keeper/huge_pages.h"
 
-#include "base/snapshot_file.h"
+#include "base/util.h"
 
 #include <linux/mman.h>
 #include <sys/mman.h>
@@ -11,20 +11,19 @@ static uint64_t huge_page_bytes(void)
     return (uint64_t)getpagesize() / sizeof(uint64_t) * (uint64_t)getpagesize();
 }
 
-static void collapse_runs(int fd, uint8_t *mapped, uint64_t size_bytes)
+static void collapse_data(int fd, uint8_t *mapped, uint64_t size_bytes)
 {
-    uint64_t start = 0, end = 0;
+    for (off_t data = 0; (data = lseek(fd, data, SEEK_DATA)) >= 0;) {
+        uint64_t start = align_down((uint64_t)data, huge_page_bytes());
 
-    while (end < size_bytes && snapshot_next_extent(fd, &start, &end) > 0) {
-        uint64_t first = align_down(start, huge_page_bytes());
-
-        end = min_u64(align_up(end, huge_page_bytes()), size_bytes);
-        uint64_t last = align_down(end, huge_page_bytes());
-
-        /* EINVAL is for the whole file. Any other failure is for want of a free huge page. */
-        if (first < last && madvise(mapped + first, last - first, MADV_COLLAPSE) < 0 &&
-            errno == EINVAL)
+        if (!range_fits(start, huge_page_bytes(), size_bytes))
             return;
+        /* Linux takes a huge page that begins with a long hole for an empty one, and refuses it. */
+        madvise(mapped + start, (size_t)getpagesize(), MADV_POPULATE_READ);
+        /* EINVAL is for the whole file. Any other failure is for want of a free huge page. */
+        if (madvise(mapped + start, huge_page_bytes(), MADV_COLLAPSE) < 0 && errno == EINVAL)
+            return;
+        data = (off_t)(start + huge_page_bytes());
     }
 }
 
@@ -38,6 +37,6 @@ void huge_pages_gather(int fd, uint64_t size_bytes)
 
     uint8_t *mapped = room + -(uintptr_t)room % huge_page_bytes();
     if (mmap(mapped, size_bytes, PROT_READ, MAP_SHARED | MAP_FIXED, fd, 0) != MAP_FAILED)
-        collapse_runs(fd, mapped, size_bytes);
+        collapse_data(fd, mapped, size_bytes);
     munmap(room, room_bytes);
 }

@@ -365,7 +365,8 @@ static enum step_result restore(struct keeper *keeper, struct error *err)
     disks_set_locked(&keeper->plan.disks, false, err);
     if (prepare_monitor(keeper, err) < 0)
         return STEP_FAILED;
-    return monitor_launch(&keeper->monitor, (struct monitor_source){"../" ASLEEP_DIRECTORY, -1, -1}, err);
+    return monitor_launch(&keeper->monitor, (struct monitor_source){"../" ASLEEP_DIRECTORY, -1, -1},
+                          err);
 }
 
 /* The monitor has the memory mapped, so this frees nothing yet, and takes no time. */

@@ -3,10 +3,10 @@
 #include <assert.h>
 #include <stdio.h>
 
-#define BOOT_MS  120000
+#define BOOT_MS 120000
 /* A guest that its template does not bring up in this time is booted. */
 #define TEMPLATE_MS 20000
-#define PAUSE_MS 120000
+#define PAUSE_MS    120000
 /* Enough for the largest memory on a slow disk. */
 #define SAVE_MS 3600000
 /* All the steps that lead to a guest's shutdown share this one limit. */

@@ -9,14 +9,14 @@
 /* A unit of work that the world does. It ends at once, or with a later life_step_ended(). */
 enum life_step {
     STEP_NONE,
-    STEP_CLAIM,       /* Take the name, once a dying guest has let go of it. */
-    STEP_IMPORT,      /* Find or make the root image; or read the snapshot. */
-    STEP_MAKE_DISKS,  /* Format the scratch disk; or copy the snapshot's writable disks. */
-    STEP_AWAIT_DISKS, /* Let a dying guest's monitor give up its locks. */
+    STEP_CLAIM,         /* Take the name, once a dying guest has let go of it. */
+    STEP_IMPORT,        /* Find or make the root image; or read the snapshot. */
+    STEP_MAKE_DISKS,    /* Format the scratch disk; or copy the snapshot's writable disks. */
+    STEP_AWAIT_DISKS,   /* Let a dying guest's monitor give up its locks. */
     STEP_FIND_TEMPLATE, /* It fails if there is none for this guest. */
-    STEP_TRY_TEMPLATE, /* Start a monitor on it. */
-    STEP_LAUNCH,      /* Start a monitor, to boot or clone the guest. */
-    STEP_INTRODUCE,   /* Give the guest its root, name and addresses. */
+    STEP_TRY_TEMPLATE,  /* Start a monitor on it. */
+    STEP_LAUNCH,        /* Start a monitor, to boot or clone the guest. */
+    STEP_INTRODUCE,     /* Give the guest its root, name and addresses. */
     STEP_PAUSE,
     STEP_RESUME,
     STEP_STAGE,       /* Start the job of a snapshot or a sleep; it copies what cannot change. */

@@ -254,7 +254,8 @@ static void clean_up_snapshot(void *context, bool succeeded)
 enum step_result snapshot_job_start(struct job *job, const struct guest_plan *plan,
                                     const struct life_request *request, struct error *err)
 {
-    struct snapshot_task snapshot = {plan, request->path, request->diff, request->is_for_forks, getpid()};
+    struct snapshot_task snapshot = {plan, request->path, request->diff, request->is_for_forks,
+                                     getpid()};
     struct job_task task = {&snapshot, write_snapshot, prepare_snapshot, clean_up_snapshot};
 
     task.fds[task.fd_count++] = plan->defaults_fd;

@@ -100,7 +100,9 @@ static int launch_blank(struct template_draft *draft, const struct guest_plan *p
     int owner[2];
 
     draft->plan = (struct guest_plan){
-        .settings = {.kernel = settings->kernel, .cmdline = settings->cmdline, .jail = settings->jail},
+        .settings = {.kernel = settings->kernel,
+                     .cmdline = settings->cmdline,
+                     .jail = settings->jail},
         .name = "template",
         .cpus = plan->cpus,
         .memory_bytes = plan->memory_bytes,
@@ -152,7 +154,8 @@ static int call_monitor(struct template_draft *draft, enum monitor_call call)
     int verdict = request && write_full(fd, request, strlen(request)) == 0 ? 0 : -1;
 
     for (size_t length = 0; verdict == 0;) {
-        ssize_t more = await_input(draft, fd) ? read(fd, answer + length, sizeof(answer) - length) : 0;
+        ssize_t more =
+            await_input(draft, fd) ? read(fd, answer + length, sizeof(answer) - length) : 0;
 
         if (more <= 0)
             return -1;
@@ -164,7 +167,8 @@ static int call_monitor(struct template_draft *draft, enum monitor_call call)
 
 static int boot_and_save(struct template_draft *draft, const struct guest_plan *plan)
 {
-    int listener_fd = monitor_prepare(&draft->err) < 0 ? -1 : monitor_listen(PROTOCOL_PORT, &draft->err);
+    int listener_fd =
+        monitor_prepare(&draft->err) < 0 ? -1 : monitor_listen(PROTOCOL_PORT, &draft->err);
 
     if (listener_fd < 0 || launch_blank(draft, plan) < 0 || await_init(draft, listener_fd) < 0 ||
         readable_by(draft->owner_fd, deadline_after(SETTLE_MS)) ||

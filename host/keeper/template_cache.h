@@ -14,7 +14,8 @@
 #define TEMPLATE_DIR_VARIABLE "THIMBLE_TEMPLATE_DIR"
 #define TEMPLATE_DRAFT        "thimble-draft"
 
-struct template {
+struct template
+{
     int cache_fd;     /* -1 if this guest can have no template. */
     int directory_fd; /* -1 if there is none yet. */
     bool is_wanted;   /* One should be built. */

@@ -18,19 +18,20 @@
 
 /*
  * The most that a list can cost a clone which goes on to do something else. It counts pages, not
- * bytes, since a guest's writes are scattered: larger pages hardly make them fewer.
+ * bytes, since a guest's writes are scattered: larger pages hardly make them fewer. Pages
+ * that are only read are not listed: the host maps their neighbours too, so most would be in vain.
  */
-#define WRITTEN_PAGES_MAX 1024
-#define READ_PAGES_MAX    2048
+#define LISTED_PAGES_MAX 1024
+_Static_assert(LISTED_PAGES_MAX <= PREFAULT_RUNS_MAX, "each page may be a run");
 /* From so many written pages on, copying all of their huge page is quicker than copying each. */
-#define DENSE_PAGES 112
+#define DENSE_PAGES 128
 
 #define HUGE_PAGE_BYTES (2 * MIB)
 
 struct page_list {
-    size_t written_pages, read_pages;
+    size_t pages;
     size_t count;
-    struct prefault_run runs[PREFAULT_RUNS_MAX];
+    struct prefault_run runs[LISTED_PAGES_MAX];
 };
 
 void written_init(struct written *written)
@@ -86,16 +87,16 @@ static uint64_t find_guest_memory(const struct written *written)
     return address;
 }
 
-static bool add_run(struct page_list *list, uint64_t offset, uint64_t length, uint64_t kind)
+/* `pages` is how many of the run's were written. */
+static bool add_run(struct page_list *list, uint64_t offset, uint64_t length, size_t pages)
 {
     struct prefault_run *run = &list->runs[list->count ? list->count - 1 : 0];
 
-    /* The kinds must be the same too, or the sum is off by one. */
-    if (list->count == 0 || run->offset + run->length != offset + kind) {
-        if (list->count == ARRAY_SIZE(list->runs))
-            return false;
+    if ((list->pages += pages) > LISTED_PAGES_MAX)
+        return false;
+    if (list->count == 0 || run->offset + run->length != offset) {
         run = &list->runs[list->count++];
-        *run = (struct prefault_run){offset, kind};
+        *run = (struct prefault_run){offset};
     }
     run->length += length;
     return true;
@@ -109,39 +110,30 @@ static bool host_has_huge_pages(void)
     return read(fd, setting, sizeof(setting) - 1) > 0 && !strstr(setting, "[never]");
 }
 
-/* Returns whether the list still has all that was written. What was only read may be cut short. */
-static bool add_batch(struct page_list *list, const uint64_t *entries, size_t count, uint64_t offset)
+static bool is_private(uint64_t entry)
+{
+    return (entry & (PAGEMAP_PRESENT | PAGEMAP_FILE)) == PAGEMAP_PRESENT;
+}
+
+static bool add_batch(struct page_list *list, const uint64_t *entries, size_t count,
+                      uint64_t offset)
 {
     uint64_t page_bytes = (uint64_t)getpagesize();
-    size_t written_pages = 0, present_pages = 0;
+    size_t pages = 0;
 
+    for (size_t i = 0; i < count; i++)
+        pages += is_private(entries[i]);
+    if (pages >= DENSE_PAGES && count * page_bytes == HUGE_PAGE_BYTES && host_has_huge_pages())
+        return add_run(list, offset, HUGE_PAGE_BYTES, pages);
     for (size_t i = 0; i < count; i++) {
-        present_pages += (entries[i] & PAGEMAP_PRESENT) != 0;
-        written_pages += (entries[i] & (PAGEMAP_PRESENT | PAGEMAP_FILE)) == PAGEMAP_PRESENT;
-    }
-    if (written_pages >= DENSE_PAGES && count * page_bytes == HUGE_PAGE_BYTES && host_has_huge_pages()) {
-        list->written_pages += written_pages;
-        return list->written_pages <= WRITTEN_PAGES_MAX && add_run(list, offset, HUGE_PAGE_BYTES, 0);
-    }
-
-    /* That takes a single fault. */
-    if (present_pages == count && written_pages == 0)
-        return true;
-    for (size_t i = 0; i < count; i++, offset += page_bytes) {
-        if (!(entries[i] & PAGEMAP_PRESENT))
-            continue;
-        if (!(entries[i] & PAGEMAP_FILE)) {
-            if (++list->written_pages > WRITTEN_PAGES_MAX || !add_run(list, offset, page_bytes, 0))
-                return false;
-        } else if (++list->read_pages <= READ_PAGES_MAX) {
-            add_run(list, offset, page_bytes, PREFAULT_READ_ONLY);
-        }
+        if (is_private(entries[i]) && !add_run(list, offset + i * page_bytes, page_bytes, 1))
+            return false;
     }
     return true;
 }
 
 /* Returns whether the list is whole. It passes over the file's large holes, to stay quick. */
-static bool list_touched_pages(const struct written *written, struct page_list *list)
+static bool list_private_pages(const struct written *written, struct page_list *list)
 {
     uint64_t page_bytes = (uint64_t)getpagesize(), address = find_guest_memory(written);
     uint64_t entries[PAGEMAP_BATCH];
@@ -202,7 +194,7 @@ void written_note_start(struct written *written, pid_t monitor_pid, uint64_t mem
         return;
 
     struct page_list list = {0};
-    list_touched_pages(written, &list);
+    list_private_pages(written, &list);
     make_room(written->registry_fd);
     publish(written, &list);
 }
@@ -213,7 +205,7 @@ void written_note_command(struct written *written)
         return;
 
     struct page_list list = {0};
-    if (list_touched_pages(written, &list))
+    if (list_private_pages(written, &list))
         publish(written, &list);
     close_fd(&written->memory_fd);
 }

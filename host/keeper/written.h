@@ -1,7 +1,7 @@
 /*
- * The clones of a snapshot all begin by writing and reading much the same pages. The first one lists
- * them in the state directory, and the monitors of later ones prepare them at their start, for less
- * than the faults would cost. A list is only a hint, so nothing here fails.
+ * The clones of a snapshot all begin by writing much the same pages. The first one lists them in
+ * the state directory, and the monitors of later ones copy them at their start, for less than the
+ * faults would cost. A list is only a hint, so nothing here fails.
  */
 #pragma once
 

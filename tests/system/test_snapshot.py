@@ -300,6 +300,22 @@ def test_a_missing_prefault_list_is_refused(lab, warm):
     assert "cannot open prefault list" in monitor.refusal()
 
 
+@pytest.mark.x86_64
+def test_memory_in_more_pieces_than_can_be_mapped_is_restored_whole(lab):
+    _, api = serve_tiny(lab, "--memory", 160)
+    saved = save(lab, api, directory=lab.mount("-t", "tmpfs", "memory") / "saved")
+    scattered = range(16 * MIB, 160 * MIB, 2 * PAGESIZE)
+    with open(saved / "memory", "r+b", buffering=0) as memory:
+        for offset in scattered:
+            os.pwrite(memory.fileno(), b"%d" % offset, offset)
+    blocks = (saved / "memory").stat().st_blocks
+
+    _, api = serve(lab, "--restore", saved)
+    again = dict(extents(save(lab, api, directory=saved.with_name("again")) / "memory"))
+    assert all(again[offset].rstrip(b"\0") == b"%d" % offset for offset in scattered)
+    assert (saved / "memory").stat().st_blocks == blocks
+
+
 def test_a_disk_must_be_of_the_saved_size(lab):
     guest, api = serve_tiny(lab, "--disk", lab.disk(MIB))
     saved = save(lab, api)

@@ -19,7 +19,9 @@ def leftovers(sandbox, name):
 
 
 @pytest.mark.native
-@pytest.mark.parametrize(("before", "after"), [("wake", "running"), ("pause", "paused"), ("sleep", "running")])
+@pytest.mark.parametrize(
+    ("before", "after"), [("wake", "running"), ("pause", "paused"), ("sleep", "running")]
+)
 def test_forks_go_on_from_the_parent_and_outlive_it(scripted, before, after):
     scripted("start", "parent")
     scripted("exec", "parent", "count")
@@ -107,7 +109,9 @@ def test_a_fork_has_the_processes_and_its_own_disks_and_name(thimble, lab):
     # The pages that the parent wrote before the fork are still in its next diff.
     thimble("snapshot", "--diff", "parent", diff := lab.path("diff"))
     thimble("merge", base, diff, merged := lab.path("merged"))
-    assert thimble("run", "--from", merged, "sh", "-c", "pidof sleep && cat /note").endswith("parent")
+    assert thimble("run", "--from", merged, "sh", "-c", "pidof sleep && cat /note").endswith(
+        "parent"
+    )
 
 
 def test_a_fork_needs_a_tap_of_its_own_and_keeps_the_rules(thimble, lab):

@@ -8,15 +8,10 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-static uint64_t length_of(const struct prefault_run *run)
-{
-    return run->length & ~PREFAULT_READ_ONLY;
-}
-
 static bool is_whole_pages(const struct guest_memory *memory, const struct prefault_run *run)
 {
-    return range_fits(run->offset, length_of(run), memory->size_bytes) &&
-           (run->offset | length_of(run)) % BIT(memory->page_shift) == 0;
+    return range_fits(run->offset, run->length, memory->size_bytes) &&
+           (run->offset | run->length) % BIT(memory->page_shift) == 0;
 }
 
 int snapshot_open_prefault(const char *path, struct error *err)
@@ -33,7 +28,8 @@ int snapshot_prefault_early(const struct machine *machine, int fd, struct prefau
     const struct guest_memory *memory = &machine->memory;
     struct prefault_run *runs = list->runs;
     ssize_t length = pread_full(fd, runs, sizeof(list->runs), 0);
-    bool is_sound = length >= 0 && length < (ssize_t)sizeof(list->runs) && length % sizeof(*runs) == 0;
+    bool is_sound =
+        length >= 0 && length < (ssize_t)sizeof(list->runs) && length % sizeof(*runs) == 0;
     size_t count = is_sound ? (size_t)length / sizeof(*runs) : 0;
 
     for (size_t i = 0; i < count; i++)
@@ -46,19 +42,19 @@ int snapshot_prefault_early(const struct machine *machine, int fd, struct prefau
     list->count = is_sound ? count : 0;
 
     for (size_t i = 0; i < list->count && !machine->config->huge_pages; i++) {
-        if (!(runs[i].length & PREFAULT_READ_ONLY) &&
-            ram_copy_huge_pages(memory, machine->memory_fd, runs[i].offset, runs[i].length, err) < 0)
+        if (ram_copy_huge_pages(memory, machine->memory_fd, runs[i].offset, runs[i].length, err) <
+            0)
             return -1;
     }
     return 0;
 }
 
-/* Where the host's kernel is too old for either call, the guest takes its faults as it would have. */
+/* Where the host's kernel is too old for either call, the guest takes its faults as it would have.
+ */
 void snapshot_prefault(const struct machine *machine, const struct prefault_list *list)
 {
     for (const struct prefault_run *run = list->runs; run < list->runs + list->count; run++) {
-        if ((run->length & PREFAULT_READ_ONLY) ||
-            madvise(machine->memory.host + run->offset, run->length, MADV_POPULATE_WRITE) == 0)
-            kvm_map_ahead(machine, run->offset, length_of(run));
+        if (madvise(machine->memory.host + run->offset, run->length, MADV_POPULATE_WRITE) == 0)
+            kvm_map_ahead(machine, run->offset, run->length);
     }
 }

@@ -1,4 +1,4 @@
-/* Prepares the pages that a restored guest is expected to touch. Set-up only. */
+/* Prepares the pages that a restored guest is expected to write. Set-up only. */
 #pragma once
 
 #include "base/prefault.h"
@@ -6,7 +6,8 @@
 
 struct prefault_list {
     size_t count;
-    struct prefault_run runs[PREFAULT_RUNS_MAX + 1]; /* One more, to tell a list that is too long. */
+    struct prefault_run
+        runs[PREFAULT_RUNS_MAX + 1]; /* One more, to tell a list that is too long. */
 };
 
 int snapshot_open_prefault(const char *path, struct error *err);

@@ -185,6 +185,9 @@ START_TEST(snapshots)
     ok("PUT /snapshot/create {'snapshot_dir': 'd'}");
     refused("PUT /snapshot/create {'snapshot_path': 'a'}", "give either");
     refused("PUT /snapshot/create {'snapshot_path': 'a', 'mem_file_path': 'a'}", "different");
+    refused(
+        "PUT /snapshot/create {'snapshot_dir': 'd', 'snapshot_type': 'Diff', 'transient': true}",
+        "is a full one");
     config.track_dirty_pages = false;
     refused("PUT /snapshot/create {'snapshot_dir': 'd', 'snapshot_type': 'Diff'}", "track_dirty");
     ok("PATCH /vm {'state': 'Resumed'}");
