@@ -32,7 +32,7 @@ static struct {
 static struct {
     const uint8_t *data;
     size_t left_bytes;
-    bool always_busy, ioctls_fail, answer_due;
+    bool always_busy, run_failed, ioctls_fail, answer_due;
     enum ending expected;
     struct ioapic_route routes[IOAPIC_PINS_MAX]; /* What KVM has. */
     jmp_buf end, save_asked;
@@ -153,7 +153,9 @@ static int interrupt_run(void)
 
     int error = errors[argument % ARRAY_SIZE(errors)];
     kvm.always_busy = argument == 252;
-    kvm.expected = error == EFAULT || kvm.always_busy ? ENDING_CRASH : ENDING_NONE;
+    kvm.run_failed = error == EFAULT;
+    if (kvm.always_busy || kvm.run_failed)
+        kvm.expected = kvm.always_busy ? ENDING_HOST_ERROR : ENDING_CRASH;
     return error;
 }
 
@@ -163,6 +165,8 @@ static int run_guest(void)
 
     if (kvm.always_busy)
         return EAGAIN;
+    if (kvm.run_failed && shared.run.immediate_exit)
+        return EINTR;
     require(kvm.expected == ENDING_NONE, "the guest runs on after its end");
     require_initialized(shared.run.mmio.data, kvm.answer_due ? shared.run.mmio.len : 0);
     kvm.answer_due = false;
@@ -281,7 +285,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
     if (setjmp(kvm.end) == 0)
         vcpu_run(vcpu);
     require(machine.ending == kvm.expected, "the guest's ending is not the one that it asked for");
-    require((machine.ending == ENDING_CRASH) == (vcpu->report[0] != '\0'), "a crash has no report");
+    require((machine.ending == ENDING_CRASH || machine.ending == ENDING_HOST_ERROR) ==
+                (vcpu->report[0] != '\0'),
+            "a failure has no report");
     for_each_device (device, &machine)
         virtio_device_destroy(device->virtio);
     close(machine.vm_fd);

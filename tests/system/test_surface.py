@@ -2,6 +2,7 @@
 
 import json
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -84,6 +85,14 @@ def test_a_restored_monitor_agrees_with_its_snapshot(lab, thimble):
         clone = lab.monitor("--restore", saved, *more)
         clone.wait_event("start")
         assert check(thimble, clone.pid) == (set(), {"landlock"})
+
+
+def test_the_monitor_of_a_run_from_a_template_is_checked(thimble):
+    run = thimble.spawn("run", "--name", "box", "sh", "-c", "echo up; sleep 1000")
+    run.stdout.wait_for("up")
+    pid = thimble.guests()["box"]["monitor_pid"]
+    assert b"--template" in Path(f"/proc/{pid}/cmdline").read_bytes()
+    assert check(thimble, pid) == (set(), NOT_SHOWN_BY_THE_KERNEL)
 
 
 def test_missing_layers_are_found(lab, thimble):

@@ -217,8 +217,8 @@ class TestOneSnapshot:
         thimble("snapshot", "g", target)
         size_bytes = (target / "memory").stat().st_blocks * 512
         with (target / "memory").open("rb") as file:
-            pages = iter(lambda: file.read(PAGESIZE), b"")
-            assert size_bytes == sum(len(page) for page in pages if page != bytes(PAGESIZE))
+            pages = iter(lambda: file.read(2 << 20), b"")
+            assert size_bytes == sum(len(page) for page in pages if page != bytes(2 << 20))
 
         thimble.start("clone", "--from", target)
         usage = Path(f"/proc/{thimble.guests()['clone']['monitor_pid']}/smaps_rollup").read_text()

@@ -17,6 +17,7 @@
 #define COMMAND_LINE_BYTES (2 * MIB)
 #define ANSWER_BYTES       (2 * ARENA_TEXT_BYTES_MAX)
 #define ANSWER_TIMEOUT_MS  30000
+#define OWN_PROC           "/proc/self/"
 #define OWNER_FLAG         "--owner-fd"
 
 /* The monitor wants the owner's descriptor open, and here it is not: stderr stands in. */
@@ -57,7 +58,7 @@ static int read_snapshot(struct config *config, struct error *err)
 
 static int finish(struct config *config, struct error *err)
 {
-    if (config->restore.state_path[0] && read_snapshot(config, err) < 0)
+    if (config->restore.state_path[0] && !config->restore.loaded && read_snapshot(config, err) < 0)
         return -1;
     return config_finish(config, err);
 }
@@ -142,7 +143,12 @@ static int read_process(struct config *config, pid_t pid, struct error *err)
         *next++ = word;
     if (read_flags(config, argv, err) < 0)
         return -1;
-    return config->api_socket ? ask_api(config, pid, err) : finish(config, err);
+    if (config->api_socket)
+        return ask_api(config, pid, err);
+    /* A keeper gives a template by a descriptor, which is closed by now, and every device anew. */
+    config->restore.loaded = config->restore.is_template &&
+                             strncmp(config->restore.state_path, OWN_PROC, strlen(OWN_PROC)) == 0;
+    return finish(config, err);
 }
 
 int configure_from_process(struct config *config, pid_t pid, struct error *err)

@@ -17,7 +17,9 @@ int cpu_variant_count(void)
     if (!(HAS(AVX) && HAS(AVX2) && HAS(BMI1) && HAS(BMI2) && HAS(F16C) && HAS(FMA) && HAS(LZCNT) &&
           HAS(MOVBE)))
         return 2;
-    if (!(HAS(AVX512F) && HAS(AVX512BW) && HAS(AVX512CD) && HAS(AVX512DQ) && HAS(AVX512VL)))
+    /* The last is bit 31 of its register, for which glibc's header overflows an int. */
+    if (!(HAS(AVX512F) && HAS(AVX512BW) && HAS(AVX512CD) && HAS(AVX512DQ) &&
+          __builtin_cpu_supports("avx512vl")))
         return 3;
     return 4;
 }
