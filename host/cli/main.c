@@ -26,7 +26,7 @@ static const struct subcommand {
     {"snapshot", command_snapshot, "save a guest, to make clones from"},
     {"merge", command_merge, "merge a snapshot and its diffs"},
     {"image", command_image, "import, inspect and prune root images"},
-    {"bench", command_tool, "time boots and restores, beside other monitors"},
+    {"bench", command_tool, "time how guests start, beside other monitors"},
     {"surface", command_tool, "show all that a guest can reach"},
     {"replay", command_tool, "read a trace, and run it through the device code"},
     {"doctor", command_doctor, "check this host, and say how to mend it"},

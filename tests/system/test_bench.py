@@ -65,6 +65,45 @@ def test_clones_are_timed_in_parallel_beside_a_peer(lab):
     assert_nothing_is_left(thimble)
 
 
+@pytest.mark.x86_64
+def test_the_first_instruction_is_timed(lab):
+    thimble = sandbox(lab, **AS_TESTER)
+    result = json.loads(thimble("bench", "first-instruction", "--runs", 1, "--json"))
+    profile = result["cases"][0]["profile"]
+
+    assert result["benchmark"] == "first-instruction"
+    assert profile["phases"][-1]["name"] == "KVM entry"
+    assert profile["monitor_exits"]["port_io"] == len("#up") + 1
+    assert_nothing_is_left(thimble)
+
+
+def test_the_command_is_timed_with_each_start(lab):
+    thimble = sandbox(lab, **AS_TESTER)
+    cold, template, clone, fork = json.loads(thimble("bench", "run", "--runs", 1, "--json"))[
+        "cases"
+    ]
+
+    assert "kernel" in [phase["name"] for phase in cold["profile"]["phases"]]
+    for case in template, clone, fork:
+        assert "kernel" not in [phase["name"] for phase in case["profile"]["phases"]]
+        assert case["kernel"]["release"] == cold["kernel"]["release"] != ""
+    assert 0 < fork["pause"]["median_ms"] < fork["ready"]["median_ms"]
+    assert list(thimble.temporary.iterdir()) == []
+
+
+def test_a_workload_has_its_host_faults(lab):
+    debugfs = 'mountpoint -q "$0" || mount -t debugfs none "$0"; exec "$@"'
+    thimble = sandbox(
+        lab, wrapper=["unshare", "--mount", "sh", "-ec", debugfs, "/sys/kernel/debug"]
+    )
+    workload = "dd if=/dev/zero of=/dev/null bs=32M count=1"
+    result = json.loads(
+        thimble("bench", "workload", workload, "--start", "cold", "--runs", 1, "--json")
+    )
+
+    assert result["cases"][0]["profile"]["kvm_exits"]["pf_taken"] >= 8
+
+
 def test_a_signal_leaves_nothing_behind(lab):
     thimble = sandbox(lab)
     bench = thimble.spawn("bench", "--runs", 10000)
@@ -86,9 +125,9 @@ def test_refusals_name_their_cause(lab):
         "--peer xen": "is no peer",
         "--peer firecracker=/bin/true": "./dev kernel peers",
         "--svg missing/r.svg": "--svg: cannot write",
-        "restore --initcalls": "only for `bench boot`",
+        "restore --initcalls": "--initcalls is only for the action boot",
         "show text": "it is not JSON",
-        "show text --runs 3": "only for boot and restore",
+        "show text --runs 3": "--runs is only for the action boot, restore",
     }
 
     for arguments, cause in refusals.items():

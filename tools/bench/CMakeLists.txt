@@ -2,21 +2,30 @@ pkg_check_modules(NETTLE REQUIRED nettle)
 
 add_library(bench STATIC
     arch/${THIMBLE_ARCH}.c
-    shell_words.c
+    benchmark_kinds.c
+    command/command_method.c
+    command/errand.c
+    command/guest_errands.c
     compare.c
     guest_log.c
     host_facts.c
+    interruption.c
     launch.c
     measure.c
-    monitors/monitor_socket.c
+    monitor_method.c
     monitors/firecracker.c
+    monitors/jailer.c
+    monitors/monitor_socket.c
     monitors/qemu.c
     monitors/thimble.c
+    phases.c
     plan.c
     profile.c
     result.c
-    statistics.c
     result_table.c
+    shell_words.c
+    statistics.c
+    stub_kernel.c
     timeline.c
     usage.c
     ../../host/image/tool/digest.c

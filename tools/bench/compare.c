@@ -35,7 +35,18 @@ static bool agree(const json_t *a, const json_t *b, const char *path)
 static bool is_same_machine(const json_t *a, const json_t *b)
 {
     return agree(a, b, "monitor.name") && agree(a, b, "cpus") && agree(a, b, "memory_bytes") &&
-           agree(a, b, "parallel");
+           agree(a, b, "parallel") && agree(a, b, "start");
+}
+
+static void add_note(json_t *result, const char *text)
+{
+    json_t *notes = json_object_get(result, "notes");
+
+    for (size_t i = 0; i < json_array_size(notes); i++) {
+        if (strcmp(json_string_value(json_array_get(notes, i)), text) == 0)
+            return;
+    }
+    json_array_append_new(notes, json_string(text));
 }
 
 static void add_case(json_t *result, const json_t *original, const char *age)
@@ -58,6 +69,8 @@ static void pair_cases(json_t *result, const json_t *old_cases, const json_t *ne
                 !is_same_machine(json_array_get(old_cases, j), json_array_get(new_cases, i)))
                 continue;
             taken[j] = true;
+            if (!agree(json_array_get(old_cases, j), json_array_get(new_cases, i), "reseeds"))
+                add_note(result, "Reseeding was off in only one of the two.");
             add_case(result, json_array_get(old_cases, j), "old");
             add_case(result, json_array_get(new_cases, i), "new");
             compare_cases(result, count + 1, count);
@@ -75,20 +88,27 @@ json_t *compare_results(const json_t *old, const json_t *new, struct error *err)
                      result_unit(new));
         return NULL;
     }
+    if (!agree(old, new, "workload")) {
+        error_config(err, "they are of different workloads; time the same command in both");
+        return NULL;
+    }
 
     json_auto_t *result = json_deep_copy(new);
     json_object_set_new(result, "cases", json_array());
     json_object_set_new(result, "comparisons", json_array());
     json_object_set_new(result, "notes", json_array());
     if (!agree(old, new, "host"))
-        json_array_append_new(json_object_get(result, "notes"),
-                              json_string("The old result is from another host, or settings."));
+        add_note(result, "The old result is from another host, or settings.");
     if (!agree(old, new, "devices") || !agree(old, new, "huge_pages"))
-        json_array_append_new(json_object_get(result, "notes"),
-                              json_string("The old result had other devices or pages."));
+        add_note(result, "The old result had other devices or pages.");
+    if (!agree(old, new, "rootfs") || !agree(old, new, "scratch") || !agree(old, new, "setup"))
+        add_note(result, "The old result had another --rootfs, --scratch or --setup.");
+    if (result_at(old, "file_system") && !agree(old, new, "file_system"))
+        add_note(result, "The old result had its files on another file system.");
     pair_cases(result, json_object_get(old, "cases"), json_object_get(new, "cases"));
     if (json_array_size(json_object_get(result, "cases")) == 0) {
-        error_config(err, "they share no case; measure the same monitor, vCPUs and memory in both");
+        error_config(
+            err, "they share no case; measure the same monitor, start, vCPUs and memory in both");
         return NULL;
     }
     return json_incref(result);

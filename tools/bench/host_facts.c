@@ -9,10 +9,12 @@
 
 #include <ctype.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
 
@@ -50,6 +52,26 @@ json_t *host_describe(void)
                      "transparent_huge_pages",
                      setting("/sys/kernel/mm/transparent_hugepage/enabled"), "governor",
                      setting("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"));
+}
+
+const char *host_file_system(const char *path)
+{
+    static const struct {
+        uint32_t magic;
+        const char *name;
+    } kinds[] = {
+        {TMPFS_MAGIC, "tmpfs"},       {EXT4_SUPER_MAGIC, "ext4"},         {XFS_SUPER_MAGIC, "xfs"},
+        {BTRFS_SUPER_MAGIC, "btrfs"}, {OVERLAYFS_SUPER_MAGIC, "overlay"},
+    };
+    struct statfs info;
+
+    if (statfs(path, &info) < 0)
+        return "other";
+    for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
+        if ((uint32_t)info.f_type == kinds[i].magic)
+            return kinds[i].name;
+    }
+    return "other";
 }
 
 int host_hash_file(const char *path, char sha256[DIGEST_HEX_BYTES], struct error *err)

@@ -10,51 +10,12 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/eventfd.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
 #define OUTPUT_BYTES (4 * MIB)
 #define QUOTED_BYTES 600
-
-static volatile sig_atomic_t interruption;
-static int interruption_fd = -1;
-
-static void note_interruption(int number)
-{
-    int saved = errno;
-
-    interruption = number;
-    eventfd_write(interruption_fd, 1);
-    errno = saved;
-}
-
-int launch_catch_signals(struct error *err)
-{
-    const struct sigaction action = {.sa_handler = note_interruption, .sa_flags = SA_RESTART};
-
-    interruption_fd = eventfd(0, EFD_CLOEXEC);
-    if (interruption_fd < 0)
-        return error_host(err, "cannot make an eventfd: %m");
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    sigaction(SIGHUP, &action, NULL);
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGCHLD, SIG_DFL);
-    return 0;
-}
-
-int launch_interruption(void)
-{
-    return interruption;
-}
-
-int launch_sleep(uint64_t time_ns, struct error *err)
-{
-    return readable_by(interruption_fd, monotonic_ns() + time_ns) ? error_host(err, "interrupted")
-                                                                  : 0;
-}
 
 static int fail(const struct launch *launch, const char *what, const char *awaited,
                 struct error *err)
@@ -91,7 +52,7 @@ static int take_output(struct launch *launch, struct error *err)
 /* Waits for output or for `fd`, and returns 1 for the latter. */
 static int wait_once(struct launch *launch, int fd, const char *awaited, struct error *err)
 {
-    struct pollfd fds[] = {{interruption_fd, POLLIN}, {launch->output_fd, POLLIN}, {fd, POLLIN}};
+    struct pollfd fds[] = {{interruption_fd(), POLLIN}, {launch->output_fd, POLLIN}, {fd, POLLIN}};
 
     if (launch->output_fd < 0 && fd != launch->process_fd)
         return fail(launch, "the monitor ended before", awaited, err);
@@ -185,11 +146,13 @@ int launch_start(struct launch *launch, struct error *err)
 {
     const struct monitor_driver *driver = launch->subject->monitor->driver;
     bool restoring = launch->purpose == PURPOSE_RESTORE;
+    const char *first =
+        launch->subject->plan->initrd[0] ? "init's first line" : "the guest's first line";
 
     if (prepare(launch, err) < 0 || spawn_monitor(launch, err) < 0 ||
         (restoring && driver->load && driver->load(launch, err) < 0) ||
         (restoring ? expect(launch, INIT_REPLY, "the clone's first reply", err)
-                   : expect(launch, INIT_FIRST_LINE, "init's first line", err)) < 0)
+                   : expect(launch, INIT_FIRST_LINE, first, err)) < 0)
         return -1;
     launch->ready_ns = monotonic_ns();
     return 0;
@@ -212,6 +175,9 @@ int launch_finish(struct launch *launch, struct error *err)
     if (waitpid(launch->pid, &status, 0) < 0)
         return error_host(err, "cannot wait for the monitor: %m");
     launch->pid = 0;
+    /* thimble-vmm takes a guest that ends without touching a device for one that crashed. */
+    if (launch->subject->plan->benchmark == BENCHMARK_FIRST_INSTRUCTION && WIFEXITED(status))
+        return 0;
     return status == 0 ? 0 : fail(launch, "the monitor failed at", "the guest's end", err);
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "tools/bench/guest/bench_protocol.h"
+#include "tools/bench/interruption.h"
 #include "tools/bench/plan.h"
 #include "tools/bench/shell_words.h"
 
@@ -12,6 +13,7 @@
 
 /* Files, as the monitor names them from its directory. */
 #define LAUNCH_API    "api"
+#define LAUNCH_CONFIG "config.json"
 #define LAUNCH_EVENTS "events"
 #define LAUNCH_VSOCK  "vsock"
 #define LAUNCH_SAVED  ".."
@@ -47,13 +49,12 @@ struct launch {
     size_t output_length, output_seen;
 };
 
-#define AUTO_LAUNCH __attribute__((cleanup(launch_free)))
+static inline enum purpose launch_timed_purpose(const struct bench_case *subject)
+{
+    return subject->plan->benchmark == BENCHMARK_RESTORE ? PURPOSE_RESTORE : PURPOSE_BOOT;
+}
 
-/* Call once, before any thread: from then on a signal makes waits fail, so that all is tidied. */
-int launch_catch_signals(struct error *err);
-/* The signal that came, or 0. */
-int launch_interruption(void);
-int launch_sleep(uint64_t time_ns, struct error *err);
+#define AUTO_LAUNCH __attribute__((cleanup(launch_free)))
 
 /* Starts the monitor and waits until the guest is ready. launch_free() follows in any case. */
 int launch_start(struct launch *launch, struct error *err);

@@ -1,6 +1,6 @@
-/* `thimble bench`: times boots and restores. docs/bench.md has the method. */
+/* `thimble bench`: times how guests start. docs/bench.md has the method. */
 #include "tools/bench/compare.h"
-#include "tools/bench/launch.h"
+#include "tools/bench/interruption.h"
 #include "tools/bench/measure.h"
 #include "tools/bench/result_table.h"
 #include "tools/bench/timeline.h"
@@ -19,8 +19,12 @@ static const struct command_flag flags[] = {
     {"device", "disk|vsock|tap=TAP", "add this beside the console; repeatable"},
     {"hugepages", NULL, "use the host's reserved 2 MiB pages"},
     {"jail", "auto|strict", "strict refuses a host that lacks a layer of Thimble's jail"},
-    {"peer", "PEER[=PATH]", "take turns with qemu, firecracker or another thimble; repeatable"},
+    {"peer", "PEER[=PATH]", "take turns with qemu, firecracker, jailer or thimble; repeatable"},
     {"initcalls", NULL, "rank the guest's initcalls"},
+    {"start", "HOW[,HOW]...", "cold, template, clone or fork (all four)"},
+    {"rootfs", "PATH", "the image of the guests of run and workload (BusyBox)"},
+    {"scratch", "SIZE", "give those guests a scratch disk"},
+    {"setup", "COMMAND", "a shell command for the guest that is then saved or forked"},
     {"timeout", "TIME", "give up if one run takes so long (60s)"},
     {"json", NULL, "print the result as JSON instead of a table"},
     {"output", "FILE", "also save the result as JSON"},
@@ -30,13 +34,16 @@ static const struct command_flag flags[] = {
 
 static const struct syntax syntax = {
     "[ACTION...]",
-    "Time boots and restores, beside other monitors if asked. Every combination of the lists\n"
+    "Time how guests start, beside other monitors if asked. Every combination of the lists\n"
     "is a case.\n\n"
     "Actions:\n"
-    "  boot             from the monitor's exec to init's first line; the default\n"
-    "  restore          from the monitor's exec to a clone's first reply\n"
-    "  show FILE        a saved result\n"
-    "  compare OLD NEW  two saved results",
+    "  boot               from the monitor's exec to init's first line; the default\n"
+    "  restore            from the monitor's exec to a clone's first reply\n"
+    "  first-instruction  from the monitor's exec to the guest's first instructions\n"
+    "  run                the thimble command: a cold boot, a template, a clone and a fork\n"
+    "  workload COMMAND   a shell command, in a guest started in each of those ways\n"
+    "  show FILE          a saved result\n"
+    "  compare OLD NEW    two saved results",
     flags, .most = 3};
 
 static const struct output {
@@ -44,80 +51,124 @@ static const struct output {
     void (*print)(FILE *file, const json_t *result);
 } outputs[] = {{"output", result_print}, {"svg", timeline_print}};
 
-static json_t *run_plan(const struct invocation *invocation, bool restore, struct error *err)
-{
-    AUTO_FREE struct plan *plan = calloc(1, sizeof(*plan));
+/* The actions are the benchmarks, and then these. */
+enum {
+    ACTION_SHOW = BENCHMARKS,
+    ACTION_COMPARE,
+    ACTIONS
+};
 
+static const struct action_operands {
+    const char *text;
+    size_t count;
+} action_operands[ACTIONS] = {
+    [BENCHMARK_WORKLOAD] = {"COMMAND", 1},
+    [ACTION_SHOW] = {"FILE", 1},
+    [ACTION_COMPARE] = {"OLD NEW", 2},
+};
+
+#define FOR_ALL      (BIT(ACTIONS) - 1)
+#define FOR_TIMING   (BIT(BENCHMARKS) - 1)
+#define FOR_COMMAND  (BIT(BENCHMARK_RUN) | BIT(BENCHMARK_WORKLOAD))
+#define FOR_MONITORS (FOR_TIMING & ~FOR_COMMAND)
+#define FOR_LINUX    (FOR_TIMING & ~BIT(BENCHMARK_FIRST_INSTRUCTION))
+
+/* The actions that take a flag. One that is not listed is for every benchmark. */
+static const struct flag_scope {
+    const char *flag;
+    uint64_t actions;
+} flag_scopes[] = {
+    {"kernel", FOR_LINUX},
+    {"cmdline", FOR_LINUX},
+    {"parallel", FOR_TIMING & ~BIT(BENCHMARK_WORKLOAD)},
+    {"device", FOR_MONITORS},
+    {"peer", FOR_MONITORS},
+    {"hugepages", FOR_MONITORS & ~BIT(BENCHMARK_RESTORE)},
+    {"initcalls", BIT(BENCHMARK_BOOT)},
+    {"start", FOR_COMMAND},
+    {"rootfs", FOR_COMMAND},
+    {"scratch", FOR_COMMAND},
+    {"setup", FOR_COMMAND},
+    {"json", FOR_ALL},
+    {"output", FOR_ALL},
+    {"svg", FOR_ALL},
+};
+
+static const char *action_name(int action)
+{
+    if (action < BENCHMARKS)
+        return benchmark_kinds[action].name;
+    return action == ACTION_SHOW ? "show" : "compare";
+}
+
+/* As "boot, restore or run". */
+static void list_actions(uint64_t actions, char *text, size_t size)
+{
+    size_t length = 0;
+
+    for (int action = 0; action < ACTIONS && length < size; action++) {
+        const char *separator = actions >> action == 1 ? " or " : ", ";
+
+        if (actions & BIT(action))
+            length += (size_t)snprintf(text + length, size - length, "%s%s",
+                                       length ? separator : "", action_name(action));
+    }
+}
+
+static uint64_t actions_with_flag(const char *flag)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(flag_scopes); i++) {
+        if (strcmp(flag_scopes[i].flag, flag) == 0)
+            return flag_scopes[i].actions;
+    }
+    return FOR_TIMING;
+}
+
+static int find_action(const struct invocation *invocation, struct error *err)
+{
+    const char *name = invocation->operand_count > 0 ? invocation->operands[0] : "boot";
+    char list[128];
+    int action = 0;
+
+    while (action < ACTIONS && strcmp(action_name(action), name) != 0)
+        action++;
+    if (action == ACTIONS) {
+        list_actions(FOR_ALL, list, sizeof(list));
+        return error_arguments(err, "bench has no action \"%.100s\"; use %s", name, list);
+    }
+
+    const struct action_operands *operands = &action_operands[action];
+    if (max_u64(invocation->operand_count, 1) != 1 + operands->count)
+        return error_arguments(err, "write `thimble bench %s%s%s`", name, operands->text ? " " : "",
+                               operands->text ? operands->text : "");
+    for (size_t i = 0; i < invocation->flag_count; i++) {
+        const char *flag = invocation->flags[i].name;
+
+        if (actions_with_flag(flag) & BIT(action))
+            continue;
+        list_actions(actions_with_flag(flag), list, sizeof(list));
+        return error_arguments(err, "--%s is only for the action %s", flag, list);
+    }
+    return action;
+}
+
+static json_t *act(int action, const struct invocation *invocation, struct error *err)
+{
+    if (action == ACTION_SHOW)
+        return result_load(invocation->operands[1], err);
+    if (action == ACTION_COMPARE) {
+        json_auto_t *old = result_load(invocation->operands[1], err);
+        json_auto_t *new = old ? result_load(invocation->operands[2], err) : NULL;
+
+        return new ? compare_results(old, new, err) : NULL;
+    }
+
+    AUTO_FREE struct plan *plan = calloc(1, sizeof(*plan));
     if (!plan) {
         error_host(err, "out of memory");
         return NULL;
     }
-    return plan_make(plan, invocation, restore, err) < 0 ? NULL : measure(plan, err);
-}
-
-static json_t *boot(const struct invocation *invocation, struct error *err)
-{
-    return run_plan(invocation, false, err);
-}
-
-static json_t *restore(const struct invocation *invocation, struct error *err)
-{
-    return run_plan(invocation, true, err);
-}
-
-static json_t *show(const struct invocation *invocation, struct error *err)
-{
-    return result_load(invocation->operands[1], err);
-}
-
-static json_t *compare(const struct invocation *invocation, struct error *err)
-{
-    json_auto_t *old = result_load(invocation->operands[1], err);
-    json_auto_t *new = old ? result_load(invocation->operands[2], err) : NULL;
-
-    return new ? compare_results(old, new, err) : NULL;
-}
-
-static const struct action {
-    const char *name, *operands;
-    size_t file_count;
-    json_t *(*run)(const struct invocation *invocation, struct error *err);
-} actions[] = {
-    {"boot", "", 0, boot},
-    {"restore", "", 0, restore},
-    {"show", " FILE", 1, show},
-    {"compare", " OLD NEW", 2, compare},
-};
-
-static bool is_for_output(const char *flag)
-{
-    return strcmp(flag, "json") == 0 || strcmp(flag, "output") == 0 || strcmp(flag, "svg") == 0;
-}
-
-static const struct action *find_action(const struct invocation *invocation)
-{
-    const struct action *action = actions;
-
-    if (invocation->operand_count == 0)
-        return action;
-    while (strcmp(action->name, invocation->operands[0]) != 0) {
-        if (++action < actions + ARRAY_SIZE(actions))
-            continue;
-        complain("bench has no action \"%s\"; use boot, restore, show or compare",
-                 invocation->operands[0]);
-        return NULL;
-    }
-    if (invocation->operand_count != 1 + action->file_count) {
-        complain("write `thimble bench %s%s`", action->name, action->operands);
-        return NULL;
-    }
-    for (size_t i = 0; action->file_count > 0 && i < invocation->flag_count; i++) {
-        if (is_for_output(invocation->flags[i].name))
-            continue;
-        complain("--%s is only for boot and restore", invocation->flags[i].name);
-        return NULL;
-    }
-    return action;
+    return plan_make(plan, invocation, (enum benchmark)action, err) < 0 ? NULL : measure(plan, err);
 }
 
 /* So that a mistyped path shows before the measurement. It changes no file. */
@@ -153,9 +204,9 @@ int main(int argc, char **argv)
     int status = invocation_parse(&invocation, &syntax, argc, argv);
     if (status >= 0)
         return status;
-    const struct action *action = find_action(&invocation);
-    if (!action)
-        return EXIT_FAILED;
+    int action = find_action(&invocation, &err);
+    if (action < 0)
+        return complain("%s", err.message);
     for (size_t i = 0; i < ARRAY_SIZE(outputs); i++) {
         const char *path = invocation_flag(&invocation, outputs[i].flag);
 
@@ -163,9 +214,9 @@ int main(int argc, char **argv)
             return complain("--%s: cannot write %s: %m", outputs[i].flag, path);
     }
 
-    json_auto_t *result = action->run(&invocation, &err);
+    json_auto_t *result = act(action, &invocation, &err);
     if (!result)
-        return launch_interruption() ? 128 + launch_interruption() : complain("%s", err.message);
+        return interruption_signal() ? 128 + interruption_signal() : complain("%s", err.message);
 
     status = 0;
     for (size_t i = 0; i < ARRAY_SIZE(outputs); i++) {

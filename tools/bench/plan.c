@@ -32,6 +32,15 @@ static int parse_memory(const char *text, uint64_t *value, struct error *err)
     return *value && *value % MIB == 0 ? 0 : error_arguments(err, "give a whole number of MiB");
 }
 
+static int parse_start(const char *text, uint64_t *value, struct error *err)
+{
+    for (*value = 0; *value < STARTS; ++*value) {
+        if (strcmp(text, start_kinds[*value].name) == 0)
+            return 0;
+    }
+    return error_arguments(err, "\"%.100s\" is no start; use cold, template, clone or fork", text);
+}
+
 static int too_many(struct error *err)
 {
     return error_arguments(err, "there is room for %d; measure the rest in another run",
@@ -77,7 +86,7 @@ static int use_program(struct bench_monitor *monitor, const char *program, struc
 static int add_peer(struct plan *plan, const char *text, struct error *err)
 {
     static const struct monitor_driver *const drivers[] = {&qemu_driver, &firecracker_driver,
-                                                           &thimble_driver};
+                                                           &jailer_driver, &thimble_driver};
 
     if (plan->monitor_count == PLAN_CHOICES_MAX)
         return too_many(err);
@@ -89,6 +98,8 @@ static int add_peer(struct plan *plan, const char *text, struct error *err)
         if (!rest || (rest[0] && rest[0] != '='))
             continue;
         monitor->driver = drivers[i];
+        if (plan->benchmark == BENCHMARK_FIRST_INSTRUCTION && drivers[i] == &qemu_driver)
+            return error_arguments(err, "QEMU's first instruction is its firmware's; leave it out");
         if (rest[0])
             return use_program(monitor, rest + 1, err);
         for (const char *const *program = drivers[i]->programs; *program; program++) {
@@ -96,9 +107,10 @@ static int add_peer(struct plan *plan, const char *text, struct error *err)
                 return 0;
         }
         return error_config(err, "%s is not in PATH; install it, or write %s=PATH",
-                            drivers[i]->title, drivers[i]->name);
+                            drivers[i]->programs[0], drivers[i]->name);
     }
-    return error_arguments(err, "\"%.100s\" is no peer; use qemu, firecracker or thimble", text);
+    return error_arguments(err, "\"%.100s\" is no peer; use qemu, firecracker, jailer or thimble",
+                           text);
 }
 
 static int add_device(struct plan *plan, const char *text, struct error *err)
@@ -128,6 +140,10 @@ static int take_flag(struct plan *plan, const char *name, const char *value, str
         return parse_sweep(value, parse_memory, &plan->memory_bytes, err);
     if (strcmp(name, "parallel") == 0)
         return parse_sweep(value, parse_parallel, &plan->parallel, err);
+    if (strcmp(name, "start") == 0)
+        return parse_sweep(value, parse_start, &plan->starts, err);
+    if (strcmp(name, "rootfs") == 0)
+        return path_absolute(value, NULL, plan->rootfs, err);
     if (strcmp(name, "kernel") == 0)
         return add_kernel(plan, value, err);
     if (strcmp(name, "peer") == 0)
@@ -135,7 +151,7 @@ static int take_flag(struct plan *plan, const char *name, const char *value, str
     return strcmp(name, "device") == 0 ? add_device(plan, value, err) : 0;
 }
 
-/* A label names the monitor, and whatever else differs between the cases. */
+/* A label names the monitor or the way to start, and whatever else differs between the cases. */
 static void write_label(struct bench_case *subject)
 {
     const struct plan *plan = subject->plan;
@@ -144,7 +160,9 @@ static void write_label(struct bench_case *subject)
 
     if (!label)
         return;
-    fputs(monitor->driver->title, label);
+    fputs(benchmark_is_of_command(plan->benchmark) ? start_kinds[subject->start].label
+                                                   : monitor->driver->title,
+          label);
     if (case_is_peer(subject) && monitor->driver == &thimble_driver)
         fprintf(label, " peer %td", monitor - plan->monitors);
     else if (case_is_peer(subject) && monitor->version[0])
@@ -165,15 +183,16 @@ static int list_cases(struct plan *plan, struct error *err)
 {
     enum {
         MONITOR,
+        START,
         PARALLEL,
         MEMORY,
         CPUS,
         KERNEL,
         DIMENSIONS
     };
-    const size_t sizes[DIMENSIONS] = {plan->monitor_count, plan->parallel.count,
-                                      plan->memory_bytes.count, plan->cpus.count,
-                                      plan->kernel_count};
+    const size_t sizes[DIMENSIONS] = {plan->monitor_count,  plan->starts.count,
+                                      plan->parallel.count, plan->memory_bytes.count,
+                                      plan->cpus.count,     plan->kernel_count};
     size_t count = 1;
 
     for (size_t i = 0; i < DIMENSIONS; i++)
@@ -194,6 +213,7 @@ static int list_cases(struct plan *plan, struct error *err)
         subject->plan = plan;
         subject->monitor = &plan->monitors[digits[MONITOR]];
         subject->kernel = &plan->kernels[digits[KERNEL]];
+        subject->start = (enum guest_start)plan->starts.values[digits[START]];
         subject->cpus = plan->cpus.values[digits[CPUS]];
         subject->memory_bytes = plan->memory_bytes.values[digits[MEMORY]];
         subject->parallel = plan->parallel.values[digits[PARALLEL]];
@@ -204,19 +224,46 @@ static int list_cases(struct plan *plan, struct error *err)
     return 0;
 }
 
-static int use_default_kernel(struct plan *plan, struct error *err)
+bool plan_has_other_monitors(const struct plan *plan)
+{
+    for (size_t i = 0; i < plan->monitor_count; i++) {
+        if (plan->monitors[i].driver != &thimble_driver)
+            return true;
+    }
+    return false;
+}
+
+static int find_guest_files(struct plan *plan, struct error *err)
 {
     char path[PATH_MAX];
 
-    for (size_t i = 0; i < plan->monitor_count; i++) {
-        if (plan->monitors[i].driver != &thimble_driver)
-            return error_arguments(err,
-                                   "%s cannot boot Thimble's default kernel; give --kernel one "
-                                   "that all can, which `./dev kernel peers` builds",
-                                   plan->monitors[i].driver->title);
+    /* Its kernel is written when there is a directory for that. */
+    if (plan->benchmark == BENCHMARK_FIRST_INSTRUCTION) {
+        plan->kernel_count = 1;
+        return 0;
     }
+    if (!benchmark_is_of_command(plan->benchmark) &&
+        installed_path("share/thimble/bench.cpio", plan->initrd, err) < 0)
+        return -1;
+    plan->has_own_kernel = plan->kernel_count > 0;
+    if (plan->has_own_kernel)
+        return 0;
+    if (plan_has_other_monitors(plan))
+        return error_arguments(err, "other monitors cannot boot Thimble's default kernel; give "
+                                    "--kernel one that all can, which `./dev kernel peers` builds");
     return installed_path("share/thimble/vmlinux", path, err) < 0 ? -1
                                                                   : add_kernel(plan, path, err);
+}
+
+static int find_programs(struct plan *plan, struct error *err)
+{
+    for (size_t i = 0; i < plan->monitor_count; i++) {
+        if (plan->monitors[i].driver == &jailer_driver &&
+            jailer_find_firecracker(plan, &plan->monitors[i], err) < 0)
+            return -1;
+    }
+    return installed_path(benchmark_is_of_command(plan->benchmark) ? "bin/thimble" : MONITOR_PATH,
+                          plan->monitors[0].path, err);
 }
 
 static int take_flags(struct plan *plan, const struct invocation *invocation, struct error *err)
@@ -226,14 +273,14 @@ static int take_flags(struct plan *plan, const struct invocation *invocation, st
 
     plan->cmdline = cmdline ? cmdline : "";
     plan->jail = jail ? jail : "auto";
+    plan->setup = invocation_flag(invocation, "setup");
+    plan->scratch = invocation_flag(invocation, "scratch");
     plan->huge_pages = invocation_flag(invocation, "hugepages");
     plan->initcalls = invocation_flag(invocation, "initcalls");
     if (strlen(plan->cmdline) > PLAN_CMDLINE_MAX || strchr(plan->cmdline, '\n'))
         return error_arguments(err, "--cmdline takes one line of up to %d bytes", PLAN_CMDLINE_MAX);
     if (strcmp(plan->jail, "auto") != 0 && strcmp(plan->jail, "strict") != 0)
         return error_arguments(err, "--jail is auto or strict");
-    if (plan->restore && (plan->initcalls || plan->huge_pages))
-        return error_arguments(err, "--initcalls and --hugepages are only for `bench boot`");
 
     for (size_t i = 0; i < invocation->flag_count; i++) {
         const struct given *flag = &invocation->flags[i];
@@ -244,20 +291,21 @@ static int take_flags(struct plan *plan, const struct invocation *invocation, st
     return 0;
 }
 
-int plan_make(struct plan *plan, const struct invocation *invocation, bool restore,
+int plan_make(struct plan *plan, const struct invocation *invocation, enum benchmark benchmark,
               struct error *err)
 {
-    struct bench_monitor *thimble = &plan->monitors[plan->monitor_count++];
-
-    plan->restore = restore;
+    plan->benchmark = benchmark;
+    plan->workload = benchmark == BENCHMARK_WORKLOAD ? invocation->operands[1] : NULL;
     plan->runs = 30;
     plan->timeout_ms = 60000;
+    plan->starts = (struct sweep){{START_COLD, START_TEMPLATE, START_CLONE, START_FORK},
+                                  benchmark_is_of_command(benchmark) ? STARTS : 1};
     plan->cpus = plan->parallel = (struct sweep){{1}, 1};
     plan->memory_bytes = (struct sweep){{128 * MIB}, 1};
-    *thimble = (struct bench_monitor){&thimble_driver, .version = THIMBLE_VERSION};
-    if (take_flags(plan, invocation, err) < 0 ||
-        (plan->kernel_count == 0 && use_default_kernel(plan, err) < 0) ||
-        list_cases(plan, err) < 0 || installed_path("bin/thimble-vmm", thimble->path, err) < 0)
+    plan->monitors[plan->monitor_count++] =
+        (struct bench_monitor){&thimble_driver, .version = THIMBLE_VERSION};
+    if (take_flags(plan, invocation, err) < 0 || find_guest_files(plan, err) < 0 ||
+        list_cases(plan, err) < 0)
         return -1;
-    return installed_path("share/thimble/bench.cpio", plan->initrd, err);
+    return find_programs(plan, err);
 }

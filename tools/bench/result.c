@@ -66,6 +66,13 @@ json_t *result_series(json_t *samples_ms)
                      "median_ci95_ms", result_interval(known, interval), "samples_ms", samples_ms);
 }
 
+double result_median(json_t *samples_ms)
+{
+    json_auto_t *series = result_series(json_incref(samples_ms));
+
+    return result_number(series, "median_ms");
+}
+
 json_t *result_at(const json_t *value, const char *path)
 {
     for (;;) {
@@ -117,9 +124,11 @@ const char *result_unit(const json_t *result)
 
 const char *result_title(const json_t *result)
 {
-    return strcmp(result_text(result, "benchmark"), "restore") == 0
-               ? "Exec to the clone's first reply"
-               : "Exec to init's first line";
+    for (size_t i = 0; i < BENCHMARKS; i++) {
+        if (strcmp(result_text(result, "benchmark"), benchmark_kinds[i].name) == 0)
+            return benchmark_kinds[i].title;
+    }
+    return "Times of a benchmark that this Thimble does not know";
 }
 
 static int check(const json_t *result, struct error *err)

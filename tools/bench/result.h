@@ -21,6 +21,9 @@ json_t *result_ms(uint64_t time_ns);
 /* The statistics of an array of times, which it takes over as "samples_ms". */
 json_t *result_series(json_t *samples_ms);
 
+/* The median of an array of times, or 0. */
+double result_median(json_t *samples_ms);
+
 /* The sorted times of such a series. Free `values`, which is NULL unless all are positive. */
 struct samples result_samples(const json_t *series);
 

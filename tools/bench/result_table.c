@@ -1,6 +1,7 @@
 #include "tools/bench/result_table.h"
 
 #include "host/common/public_error.h"
+#include "tools/bench/benchmark_kinds.h"
 
 #include <stdarg.h>
 #include <string.h>
@@ -47,6 +48,12 @@ static void put_interval(const struct table *table, const json_t *interval, int 
         put(table, "  (needs %d runs)", INTERVAL_SAMPLES_MIN);
 }
 
+static void print_given(const struct table *table, const char *title, const char *key)
+{
+    if (result_at(table->result, key))
+        put_line(table, "%s: %s", title, result_text(table->result, key));
+}
+
 static void print_heading(const struct table *table)
 {
     const json_t *result = table->result, *notes = result_at(result, "notes");
@@ -58,16 +65,27 @@ static void print_heading(const struct table *table)
              result_text(result, "host.transparent_huge_pages"));
     if (result_caveat(result))
         put_line(table, "%s", result_caveat(result));
+    print_given(table, "File system of $TMPDIR", "file_system");
+    print_given(table, "Image", "rootfs");
+    print_given(table, "Scratch disk", "scratch");
+    print_given(table, "Set-up", "setup");
+    print_given(table, "Workload", "workload");
     for (size_t i = 0; i < json_array_size(notes); i++) {
         if (json_is_string(json_array_get(notes, i)))
             put_line(table, "%s", json_string_value(json_array_get(notes, i)));
     }
 }
 
+/* Of the cases that have it. */
 static void print_series(const struct table *table, const char *title, const char *key)
 {
     const json_t *subject;
+    bool any = false;
 
+    for_each_case (subject, table)
+        any |= result_at(subject, key) != NULL;
+    if (!any)
+        return;
     end_line(table);
     put_line(table, "%s, in %s", title, result_unit(table->result));
     put_line(table, "  %-*s %6s %9s %9s %9s %9s  %s", table->label_width, "", "runs", "min",
@@ -75,6 +93,8 @@ static void print_series(const struct table *table, const char *title, const cha
     for_each_case (subject, table) {
         const json_t *series = result_at(subject, key);
 
+        if (!series)
+            continue;
         put(table, "  %-*s %6zu %9.2f %9.2f %9.2f %9.2f", table->label_width,
             result_text(subject, "label"), json_array_size(result_at(series, "samples_ms")),
             result_number(series, "min_ms"), result_number(series, "median_ms"),
@@ -149,6 +169,24 @@ static void print_missing_layers(const struct table *table, json_t *missing)
     }
 }
 
+static void print_guest(const struct table *table, const json_t *subject)
+{
+    const char *release = result_text(subject, "kernel.release");
+
+    for (size_t i = 0; i < STARTS; i++) {
+        if (strcmp(result_text(subject, "start"), start_kinds[i].name) == 0)
+            put_line(table, "  %-13s%s: %s", "Start", start_kinds[i].name, start_kinds[i].meaning);
+    }
+    put_line(table, "  %-13s%.0f vCPU, %.0f MiB, %s%s, SHA-256 %.16s", "Guest",
+             result_number(subject, "cpus"), result_number(subject, "memory_bytes") / MIB,
+             release[0] ? "Linux " : "kernel", release, result_text(subject, "kernel.sha256"));
+    if (result_text(subject, "kernel.command_line")[0])
+        put_line(table, "  %-13s%s", "Arguments", result_text(subject, "kernel.command_line"));
+    if (json_is_false(result_at(subject, "reseeds")))
+        put_line(table, "  %-13soff, so that every monitor's clone does the same work",
+                 "Reseeding");
+}
+
 static void print_case(const struct table *table, const json_t *subject)
 {
     const json_t *profile = result_at(subject, "profile");
@@ -156,10 +194,7 @@ static void print_case(const struct table *table, const json_t *subject)
 
     end_line(table);
     put_line(table, "%s", result_text(subject, "label"));
-    put_line(table, "  %-13s%.0f vCPU, %.0f MiB, Linux %s, SHA-256 %.16s", "Guest",
-             result_number(subject, "cpus"), result_number(subject, "memory_bytes") / MIB,
-             result_text(subject, "kernel.release"), result_text(subject, "kernel.sha256"));
-    put_line(table, "  %-13s%s", "Arguments", result_text(subject, "kernel.command_line"));
+    print_guest(table, subject);
     print_missing_layers(table, result_at(profile, "jail.missing"));
     if (result_number(subject, "parallel") > 1)
         put_line(table, "  %-13s%.1f guests a second", "Rate",
@@ -202,6 +237,7 @@ void table_print(FILE *file, const json_t *result)
     for_each_case (subject, &table)
         print_case(&table, subject);
     print_series(&table, "Exec to exit", "exit");
+    print_series(&table, "The pause of the guest that is forked", "pause");
     print_series(&table, result_title(result), "ready");
     print_comparisons(&table);
 }

@@ -3,7 +3,7 @@
 
 #include "base/util.h"
 
-#define COMMAND_WORDS_MAX 80
+#define COMMAND_WORDS_MAX 160
 #define COMMAND_BYTES     (32 * KIB)
 
 /* Starts as zeros. */

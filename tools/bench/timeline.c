@@ -31,6 +31,9 @@ static const struct colour {
     {"KVM set-up", "#bcbddc"},
     {"jail", "#66c2b5"},
     {"first instruction", "#807dba"},
+    {"KVM entry", "#d4b9da"},
+    {"monitor", "#b4c0cc"},
+    {"fork", "#8da0cb"},
     {"monitor and early kernel", "#b4c0cc"},
     {"load and guest", "#d9c3a5"},
     {"early kernel", "#f7e3a1"},
@@ -38,6 +41,8 @@ static const struct colour {
     {"device probes", "#fdae6b"},
     {"init", "#f1756b"},
     {"guest", "#fdd0a2"},
+    {"guest and command", "#fdae6b"},
+    {"command", "#f1756b"},
     {"other", "#d0d0d0"},
 };
 
@@ -291,14 +296,18 @@ static void draw_initcalls(struct picture *picture, const json_t *subject)
 static void draw_heading(struct picture *picture)
 {
     const json_t *result = picture->result, *first = json_array_get(picture->cases, 0);
+    const char *release = result_text(first, "kernel.release");
 
     draw_line_of_text(picture, "title", "thimble bench %s", result_text(result, "benchmark"));
     picture->y += 4;
     draw_line_of_text(picture, "note", "Host: %s, Linux %s. %s", result_text(result, "host.cpu"),
                       result_text(result, "host.linux"), result_text(result, "date"));
-    draw_line_of_text(picture, "note", "First guest: %.0f vCPU, %.0f MiB, Linux %s, SHA-256 %.16s",
+    draw_line_of_text(picture, "note", "First guest: %.0f vCPU, %.0f MiB, %s%s, SHA-256 %.16s",
                       result_number(first, "cpus"), result_number(first, "memory_bytes") / MIB,
-                      result_text(first, "kernel.release"), result_text(first, "kernel.sha256"));
+                      release[0] ? "Linux " : "kernel", release,
+                      result_text(first, "kernel.sha256"));
+    if (result_at(result, "workload"))
+        draw_line_of_text(picture, "note", "Workload: %.120s", result_text(result, "workload"));
     if (result_caveat(result))
         draw_line_of_text(picture, "caveat", "%s", result_caveat(result));
 }

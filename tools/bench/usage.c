@@ -34,6 +34,19 @@ json_t *usage_exits(pid_t pid)
     return NULL;
 }
 
+json_t *usage_exits_since(pid_t pid, const json_t *before)
+{
+    json_t *counts = usage_exits(pid), *count;
+    const char *name;
+
+    json_object_foreach(counts, name, count)
+    {
+        json_integer_set(count, json_integer_value(count) -
+                                    json_integer_value(json_object_get(before, name)));
+    }
+    return counts;
+}
+
 static size_t read_mappings(FILE *smaps, struct mapping *mappings)
 {
     AUTO_FREE char *line = NULL;

@@ -87,7 +87,7 @@ START_TEST(odd_fields_spoil_nothing)
     AUTO_FREE char *table = printed(table_print, result);
     AUTO_FREE char *picture = printed(timeline_print, result);
 
-    assert_contains(table, "Exec to init's first line");
+    assert_contains(table, "a benchmark that this Thimble does not know");
     assert_contains(picture, "</svg>");
     ck_assert(!strstr(picture, "nan") && !strstr(picture, "inf") && !strstr(picture, "=\"-"));
 }
@@ -153,6 +153,56 @@ START_TEST(unlike_results_are_not_compared)
 }
 END_TEST
 
+static json_t *make_run(const char *first_start, const char *second_start)
+{
+    json_t *first = make_case(first_start, 1, 40), *second = make_case(second_start, 1, 10);
+    json_t *result = make_result("hardware", "real", first, second);
+
+    json_object_set_new(first, "start", json_string(first_start));
+    json_object_set_new(second, "start", json_string(second_start));
+    json_object_set_new(result, "benchmark", json_string("run"));
+    return result;
+}
+
+START_TEST(a_start_is_compared_only_with_its_like)
+{
+    json_auto_t *old = make_run("cold", "clone");
+    json_auto_t *new = make_run("template", "cold");
+    json_auto_t *other = make_run("template", "fork");
+    json_auto_t *boot = make_result("hardware", "real", make_case("A", 1, 40), NULL);
+    json_auto_t *both = compare_results(old, new, &err);
+    AUTO_FREE char *table = printed(table_print, both);
+
+    ck_assert_uint_eq(json_array_size(result_at(both, "cases")), 2);
+    assert_contains(table, "new: cold / old: cold   0.250");
+    ck_assert_ptr_null(compare_results(old, other, &err));
+    assert_contains(err.message, "share no case");
+    ck_assert_ptr_null(compare_results(boot, new, &err));
+    assert_contains(err.message, "the other of run");
+}
+END_TEST
+
+START_TEST(other_work_in_the_guest_is_named_or_refused)
+{
+    json_auto_t *old = make_run("cold", "clone");
+    json_auto_t *new = make_run("cold", "clone");
+
+    json_object_set_new(old, "file_system", json_string("tmpfs"));
+    json_object_set_new(new, "file_system", json_string("ext4"));
+    json_object_set_new(new, "setup", json_string("make"));
+    json_object_set_new(json_array_get(result_at(new, "cases"), 1), "reseeds", json_false());
+    json_auto_t *both = compare_results(old, new, &err);
+    AUTO_FREE char *table = printed(table_print, both);
+
+    assert_contains(table, "on another file system");
+    assert_contains(table, "another --rootfs, --scratch or --setup");
+    assert_contains(table, "Reseeding was off in only one");
+    json_object_set_new(new, "workload", json_string("make"));
+    ck_assert_ptr_null(compare_results(old, new, &err));
+    assert_contains(err.message, "different workloads");
+}
+END_TEST
+
 void unit_add_tests(TCase *tests)
 {
     tcase_add_test(tests, a_result_is_saved_and_loaded);
@@ -162,4 +212,6 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, times_from_no_hardware_say_so);
     tcase_add_test(tests, two_results_are_compared_machine_by_machine);
     tcase_add_test(tests, unlike_results_are_not_compared);
+    tcase_add_test(tests, a_start_is_compared_only_with_its_like);
+    tcase_add_test(tests, other_work_in_the_guest_is_named_or_refused);
 }

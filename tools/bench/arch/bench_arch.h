@@ -18,6 +18,9 @@ struct architecture {
     struct tuning qemu_tunings[TUNINGS_MAX + 1], firecracker_tunings[TUNINGS_MAX + 1];
     /* Spares a kernel the search for a UART, under a monitor that has none. */
     const char *no_uart_cmdline;
+    /* The machine code of stub_kernel.h's guest, if there is any. */
+    const uint8_t *stub_code;
+    size_t stub_bytes;
 };
 
 extern const struct architecture architecture;

@@ -15,6 +15,18 @@
 #define QEMU_UART   "console=ttyS0 reboot=t panic=-1"
 #define FIRECRACKER "console=ttyS0 reboot=k panic=-1"
 
+/* In 64-bit mode. The bytes that it prints are INIT_FIRST_LINE. */
+static const uint8_t stub_code[] = {
+    0x66, 0xba, 0xf8, 0x03, /* mov $0x3f8, %dx: the first UART */
+    0xb0, '#',  0xee,       /* mov $'#', %al; out %al, %dx */
+    0xb0, 'u',  0xee,       /* Likewise. */
+    0xb0, 'p',  0xee,       /* Likewise. */
+    0x66, 0xba, 0xf9, 0x0c, /* mov $0xcf9, %dx: Thimble's reset */
+    0xb0, 0x0e, 0xee,       /* mov $0x0e, %al; out %al, %dx */
+    0xb0, 0xfe, 0xe6, 0x64, /* mov $0xfe, %al; out %al, $0x64: Firecracker's reset */
+    0xf4, 0xeb, 0xfd,       /* 1: hlt; jmp 1b */
+};
+
 /* Linux sets up a PIC sooner than an I/O APIC, and a UART sooner than a virtio console. */
 const struct architecture architecture = {
     .qemu_programs = {"qemu-system-x86_64-microvm", "qemu-system-x86_64"},
@@ -28,6 +40,8 @@ const struct architecture architecture = {
         },
     .firecracker_tunings = {{FIRECRACKER}, {FIRECRACKER " noapic"}},
     .no_uart_cmdline = NO_UART,
+    .stub_code = stub_code,
+    .stub_bytes = sizeof(stub_code),
 };
 
 enum platform arch_platform(void)

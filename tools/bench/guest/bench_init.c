@@ -1,6 +1,7 @@
 /* The init of `thimble bench`. It prints one line before all else, and then serves requests. */
 #include "tools/bench/guest/bench_protocol.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -13,7 +14,8 @@
 #include <termios.h>
 #include <unistd.h>
 
-#define TEXT_BYTES 8192
+#define TEXT_BYTES     8192
+#define VMGENID_DRIVER "/sys/bus/platform/drivers/vmgenid"
 
 static bool say(int fd, const char *line)
 {
@@ -76,6 +78,28 @@ static void print_log(void)
     close(fd);
 }
 
+/* A driver's directory has a link for each of its devices, and one to its module. */
+static bool unbind_generation_id(void)
+{
+    mkdir("/sys", 0555);
+    if (mount("sysfs", "/sys", "sysfs", 0, NULL) < 0)
+        return false;
+
+    DIR *driver = opendir(VMGENID_DRIVER);
+    if (!driver)
+        return access("/sys/bus/acpi/drivers/vmgenid", F_OK) < 0; /* Before Linux 6.10. */
+
+    int fd = open(VMGENID_DRIVER "/unbind", O_WRONLY);
+    bool unbound = true;
+    for (const struct dirent *entry; (entry = readdir(driver));) {
+        if (entry->d_type == DT_LNK && strcmp(entry->d_name, "module") != 0)
+            unbound &= say(fd, entry->d_name);
+    }
+    close(fd);
+    closedir(driver);
+    return unbound;
+}
+
 static void stop_echo(void)
 {
     struct termios mode;
@@ -99,6 +123,8 @@ int main(void)
             mark();
         else if (request[0] == INIT_LOG)
             print_log();
+        else if (request[0] == INIT_UNBIND && unbind_generation_id())
+            puts(INIT_UNBOUND);
         if (request[0] != INIT_PING)
             fflush(stdout);
         say(STDOUT_FILENO, INIT_REPLY "\n");

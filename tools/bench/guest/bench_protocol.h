@@ -11,9 +11,11 @@ enum init_request {
     INIT_DESCRIBE = 'd', /* Prints INIT_RELEASE and INIT_CMDLINE. */
     INIT_MARK = 'm',     /* Puts INIT_MARK_TEXT in the kernel's log. */
     INIT_LOG = 'l',      /* Prints the marks and the log's milestones, as INIT_RECORD. */
+    INIT_UNBIND = 'u',   /* Unbinds the generation ID's driver; if it can, prints INIT_UNBOUND. */
     INIT_QUIT = 'q',
 };
 
+#define INIT_UNBOUND "#unbound"
 #define INIT_RELEASE "#release "
 #define INIT_CMDLINE "#cmdline "
 /* Then microseconds on the kernel's clock, a space and the message. */

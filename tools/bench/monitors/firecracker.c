@@ -9,17 +9,15 @@
 
 #include <jansson.h>
 
-#define CONFIG_FILE "config.json"
-
-static json_t *configuration(const struct launch *launch)
+static json_t *configuration(const struct launch *launch, const char *kernel, const char *initrd)
 {
     const struct bench_case *subject = launch->subject;
     const struct plan *plan = subject->plan;
     char cmdline[CMDLINE_BYTES];
 
     peer_cmdline(launch, subject->tuning->cmdline, cmdline);
-    json_t *config = json_pack("{s{ss ss ss} s{sI sI ss} s[]}", "boot-source", "kernel_image_path",
-                               subject->kernel->path, "initrd_path", plan->initrd, "boot_args",
+    json_t *config = json_pack("{s{ss ss* ss} s{sI sI ss} s[]}", "boot-source", "kernel_image_path",
+                               kernel, "initrd_path", initrd[0] ? initrd : NULL, "boot_args",
                                cmdline, "machine-config", "vcpu_count", (json_int_t)subject->cpus,
                                "mem_size_mib", (json_int_t)(subject->memory_bytes / MIB),
                                "huge_pages", plan->huge_pages ? "2M" : "None", "drives");
@@ -36,7 +34,8 @@ static json_t *configuration(const struct launch *launch)
     return config;
 }
 
-static int prepare(struct launch *launch, struct error *err)
+int firecracker_prepare(struct launch *launch, const char *kernel, const char *initrd,
+                        struct error *err)
 {
     char path[PATH_MAX];
 
@@ -46,16 +45,22 @@ static int prepare(struct launch *launch, struct error *err)
     if (launch->purpose == PURPOSE_RESTORE)
         return api_watch(launch, err);
 
-    command_add_words(&launch->command, "--config-file " CONFIG_FILE);
-    json_auto_t *config = configuration(launch);
+    command_add_words(&launch->command, "--config-file " LAUNCH_CONFIG);
+    json_auto_t *config = configuration(launch, kernel, initrd);
     if (!config)
         return error_config(err, "its paths and kernel arguments must be UTF-8");
-    if (path_format(path, err, "%s/" CONFIG_FILE, launch->directory) < 0)
+    if (path_format(path, err, "%s/" LAUNCH_CONFIG, launch->directory) < 0)
         return -1;
     return json_dump_file(config, path, 0) < 0 ? error_host(err, "cannot write %s: %m", path) : 0;
 }
 
-static int load(struct launch *launch, struct error *err)
+static int prepare(struct launch *launch, struct error *err)
+{
+    return firecracker_prepare(launch, launch->subject->kernel->path, launch->subject->plan->initrd,
+                               err);
+}
+
+int firecracker_load(struct launch *launch, struct error *err)
 {
     return api_send_request(launch, "PUT /snapshot/load",
                             "{\"snapshot_path\":\"" LAUNCH_STATE "\",\"resume_vm\":true,"
@@ -71,5 +76,5 @@ const struct monitor_driver firecracker_driver = {
     .tunings = architecture.firecracker_tunings,
     .prepare = prepare,
     .save = api_save,
-    .load = load,
+    .load = firecracker_load,
 };

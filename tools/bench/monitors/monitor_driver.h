@@ -16,7 +16,17 @@ struct monitor_driver {
     int (*load)(struct launch *launch, struct error *err);
 };
 
-extern const struct monitor_driver thimble_driver, firecracker_driver, qemu_driver;
+extern const struct monitor_driver thimble_driver, firecracker_driver, jailer_driver, qemu_driver;
+
+/* Firecracker's prepare(), for a process that finds these files by these paths. "" is no initrd. */
+int firecracker_prepare(struct launch *launch, const char *kernel, const char *initrd,
+                        struct error *err);
+int firecracker_load(struct launch *launch, struct error *err);
+
+/* Sets `jailed_path`: to the plan's Firecracker if it has a path, or else to one beside the jailer.
+ */
+int jailer_find_firecracker(const struct plan *plan, struct bench_monitor *jailer,
+                            struct error *err);
 
 /*
  * A peer's kernel arguments: those that its machine needs, and then all that Thimble's guest had

@@ -23,14 +23,28 @@ int api_watch(struct launch *launch, struct error *err)
     return 0;
 }
 
+/* A jailer makes other files first. Polling from then on would take time from the monitor. */
+static int wait_for_socket(struct launch *launch, struct error *err)
+{
+    char ignored[MESSAGE_BYTES];
+
+    do {
+        if (launch_wait(launch, launch->watch_fd, "its API opened", err) < 0)
+            return -1;
+        if (read(launch->watch_fd, ignored, sizeof(ignored)) < 0)
+            return error_host(err, "cannot watch %s: %m", launch->directory);
+    } while (faccessat(launch->directory_fd, LAUNCH_API, F_OK, 0) < 0);
+    return 0;
+}
+
 static int connect_api(struct launch *launch, struct error *err)
 {
-    if (launch->watch_fd >= 0 && launch_wait(launch, launch->watch_fd, "its API opened", err) < 0)
+    if (launch->watch_fd >= 0 && wait_for_socket(launch, err) < 0)
         return -1;
     while ((launch->api_fd = connect_at(launch->directory_fd, LAUNCH_API, SOCK_STREAM)) < 0) {
         if ((errno != ECONNREFUSED && errno != ENOENT) || monotonic_ns() > launch->deadline_ns)
             return error_host(err, "cannot reach the monitor's API: %m");
-        if (launch_sleep(LISTEN_RETRY_NS, err) < 0)
+        if (sleep_or_fail(LISTEN_RETRY_NS, err) < 0)
             return -1;
     }
     launch->listening_ns = monotonic_ns();

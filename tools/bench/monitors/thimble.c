@@ -37,25 +37,19 @@ void peer_cmdline(const struct launch *launch, const char *own, char cmdline[CMD
     }
 }
 
-/* A kernel that Firecracker can boot too has a driver for its UART. */
-static bool has_other_peers(const struct plan *plan)
-{
-    for (size_t i = 0; i < plan->monitor_count; i++) {
-        if (plan->monitors[i].driver != &thimble_driver)
-            return true;
-    }
-    return false;
-}
-
 static void add_machine(struct launch *launch)
 {
     const struct bench_case *subject = launch->subject;
     const struct plan *plan = subject->plan;
     struct shell_words *command = &launch->command;
-    const char *no_uart = has_other_peers(plan) ? architecture.no_uart_cmdline : "";
+    /* A kernel that Firecracker can boot too has a driver for its UART. */
+    const char *no_uart = plan_has_other_monitors(plan) ? architecture.no_uart_cmdline : "";
 
     command_add_flag(command, "--kernel", "%s", subject->kernel->path);
-    command_add_flag(command, "--initrd", "%s", plan->initrd);
+    if (plan->benchmark == BENCHMARK_FIRST_INSTRUCTION)
+        command_add_words(command, "--early-console");
+    else
+        command_add_flag(command, "--initrd", "%s", plan->initrd);
     command_add_flag(command, "--cpus", "%" PRIu64, subject->cpus);
     command_add_flag(command, "--memory", "%" PRIu64 "M", subject->memory_bytes / MIB);
     if (launch->with_initcalls || no_uart[0] || plan->cmdline[0])
