@@ -1,5 +1,6 @@
 #!/bin/bash
-# The thimble command: a cold run, a command in a running guest, clones, and what a clone costs.
+# The thimble command: a command in a running guest, clones of several kinds, and what a clone costs.
+# bench-run.sh has templates.
 # shellcheck source=tests/bench/lib.sh
 source "$(dirname "$0")/lib.sh"
 
@@ -25,7 +26,7 @@ pid_of() {
 
 # time_clones MEMORY: leaves a snapshot of that name.
 time_clones() {
-    thimble start --jail strict --memory "$1" parent
+    thimble start --cold --jail strict --memory "$1" parent
     thimble exec parent -- true
     thimble snapshot parent "$1"
     thimble stop parent
@@ -54,11 +55,11 @@ measure_idle_clone() {
 measure() {
     local cold_ms clone_ms
     report "Bare boot" "$BOOT_MS" "virtual ms"
-    time_command "thimble run -- true" thimble run --jail strict -- true
+    time_command "thimble run --cold -- true" thimble run --cold --jail strict -- true
     cold_ms=$median_ms
     report "  / bare boot" "$(ratio "$cold_ms" "$BOOT_MS")" "(target: at most 1.50)"
 
-    thimble start --jail strict running
+    thimble start --cold --jail strict running
     time_command "thimble exec NAME -- true" thimble exec running -- true
     report "  / bare boot" "$(ratio "$median_ms" "$BOOT_MS")" "(target: at most 0.10)"
     thimble stop running

@@ -2,6 +2,7 @@
 # shellcheck shell=bash
 # shellcheck source=scripts/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/lib.sh"
+source "$ROOT/scripts/debian.sh"
 source "$ROOT/scripts/libraries.sh"
 
 export BUILD=$BUILD_DIR
@@ -59,9 +60,9 @@ ratio() {
     awk -v a="$1" -v b="$2" "BEGIN { printf \"%.${3:-2}f\\n\", a / b }"
 }
 
-# For run_bench: the flags that name the kernel and the peers, and the files that they need.
-# Peers take part only on x86-64.
-BENCH_FLAGS=() BENCH_FILES=()
+# For run_bench: the flags that name the kernel and the peers, the files that they need, and a
+# command for the rig to run first. Peers take part only on x86-64.
+BENCH_FLAGS=() BENCH_FILES=() BENCH_PRELUDE=:
 
 use_kernel() {
     BENCH_FLAGS+=(--kernel "$1")
@@ -89,17 +90,62 @@ use_firecracker() {
     BENCH_FILES+=("$FIRECRACKER")
 }
 
+# After use_firecracker: the same program under its jailer.
+use_jailer() {
+    [[ $ARCH == x86_64 && -n ${FIRECRACKER:-} ]] || return 0
+    if [[ -z ${JAILER:-} ]]; then
+        say "Firecracker's jailer is left out; set JAILER to the absolute path of its program"
+        return
+    fi
+    [[ $JAILER == /* && -x $JAILER ]] || die "JAILER is no absolute path of a program"
+    BENCH_FLAGS+=(--peer "jailer=$JAILER")
+    BENCH_FILES+=("$JAILER")
+}
+
+use_rootfs() {
+    BENCH_FLAGS+=(--rootfs "$1")
+    BENCH_FILES+=("$1")
+}
+
+make_ext4_tools() {
+    copy_debian_modules "$1/modules" brd
+}
+
+# Runs in the rig: an ext4 over a device that never waits becomes $TMPDIR.
+mount_ext4() {
+    insmod "$1"/modules/*brd* rd_size=$((1024 * 1024))
+    "$2" -q -E nodiscard,lazy_itable_init=0 /dev/ram0
+    mount -t ext4 -o noatime /dev/ram0 /mnt
+    export TMPDIR=/mnt
+}
+
+# Snapshots, templates and disks lie on ext4, and not on tmpfs.
+use_ext4() {
+    local tools mkfs
+    tools=$(cached "bench-ext4$ARCH_SUFFIX" "$(debian_kernel | digest)" make_ext4_tools)
+    mkfs=$(sysroot)/sbin/mkfs.ext4
+    BENCH_FILES+=("$tools/modules" "$mkfs")
+    BENCH_PRELUDE="mount_ext4 ${tools@Q} ${mkfs@Q}"
+}
+
+# keep_result NAME JSON: prints the table, and leaves NAME.json and NAME.svg in $RESULTS.
+keep_result() {
+    local result=$RESULTS/$1
+    mkdir -p "$RESULTS"
+    emulated "$BUILD/libexec/thimble/thimble-bench" show <(echo "$2") --output "$result.json" --svg "$result.svg"
+    echo
+    BENCH_FLAGS=() BENCH_FILES=() BENCH_PRELUDE=:
+}
+
 # run_bench NAME ACTION ARGUMENT...: `thimble bench` in virtual time, with what the use_ functions have
-# named since the last call. It prints the table, and leaves NAME.json and NAME.svg in $RESULTS.
+# named since the last call, and then keep_result. RUNS replaces the number of runs.
 # The timeout is short, as the emulator is slow to get through virtual time while a guest spins.
 run_bench() {
-    local result=$RESULTS/$1 json
+    local json
     local command=(thimble bench "$2" --timeout 3s "${@:3}" "${BENCH_FLAGS[@]}" --jail strict --json)
-    json=$(in_virtual_time "${command[*]@Q}" "${BENCH_FILES[@]}" </dev/null)
-    mkdir -p "$RESULTS"
-    emulated "$BUILD/libexec/thimble/thimble-bench" show <(echo "$json") --output "$result.json" --svg "$result.svg"
-    echo
-    BENCH_FLAGS=() BENCH_FILES=()
+    [[ -z ${RUNS:-} ]] || command+=(--runs "$RUNS")
+    json=$(in_virtual_time "$BENCH_PRELUDE; ${command[*]@Q}" "${BENCH_FILES[@]}" </dev/null)
+    keep_result "$1" "$json"
 }
 
 # figure NAME MONITOR PATH [KEY=VALUE...]: the number at a path such as ready.median_ms, in a result
@@ -113,4 +159,9 @@ report_ratio() {
     local theirs
     theirs=$(figure "$2" "$3" "$4")
     [[ -z $theirs ]] || report "$1" "$(ratio "$(figure "$2" thimble "$4")" "$theirs")" "(target: $5)"
+}
+
+# start_ms NAME START [KEY=VALUE...]: the median of a case of `thimble bench run` or `workload`.
+start_ms() {
+    figure "$1" thimble ready.median_ms "start=$2" "${@:3}"
 }

@@ -1,0 +1,25 @@
+#!/bin/bash
+# `thimble fork`: the parent's pause, and the time until its children have all answered a command.
+# shellcheck source=tests/bench/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+# Random bytes, since a snapshot may leave out zeros: 512 MiB in memory, and 16 MiB on the disk.
+# shellcheck disable=SC2016 # the guest's shell expands it
+fill='set -e; mkdir -p /full; mount -t tmpfs -o size=600M full /full; head -c 1M /dev/urandom >/full/one
+    for i in $(seq 511); do echo /full/one; done | xargs cat >/full/rest
+    head -c 16M /full/rest >/written; sync'
+
+# report_forks NAME LABEL PAUSE-TARGET ANSWER-TARGET
+report_forks() {
+    report "$2: the pause, for 1 child" "$(figure "$1" thimble pause.median_ms parallel=1)" "virtual ms$3"
+    report "  the pause, for 16 children" "$(figure "$1" thimble pause.median_ms parallel=16)" "virtual ms$3"
+    report "  until 1 child has answered" "$(start_ms "$1" fork parallel=1)" "virtual ms"
+    report "  until 16 children have answered" "$(start_ms "$1" fork parallel=16)" "virtual ms$4"
+}
+
+forks=(--start fork --parallel "1,16")
+run_bench fork run --runs 6 "${forks[@]}"
+run_bench fork-full run --runs 3 "${forks[@]}" --memory 1G --scratch 1G --setup "$fill" --timeout 20s
+
+report_forks fork "An idle guest" " (target: at most 20)" " (target: at most 150)"
+report_forks fork-full "512 MiB in use, and a disk" "" ""
