@@ -45,6 +45,11 @@ json_t *events_find(const json_t *events, const char *kind)
     return NULL;
 }
 
+uint64_t event_time_ns(const json_t *event)
+{
+    return (uint64_t)json_integer_value(result_at(event, "monotonic_ns"));
+}
+
 /* Keeps them in order of time. */
 void phases_add(struct phase_list *phases, const char *name, uint64_t time_ns)
 {
@@ -76,8 +81,7 @@ void phases_add_events(struct phase_list *phases, const json_t *events)
 
         if (strcmp(result_text(event, "event"), "phase") != 0)
             continue;
-        phases_add(phases, phase_name(name),
-                   (uint64_t)json_integer_value(result_at(event, "monotonic_ns")));
+        phases_add(phases, phase_name(name), event_time_ns(event));
         phases->has_events = true;
         phases->probed |= strcmp(name, "probed") == 0;
     }

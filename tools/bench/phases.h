@@ -27,6 +27,9 @@ json_t *events_load(const char *directory, const char *name);
 /* The first event of a kind, or NULL. */
 json_t *events_find(const json_t *events, const char *kind);
 
+/* 0 for NULL. */
+uint64_t event_time_ns(const json_t *event);
+
 /* A phase that ends at that time. One that ends outside the run is left out. */
 void phases_add(struct phase_list *phases, const char *name, uint64_t time_ns);
 

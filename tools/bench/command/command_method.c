@@ -204,8 +204,13 @@ static json_t *profile_round(const struct bench_case *subject, bool with_initcal
     (void)with_initcalls;
     if (play_round(&round, err) < 0)
         return NULL;
-    if (is_run)
+    if (is_run) {
+        /* Only with --events does the command go on to wait until the host has freed the guest. */
+        uint64_t exit_ns = event_time_ns(events_find(round.events, "exit"));
+
+        round.phases.end_ns = exit_ns ? min_u64(exit_ns, round.phases.end_ns) : round.phases.end_ns;
         phases_add_events(&round.phases, round.events);
+    }
     phases_add(&round.phases, is_run ? "guest and command" : "command", round.phases.end_ns);
 
     json_t *profile = phases_profile(&round.phases, round.events);
