@@ -5,9 +5,9 @@ source "$(dirname "$0")/lib.sh"
 
 # Random bytes, since a snapshot may leave out zeros: 512 MiB in memory, and 16 MiB on the disk.
 # shellcheck disable=SC2016 # the guest's shell expands it
-fill='set -e; mkdir -p /full; mount -t tmpfs -o size=600M full /full; head -c 1M /dev/urandom >/full/one
+fill='set -e; mkdir -p /full; mount -t tmpfs -o size=600M full /full; dd if=/dev/urandom of=/full/one bs=1M count=1
     for i in $(seq 511); do echo /full/one; done | xargs cat >/full/rest
-    head -c 16M /full/rest >/written; sync'
+    dd if=/full/rest of=/written bs=1M count=16; sync'
 
 # report_forks NAME LABEL PAUSE-TARGET ANSWER-TARGET
 report_forks() {
