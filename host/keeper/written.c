@@ -18,10 +18,15 @@
 
 /*
  * The most that a list can cost a clone which goes on to do something else. It counts pages, not
- * bytes, since a guest's writes are scattered: larger pages hardly make them fewer.
+ * bytes, since a guest's writes are scattered: larger pages hardly make them fewer. Pages
+ * that are only read are not listed: the host maps their neighbours too, so most would be in vain.
  */
 #define LISTED_PAGES_MAX 1024
 _Static_assert(LISTED_PAGES_MAX <= PREFAULT_RUNS_MAX, "each page may be a run");
+/* From so many written pages on, copying all of their huge page is quicker than copying each. */
+#define DENSE_PAGES 128
+
+#define HUGE_PAGE_BYTES (2 * MIB)
 
 struct page_list {
     size_t pages;
@@ -82,17 +87,48 @@ static uint64_t find_guest_memory(const struct written *written)
     return address;
 }
 
-static bool add_page(struct page_list *list, uint64_t offset, uint64_t page_bytes)
+/* `pages` is how many of the run's were written. */
+static bool add_run(struct page_list *list, uint64_t offset, uint64_t length, size_t pages)
 {
     struct prefault_run *run = &list->runs[list->count ? list->count - 1 : 0];
 
-    if (++list->pages > LISTED_PAGES_MAX)
+    if ((list->pages += pages) > LISTED_PAGES_MAX)
         return false;
     if (list->count == 0 || run->offset + run->length != offset) {
         run = &list->runs[list->count++];
         *run = (struct prefault_run){offset};
     }
-    run->length += page_bytes;
+    run->length += length;
+    return true;
+}
+
+static bool host_has_huge_pages(void)
+{
+    AUTO_CLOSE int fd = open("/sys/kernel/mm/transparent_hugepage/enabled", O_RDONLY | O_CLOEXEC);
+    char setting[64] = "";
+
+    return read(fd, setting, sizeof(setting) - 1) > 0 && !strstr(setting, "[never]");
+}
+
+static bool is_private(uint64_t entry)
+{
+    return (entry & (PAGEMAP_PRESENT | PAGEMAP_FILE)) == PAGEMAP_PRESENT;
+}
+
+static bool add_batch(struct page_list *list, const uint64_t *entries, size_t count,
+                      uint64_t offset)
+{
+    uint64_t page_bytes = (uint64_t)getpagesize();
+    size_t pages = 0;
+
+    for (size_t i = 0; i < count; i++)
+        pages += is_private(entries[i]);
+    if (pages >= DENSE_PAGES && count * page_bytes == HUGE_PAGE_BYTES && host_has_huge_pages())
+        return add_run(list, offset, HUGE_PAGE_BYTES, pages);
+    for (size_t i = 0; i < count; i++) {
+        if (is_private(entries[i]) && !add_run(list, offset + i * page_bytes, page_bytes, 1))
+            return false;
+    }
     return true;
 }
 
@@ -115,12 +151,11 @@ static bool list_private_pages(const struct written *written, struct page_list *
         offset = align_down((uint64_t)data, PAGEMAP_BATCH * page_bytes);
         if (!pagemap_read(fd, address + offset, entries))
             return false;
-        for (size_t i = 0; i < PAGEMAP_BATCH && offset < written->memory_bytes; i++) {
-            if ((entries[i] & (PAGEMAP_PRESENT | PAGEMAP_FILE)) == PAGEMAP_PRESENT &&
-                !add_page(list, offset, page_bytes))
-                return false;
-            offset += page_bytes;
-        }
+
+        size_t count = min_u64(PAGEMAP_BATCH, (written->memory_bytes - offset) / page_bytes);
+        if (!add_batch(list, entries, count, offset))
+            return false;
+        offset += PAGEMAP_BATCH * page_bytes;
     }
     return true;
 }
