@@ -11,15 +11,14 @@ fill='set -e; mkdir -p /full; mount -t tmpfs -o size=600M full /full; dd if=/dev
 
 # report_forks NAME LABEL PAUSE-TARGET ANSWER-TARGET
 report_forks() {
-    report "$2: the pause, for 1 child" "$(figure "$1" thimble pause.median_ms parallel=1)" "virtual ms$3"
-    report "  the pause, for 16 children" "$(figure "$1" thimble pause.median_ms parallel=16)" "virtual ms$3"
-    report "  until 1 child has answered" "$(start_ms "$1" fork parallel=1)" "virtual ms"
+    report "$2: the pause" "$(figure "$1" thimble pause.median_ms parallel=16)" "virtual ms$3"
     report "  until 16 children have answered" "$(start_ms "$1" fork parallel=16)" "virtual ms$4"
 }
 
-forks=(--start fork --parallel "1,16")
-run_bench fork run --runs 6 "${forks[@]}"
-run_bench fork-full run --runs 3 "${forks[@]}" --memory 1G --scratch 1G --setup "$fill" --timeout 20s
+run_bench fork run --runs 6 --start fork --parallel 1,16
+# Each run fills a new parent, which takes the emulator a minute.
+RUNS=1 run_bench fork-full run --start fork --parallel 16 --memory 1G --scratch 1G --setup "$fill" --timeout 20s
 
 report_forks fork "An idle guest" " (target: at most 20)" " (target: at most 150)"
+report "  until a single child has answered" "$(start_ms fork fork parallel=1)" "virtual ms"
 report_forks fork-full "512 MiB in use, and a disk" "" ""

@@ -30,6 +30,8 @@ def bench(lab):
     guests.mkdir()
     temporary.mkdir()
     sandbox.env |= {"CALLS": str(sandbox.calls), "GUESTS": str(guests), "TMPDIR": str(temporary)}
+    # Neither of the user's own directories may be used.
+    sandbox.env["THIMBLE_TEMPLATE_DIR"] = str(sandbox.state / "templates")
     yield sandbox
     assert [*guests.iterdir(), *temporary.iterdir()] == []
     assert not sandbox.state.exists()

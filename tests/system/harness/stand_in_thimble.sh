@@ -3,7 +3,7 @@
 # to $CALLS. A guest is a file in $GUESTS. With $NO_TEMPLATES, every start is a boot.
 set -eu
 echo "$*" >>"$CALLS"
-templates=$THIMBLE_STATE_DIR/.templates
+templates=${THIMBLE_TEMPLATE_DIR:-$THIMBLE_STATE_DIR/.templates}
 
 # As the real one, the builder has its lock before the command returns, and is done later.
 build_template() {

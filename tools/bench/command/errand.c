@@ -33,7 +33,8 @@ int errand_start(struct errand *errand, struct error *err)
         return -1;
     /* Unlike a pipe, this needs no reader, which would take time from the command. */
     errand->output_fd = memfd_create("output", MFD_CLOEXEC);
-    if (errand->output_fd < 0 || setenv("THIMBLE_STATE_DIR", state, 1) < 0)
+    if (errand->output_fd < 0 || setenv("THIMBLE_STATE_DIR", state, 1) < 0 ||
+        unsetenv("THIMBLE_TEMPLATE_DIR") < 0)
         return error_host(err, "cannot prepare to run thimble: %m");
 
     const int fds[] = {-1, errand->keeps_stdout ? errand->output_fd : -1, errand->output_fd};

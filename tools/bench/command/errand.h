@@ -1,6 +1,6 @@
 /*
  * One run of the `thimble` command for a case, in the case's directory and with a state directory
- * of its own there. Main thread only, since it sets THIMBLE_STATE_DIR.
+ * of its own there. Main thread only, since it changes the environment.
  */
 #pragma once
 
