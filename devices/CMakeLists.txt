@@ -7,6 +7,7 @@ add_library(devices STATIC
     block/bounce.c
     block/disk.c
     block/engine.c
+    block/pace.c
     block/request.c
     console.c
     limiter.c

@@ -36,6 +36,11 @@ struct virtio_ops {
 
     /* One bounded turn, whenever the device is not paused. Its queues may be closed. */
     void (*work)(struct virtio_device *device);
+    /*
+     * Between turns, when none is due at once. It may wait for a moment, but must change nothing
+     * that a turn reads: traces and fuzzers do not call it.
+     */
+    void (*rest)(struct virtio_device *device);
     /* `watch` has new events. This only takes note: the device may be paused. */
     void (*notice)(struct virtio_device *device, struct virtio_watch *watch);
     /* The queues have been opened: by the driver, or by a load on the start-up thread. */

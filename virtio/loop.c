@@ -260,5 +260,6 @@ bool virtio_device_step(struct virtio_device *device, bool may_wait)
 _Noreturn void virtio_device_run(struct virtio_device *device)
 {
     for (;;)
-        virtio_device_step(device, true);
+        if (!virtio_device_step(device, true) && device->ops->rest)
+            device->ops->rest(device);
 }

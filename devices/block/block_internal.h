@@ -2,6 +2,7 @@
 #pragma once
 
 #include "devices/block/bounce.h"
+#include "devices/block/pace.h"
 #include "devices/limiter.h"
 
 #include <sys/queue.h>
@@ -39,6 +40,8 @@ struct block {
     struct engine engine;
     struct virtio_watch completions;
     struct limiter limiter;
+    struct pace pace;
+    uint64_t unpaced_requests; /* Completed since the last block_rest(). */
 
     struct block_memory {
         uint8_t bounce[BOUNCE_BYTES];
@@ -58,4 +61,5 @@ static inline struct block *block_of(const struct virtio_device *device)
 }
 
 void block_work(struct virtio_device *device);
+void block_rest(struct virtio_device *device);
 void block_drain(struct virtio_device *device);

@@ -183,6 +183,17 @@ struct engine_job *engine_finished(struct engine *engine, bool wait)
     return job;
 }
 
+/* Not a futex: once interrupted, a timed one goes on by restart_syscall, which no filter allows. */
+void engine_nap(struct engine *engine, uint64_t length_ns)
+{
+    struct __kernel_timespec length = {.tv_nsec = (long long)length_ns};
+    struct io_uring_getevents_arg wait = {.ts = (uintptr_t)&length};
+
+    if (engine->has_ring)
+        io_uring_enter2(engine->ring.ring_fd, 0, 1, IORING_ENTER_GETEVENTS | IORING_ENTER_EXT_ARG,
+                        (sigset_t *)&wait, sizeof(wait));
+}
+
 int engine_run(struct engine *engine, struct engine_job *job)
 {
     assert(engine->in_flight == 0);

@@ -45,6 +45,8 @@ bool engine_has_room(const struct engine *engine);
 void engine_start(struct engine *engine, struct engine_job *job);
 /* Returns a job that is done in whole or has failed. NULL: none yet, or with `wait` none at all. */
 struct engine_job *engine_finished(struct engine *engine, bool wait);
+/* Sleeps that long, or until a job is done. It needs a ring and Linux 5.11, or returns at once. */
+void engine_nap(struct engine *engine, uint64_t length_ns);
 
 /* These two need an idle engine, and return 0 or an errno. */
 int engine_run(struct engine *engine, struct engine_job *job);

@@ -37,6 +37,7 @@ static void complete(struct block *block, struct block_request *request, uint8_t
     observed_copy(request->status, &status, sizeof(status));
     virtq_push(&device->queues[0], request->chain.head, written_bytes);
     SLIST_INSERT_HEAD(&block->free, request, link);
+    block->unpaced_requests++;
 }
 
 static bool fits_disk(const struct disk *disk, uint64_t sector, uint64_t length)
@@ -271,6 +272,17 @@ void block_work(struct virtio_device *device)
     }
     collect(block, false);
     virtio_work_again(device);
+}
+
+void block_rest(struct virtio_device *device)
+{
+    struct block *block = block_of(device);
+
+    if (pace_count(&block->pace, block->unpaced_requests))
+        pace_judge(&block->pace, monotonic_ns());
+    block->unpaced_requests = 0;
+    if (block->pace.napping)
+        engine_nap(&block->engine, PACE_NAP_NS);
 }
 
 void block_drain(struct virtio_device *device)

@@ -331,6 +331,19 @@ START_TEST(a_reset_waits_for_the_ring)
     pthread_join(opener, NULL);
 }
 
+START_TEST(a_nap_lasts_its_time_and_leaves_the_ring_alone)
+{
+    uint8_t *data = guest_alloc(SECTOR, 1);
+
+    disk_start((struct block_config){.engine = BLOCK_ENGINE_URING});
+    uint64_t start_ns = monotonic_ns();
+    engine_nap(engine(), 20 * NS_PER_MS);
+    if (engine()->ring.features & IORING_FEAT_EXT_ARG)
+        ck_assert_uint_ge(monotonic_ns() - start_ns, 20 * NS_PER_MS);
+    ck_assert_uint_eq(io_uring_cq_ready(&engine()->ring), 0);
+    ck_assert_int_eq(disk_request(VIRTIO_BLK_T_IN, 0, data, SECTOR), VIRTIO_BLK_S_OK);
+}
+
 static int ring_result(struct io_uring *ring, uint8_t opcode, uint8_t flags, int fd)
 {
     struct io_uring_cqe *completion;
@@ -400,6 +413,7 @@ void add_disk_host_tests(TCase *tests)
     tcase_add_test(tests, zeros_are_written_where_the_host_has_no_other_way);
     tcase_add_test(tests, a_full_ring_holds_requests_back);
     tcase_add_test(tests, a_reset_waits_for_the_ring);
+    tcase_add_test(tests, a_nap_lasts_its_time_and_leaves_the_ring_alone);
     tcase_add_loop_test(tests, the_ring_runs_only_its_opcodes_on_its_files, 0, 2);
     tcase_add_test(tests, a_ring_that_cannot_be_restricted_is_fatal);
     tcase_add_loop_test(tests, a_host_without_io_uring_gets_the_other_engine, 0, 2);
