@@ -24,9 +24,11 @@ enum {
  * swiotlb: devices reach all of RAM, and a large guest would clear 64 MiB of bounce buffers.
  * noreplace-smp: taking the lock prefixes out of a one-CPU kernel costs milliseconds.
  * tsc: the watchdog checks the TSC against kvm-clock, which is made of it, and warns after pauses.
+ * cpu_init_udelay: Linux gives each further CPU 10 ms to reset, unless it knows the CPU's family.
  */
 static const struct cmdline_platform platform_arguments = {
-    .always = "panic=-1 reboot=p,panic_w swiotlb=noforce noreplace-smp tsc=nowatchdog",
+    .always = "panic=-1 reboot=p,panic_w swiotlb=noforce noreplace-smp tsc=nowatchdog "
+              "cpu_init_udelay=0",
     .early_console = "earlyprintk=ttyS0",
 };
 
@@ -64,10 +66,12 @@ static void add_e820(struct boot_params *params, uint64_t start, uint64_t end, u
     params->e820_table[params->e820_entries++] = (struct boot_e820_entry){start, end - start, type};
 }
 
+/* Linux searches this map 15,000 times as it boots, so each range counts. */
 static void write_memory_map(const struct guest_memory *memory, struct boot_params *params)
 {
     add_e820(params, 0, X86_BASE_RAM_END, E820_RAM);
-    add_e820(params, X86_ACPI, X86_KERNEL_LOWEST, E820_RESERVED);
+    if (params->acpi_rsdp_addr)
+        add_e820(params, X86_ACPI, X86_KERNEL_LOWEST, E820_RESERVED);
     for (unsigned i = 0; i < memory->region_count; i++) {
         const struct guest_region *region = &memory->regions[i];
 
@@ -76,15 +80,19 @@ static void write_memory_map(const struct guest_memory *memory, struct boot_para
     }
 }
 
-/*
- * A list of the device tree, if wanted, and the seed. Linux splits the memory map around each
- * entry, less the seed's bytes, and then searches that map 15,000 times. In this order and place,
- * and with no gap, they add one range.
+/* Linux splits the map's RAM around setup data. In place of ACPI's tables, it is outside the map.
  */
+static uint64_t setup_data_address(bool with_tree)
+{
+    return with_tree ? X86_ACPI : X86_SETUP_DATA;
+}
+
+/* A list of the device tree, if wanted, and the seed. */
 static int write_setup_data(const struct boot_machine *machine, const uint8_t *seed, bool with_tree,
                             struct error *err)
 {
-    struct setup_data *entry = low_memory(machine, X86_SETUP_DATA, X86_SETUP_DATA_BYTES);
+    uint64_t address = setup_data_address(with_tree);
+    struct setup_data *entry = low_memory(machine, address, X86_SETUP_DATA_BYTES);
 
     if (with_tree) {
         struct fdt_writer writer = fdt_start_machine(
@@ -95,7 +103,7 @@ static int write_setup_data(const struct boot_machine *machine, const uint8_t *s
             return -1;
         entry->type = SETUP_DTB;
         entry->len = (uint32_t)align_up((uint64_t)length, _Alignof(struct setup_data));
-        entry->next = X86_SETUP_DATA + sizeof(*entry) + entry->len;
+        entry->next = address + sizeof(*entry) + entry->len;
         entry = (struct setup_data *)(entry->data + entry->len);
     }
     entry->type = SETUP_RNG_SEED;
@@ -148,7 +156,7 @@ static void write_boot_params(const struct boot_machine *machine, const struct k
     params->hdr = plan->header;
     params->hdr.type_of_loader = LOADER_UNREGISTERED;
     params->hdr.cmd_line_ptr = X86_CMDLINE;
-    params->hdr.setup_data = X86_SETUP_DATA;
+    params->hdr.setup_data = setup_data_address(!with_acpi);
     params->hdr.ramdisk_image = initrd_bytes > 0 ? (uint32_t)initrd.value : 0;
     params->hdr.ramdisk_size = (uint32_t)initrd_bytes;
     params->acpi_rsdp_addr = with_acpi ? X86_ACPI : 0;

@@ -78,12 +78,14 @@ START_TEST(an_elf_kernel_with_the_marker_gets_a_tree_and_a_seed)
     ck_assert_str_eq((char *)memory.host + 3 * MIB, "data");
     ck_assert_uint_eq(params()->hdr.ramdisk_image, 2 * GIB - 4096);
     ck_assert_str_eq((char *)memory.host + params()->hdr.ramdisk_image, "070701");
-    ck_assert_uint_eq(params()->e820_table[3].addr, 4 * GIB);
-    ck_assert_uint_eq(params()->e820_table[3].size, 2 * GIB);
+    ck_assert_uint_eq(params()->e820_table[2].addr, 4 * GIB);
+    ck_assert_uint_eq(params()->e820_table[2].size, 2 * GIB);
 
     const struct setup_data *tree = (void *)(memory.host + params()->hdr.setup_data);
     const struct setup_data *seed = (void *)(memory.host + tree->next);
     ck_assert_uint_eq(tree->type, SETUP_DTB);
+    ck_assert_uint_ge(params()->hdr.setup_data, params()->e820_table[0].size);
+    ck_assert_uint_lt(tree->next, params()->e820_table[1].addr);
     ck_assert_ptr_eq(seed, tree->data + tree->len);
     ck_assert_str_eq((const char *)seed->data, "a seed");
     ck_assert_uint_eq(params()->acpi_rsdp_addr, 0);
@@ -103,6 +105,7 @@ START_TEST(any_other_kernel_gets_acpi_alone)
     ck_assert_str_eq((char *)memory.host + LOAD_ADDRESS, "payload");
     ck_assert_uint_eq(entry.address.value, LOAD_ADDRESS + 0x200);
     ck_assert_mem_eq(memory.host + params()->acpi_rsdp_addr, "RSD PTR ", 8);
+    ck_assert_uint_eq(params()->e820_table[1].addr, params()->acpi_rsdp_addr);
     ck_assert_mem_ne(memory.host, "_MP_", 4);
     ck_assert_uint_eq(((struct setup_data *)(memory.host + params()->hdr.setup_data))->next, 0);
 
