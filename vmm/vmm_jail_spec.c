@@ -119,5 +119,6 @@ const struct jail_spec vmm_jail_spec = {
     .rules = rules,
     .rule_count = ARRAY_SIZE(rules),
     .role_count = JAIL_ROLES,
-    .quiet_roles = CONTROL | VCPU | CONSOLE,
+    /* vsock's cache is the slowest to fill, and its calls are many only when each moves much. */
+    .quiet_roles = CONTROL | VCPU | VSOCK | CONSOLE,
 };
