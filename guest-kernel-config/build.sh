@@ -11,8 +11,9 @@ readonly profile=${1:-} given_tree=${2:-${THIMBLE_KERNEL_SOURCE:-}}
 
 # The profile's options, sorted, without comments. A later fragment overrides an earlier one.
 requested_options() {
-    local name
-    for name in default "default.$ARCH" "$profile" "$profile.$ARCH"; do
+    local name names=("$profile" "$profile.$ARCH")
+    [[ $profile == minimal ]] || names=(default "default.$ARCH" "${names[@]}")
+    for name in "${names[@]}"; do
         [[ ! -f $ROOT/guest-kernel-config/$name.config ]] || cat "$ROOT/guest-kernel-config/$name.config"
     done | sed -E 's/^# (CONFIG_\w+) is not set$/\1=n/' |
         awk -F= '/^CONFIG_/ { option[$1] = $0 } END { for (name in option) print option[name] }' |
@@ -77,11 +78,11 @@ show_progress() {
 }
 
 # Object trees outlive a build, so that a changed fragment recompiles only what it affects.
-# A profile's first build starts from a copy of the default profile's.
+# The first build of a profile that adds to the default one starts from a copy of that.
 prepare_objects() {
     local seed=$CACHE/kernel-objects-$source_key/default$ARCH_SUFFIX
     objects=$CACHE/kernel-objects-$source_key/$profile$ARCH_SUFFIX
-    if [[ ! -d $objects && -d $seed ]]; then
+    if [[ $profile != minimal && ! -d $objects && -d $seed ]]; then
         (lock "kernel-default$ARCH_SUFFIX" && cp -a "$seed" "$objects")
     fi
     mkdir -p "$objects"
@@ -104,7 +105,7 @@ build() {
     else
         tree=$(cached kernel-source "$source_key" unpack_source)
     fi
-    say "building the $profile guest kernel for $ARCH (the first time: about 1,300 files, 12 minutes on two cores)"
+    say "building the $profile guest kernel for $ARCH (the first time: up to 1,400 files, 12 minutes on two cores)"
     prepare_objects
     configure
     check_options_survived
@@ -113,7 +114,8 @@ build() {
     cp "$objects/.config" "$1/config"
 }
 
-[[ $profile =~ ^(default|peers|full)$ ]] || die "name a kernel profile: default, peers or full"
+[[ $profile =~ ^(default|peers|full|minimal)$ ]] || die "name a kernel profile: default, peers, full or minimal"
+[[ $profile != minimal || $ARCH == x86_64 ]] || die "the minimal profile is only for x86-64; use default"
 source_key=$(source_version | digest)
 key=$({ echo "$source_key" && requested_options && settings Kconfig && settings make; } | digest)
 kernel=$(cached "kernel-$profile$ARCH_SUFFIX" "$key" build)

@@ -14,9 +14,10 @@ use_kernel "$KERNEL"
 use_kernel "$(test_artifact packed_kernel)"
 run_bench boot boot --runs 6 --initcalls
 
-minimal=$("$ROOT/guest-kernel-config/build.sh" minimal)
-use_kernel "$minimal"
-run_bench boot-minimal boot --runs 6
+if [[ $ARCH == x86_64 ]]; then
+    use_kernel "$(test_artifact minimal_kernel)"
+    run_bench boot-minimal boot --runs 6 --initcalls
+fi
 
 report_ratio "Same kernel: Thimble / the faster QEMU" boot-peers qemu ready.median_ms "at most 0.33"
 report_ratio "Same kernel: Thimble / Firecracker" boot-peers firecracker ready.median_ms "at most 0.95"
@@ -24,4 +25,5 @@ report_ratio "Same kernel: Thimble / Firecracker under its jailer" boot-peers ja
 report "Default kernel" "$(figure boot thimble ready.median_ms)" "virtual ms (target: at most 30)"
 report "  before its first instruction" "$(figure boot thimble profile.first_instruction_ms 'label=Thimble, kernel 1')" \
     "virtual ms (target: at most 4)"
-report "Minimal kernel" "$(figure boot-minimal thimble ready.median_ms)" "virtual ms (target: at most 15)"
+[[ $ARCH != x86_64 ]] ||
+    report "Minimal kernel" "$(figure boot-minimal thimble ready.median_ms)" "virtual ms (target: at most 15)"
