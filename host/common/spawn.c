@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/prctl.h>
 
 /* `moved` receives the copies that were needed, for the caller to close. Returns an errno. */
 static int plan_descriptors(const struct spawn *spawn, posix_spawn_file_actions_t *actions,
@@ -70,4 +71,13 @@ int spawn_failure(const char *what, struct error *err)
                       errno == EAGAIN ? "; raise the limit on processes (ulimit -u, or the "
                                         "cgroup's pids.max)"
                                       : "");
+}
+
+pid_t fork_tied(int death_signal)
+{
+    pid_t parent = getpid(), pid = fork();
+
+    if (pid == 0 && (prctl(PR_SET_PDEATHSIG, death_signal) < 0 || getppid() != parent))
+        _exit(EXIT_FAILURE);
+    return pid;
 }

@@ -22,5 +22,8 @@ struct spawn {
  */
 pid_t spawn_program(const struct spawn *spawn, struct error *err);
 
+/* fork(), for a child that gets `death_signal` when this process ends. */
+pid_t fork_tied(int death_signal);
+
 /* For a process that could not be started, with errno. Returns -1. */
 int spawn_failure(const char *what, struct error *err);

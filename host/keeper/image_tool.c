@@ -3,7 +3,6 @@
 #include "host/common/spawn.h"
 #include "host/common/values.h"
 #include "host/image/image.h"
-#include "host/keeper/job.h"
 
 #include <limits.h>
 #include <poll.h>

@@ -4,21 +4,11 @@
 
 #include <limits.h>
 #include <signal.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 /* On the channel, one byte is a checkpoint or the leave to pass it, and more is a struct error. */
 #define MARK_BYTES 1
-
-pid_t fork_tied(int death_signal)
-{
-    pid_t parent = getpid(), pid = fork();
-
-    if (pid == 0 && (prctl(PR_SET_PDEATHSIG, death_signal) < 0 || getppid() != parent))
-        _exit(EXIT_FAILURE);
-    return pid;
-}
 
 static int compare_fds(const void *a, const void *b)
 {

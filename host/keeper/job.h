@@ -32,9 +32,6 @@ struct job {
     struct error failure; /* Its message is empty if there is none. */
 };
 
-/* fork(), for a child that gets `death_signal` when this process ends. */
-pid_t fork_tied(int death_signal);
-
 /* A child that lingers must not keep the guest's locks, sockets or monitor alive. Sorts `fds`. */
 void close_other_fds(int *fds, size_t count);
 

@@ -10,7 +10,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -109,7 +108,6 @@ static int await_done(struct unpacker *unpacker, struct unpack_report *report, s
 static int start_child(struct unpacker *unpacker, struct source *source, bool is_strict,
                        struct error *err)
 {
-    pid_t parent = getpid();
     int pair[2];
 
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
@@ -117,11 +115,9 @@ static int start_child(struct unpacker *unpacker, struct source *source, bool is
     AUTO_CLOSE int its_fd = pair[1];
     unpacker->channel_fd = pair[0];
     signal(SIGCHLD, SIG_DFL); /* Or its process ID could be reused before it is killed. */
-    unpacker->pid = fork();
+    unpacker->pid = fork_tied(SIGKILL);
     if (unpacker->pid != 0)
         return unpacker->pid < 0 ? spawn_failure("the process that reads it", err) : 0;
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
-        _exit(EXIT_FAILURE);
     unpack_child_run(source, its_fd, is_strict);
 }
 
