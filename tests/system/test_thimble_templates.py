@@ -122,6 +122,6 @@ def test_fifty_first_runs_at_once_all_work(own):
 @pytest.mark.x86_64
 def test_the_minimal_kernel_runs_busybox_cold_and_from_a_template(own, minimal_kernel):
     flags = ["--kernel", minimal_kernel]
-    script = "echo kept >/note; cat /note; nproc; test -e /proc/net/tcp || echo no TCP"
+    script = "echo kept >/note; cat /note; nproc; grep -c ext4 /proc/filesystems || true"
     for origin in "boot", "template":
-        assert run(own, origin, flags, script).splitlines() == ["kept", "1", "no TCP"]
+        assert run(own, origin, flags, script).splitlines() == ["kept", "1", "0"]

@@ -13,6 +13,8 @@ pure+='|error_.*|state_.*|guest_memory_.*|observe_.*|parse_number|unix_address|f
 pure+='|mmap|munmap|madvise|eventfd|epoll_create1|socketpair|sendmsg|recvmsg)$'
 # What only the wrapped engine_init() calls.
 ring_set_up='^io_uring_(queue_init.*|register_.*|enable_rings)$'
+# What only a device's rest() calls, which neither a recording nor a replay does.
+resting='^io_uring_enter2$'
 
 symbols() {
     "$nm" --format=just-symbols "$@" | sort -u
@@ -39,6 +41,6 @@ marks=$(tracing_marks "$monitor")
 mapfile -t reached < <(printf '%s\n' "${objects[@]}" | grep -v '/disk\.c\.o$')
 needed=$(comm -23 <(symbols --undefined-only "${reached[@]}") <(symbols --defined-only "${reached[@]}"))
 grep -qx epoll_pwait <<<"$needed" || fail "this test cannot see the device code's calls"
-open=$(grep -vE -e "$pure" -e "$ring_set_up" <<<"$needed" |
+open=$(grep -vE -e "$pure" -e "$ring_set_up" -e "$resting" <<<"$needed" |
     grep -vxFf <(grep -oP 'wrap=\K\w+' <<<"$4") || true)
 [[ -z $open ]] || fail "device code calls what no trace would record; wrap it in tools/trace/host_calls.c: $open"
