@@ -1,4 +1,4 @@
-"""`thimble fork`: with a scripted monitor, whose guest counts its commands, and with real guests."""
+"""`thimble fork`: with a scripted monitor, whose guest counts commands, and with real guests."""
 
 import json
 import os

@@ -57,7 +57,8 @@ def partitioned_disk(lab, size_bytes):
 def test_disks_and_a_tap_are_as_after_a_boot(own, lab):
     link = lab.tap()
     script = f"""head -n 1 /dev/vdb1; cat /sys/block/vd[abc]/size /sys/block/vd[abc]/ro
-        cat /sys/class/net/eth0/device/features; ping -c 1 {link.host} >/dev/null; echo kept >/note"""
+        cat /sys/class/net/eth0/device/features; ping -c 1 {link.host} >/dev/null
+        echo kept >/note"""
     flags = ["--net", link.flag, "--address", f"{link.guest}/24", "--allow", link.host]
     flags += ["--disk", f"{partitioned_disk(lab, MIB + 100)},ro", "--scratch", "8M"]
     cold = run(own, "boot", flags, script)
