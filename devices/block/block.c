@@ -161,6 +161,7 @@ static const struct virtio_ops block_ops = {
     .device_id = VIRTIO_ID_BLOCK,
     .queue_count = 1,
     .work = block_work,
+    .rest = block_rest,
     .drain = block_drain,
     .flush = flush,
     .update = update,

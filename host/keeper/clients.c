@@ -134,10 +134,11 @@ static int submit(struct clients *clients, enum life_request_kind kind,
 {
     const char *path = kind == REQUEST_SNAPSHOT ? frame_text(&message->frame, "path") : "/";
     bool is_fork = (int)message->frame.type == CONTROL_FORK;
-    char name[sizeof("fork-4294967295")], fork_path[PATH_MAX];
+    char name[sizeof("fork-2147483647-4294967295")], fork_path[PATH_MAX];
 
     if (is_fork) {
-        snprintf(name, sizeof(name), "fork-%u", ++clients->fork_count);
+        /* A later guest of the same name must not make the same path. */
+        snprintf(name, sizeof(name), "fork-%d-%u", getpid(), ++clients->fork_count);
         if (path_absolute(name, NULL, fork_path, err) < 0)
             return -1;
         path = fork_path;

@@ -121,8 +121,10 @@ static int add_saved_disk(struct clone *clone, struct guest_plan *plan, struct g
 
     disk.immutable = disk.read_only && fd >= 0;
     /* Only a keeper has written a fork's snapshot, so its links can be followed. */
-    if (fd < 0 && plan->parent)
-        fd = openat(clone->directory_fd, file.name, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 && plan->parent &&
+        (fd = openat(clone->directory_fd, file.name, O_RDONLY | O_CLOEXEC)) < 0)
+        return error_host(err, "cannot open a disk of guest %s: %m; check that it still runs",
+                          plan->parent);
     if (fd < 0)
         return -1;
     disk.raw = true;

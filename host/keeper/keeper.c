@@ -132,6 +132,7 @@ static enum step_result begin_lifetime(struct keeper *keeper, struct error *err)
     uint64_t timeout_ms = keeper->plan.settings.timeout_ms;
 
     keeper->started = time(NULL);
+    keeper->life.lifetime_ms = timeout_ms;
     if (timeout_ms)
         keeper->deadline_ns = deadline_after(timeout_ms);
     reactor_set_timer(&keeper->reactor, &keeper->lifetime, keeper->deadline_ns);

@@ -5,8 +5,9 @@
 
 #define BOOT_MS 120000
 /* A guest that its template does not bring up in this time is booted. */
-#define TEMPLATE_MS 20000
-#define PAUSE_MS    120000
+#define TEMPLATE_MS     20000
+#define TEMPLATE_MIN_MS 2000
+#define PAUSE_MS        120000
 /* Enough for the largest memory on a slow disk. */
 #define SAVE_MS 3600000
 /* All the steps that lead to a guest's shutdown share this one limit. */
@@ -142,6 +143,16 @@ static const char *const overdue[STEP_COUNT] = {
     [STEP_REAP] = "the guest's monitor did not end",
 };
 /* clang-format on */
+
+/* A template that hangs must leave time for a boot: each of its two steps gets a quarter. */
+static uint32_t patience_ms(const struct life *life)
+{
+    const struct row *row = &rows[life->state];
+
+    if (row->failed != FALLING_BACK || life->lifetime_ms == 0)
+        return row->patience_ms;
+    return (uint32_t)min_u64(row->patience_ms, max_u64(life->lifetime_ms / 4, TEMPLATE_MIN_MS));
+}
 
 static bool is_set(const struct error *err)
 {
@@ -310,7 +321,7 @@ static void enter(struct life *life, enum life_state next)
         assert(life->state < STATE_COUNT);
         const struct row *row = &rows[life->state];
         if (!is_ending(life) || life->state >= HALTING)
-            life->world->set_alarm(life, row->patience_ms);
+            life->world->set_alarm(life, patience_ms(life));
         if (row->step == STEP_NONE)
             life->last_rest = life->state;
         life->world->changed(life);
@@ -372,7 +383,7 @@ void life_alarm(struct life *life)
     struct error err;
 
     error_guest(&err, "%s within %u s%s", what,
-                (is_writing_out ? write_out_ms(life) : row->patience_ms) / 1000,
+                (is_writing_out ? write_out_ms(life) : patience_ms(life)) / 1000,
                 row->step != STEP_INTRODUCE
                     ? ""
                     : "; see why with --console FILE, and check that its kernel has virtio-mmio "

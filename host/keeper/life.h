@@ -98,7 +98,8 @@ struct life {
     const struct life_world *world;
     const char *name;
     unsigned state, last_rest;
-    bool awaits_save; /* It has to end, but its monitor is still saving it. */
+    uint64_t lifetime_ms; /* The guest's time limit, or 0. The world sets it. */
+    bool awaits_save;     /* It has to end, but its monitor is still saving it. */
     struct life_request *current, *waiting;
     struct error failure;   /* Of the current request, or of the start. Empty if there is none. */
     struct error unwritten; /* Why the guest did not write out its disks. Likewise. */

@@ -32,7 +32,9 @@
 #define SETTLE_MS         100
 #define PLACEHOLDER_BYTES 4096
 #define BUILDER_NICENESS  10
-#define SAVED_FILES       MONITOR_DIRECTORY "/" MONITOR_SNAPSHOT
+/* A kernel that uses more than so many times the usual memory is not saved. */
+#define GREED_FACTOR 2
+#define SAVED_FILES  MONITOR_DIRECTORY "/" MONITOR_SNAPSHOT
 
 /* The process ends with the work, so it closes nothing. */
 struct template_draft {
@@ -165,6 +167,18 @@ static int call_monitor(struct template_draft *draft, enum monitor_call call)
     return verdict;
 }
 
+/* A hostile kernel could fill its memory, and with that the user's disk. */
+static bool is_modest(const struct template_draft *draft)
+{
+    char path[sizeof("/proc/2147483647/statm")], sizes[128] = "";
+
+    snprintf(path, sizeof(path), "/proc/%d/statm", draft->monitor_pid);
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    const char *resident = read(fd, sizes, sizeof(sizes) - 1) > 0 ? strchr(sizes, ' ') : NULL;
+    return resident && strtoull(resident, NULL, 10) * (uint64_t)getpagesize() <=
+                           GREED_FACTOR * template_usual_bytes(draft->plan.memory_bytes);
+}
+
 static int boot_and_save(struct template_draft *draft, const struct guest_plan *plan)
 {
     int listener_fd =
@@ -172,7 +186,7 @@ static int boot_and_save(struct template_draft *draft, const struct guest_plan *
 
     if (listener_fd < 0 || launch_blank(draft, plan) < 0 || await_init(draft, listener_fd) < 0 ||
         readable_by(draft->owner_fd, deadline_after(SETTLE_MS)) ||
-        call_monitor(draft, CALL_PAUSE) < 0)
+        call_monitor(draft, CALL_PAUSE) < 0 || !is_modest(draft))
         return -1;
     return call_monitor(draft, CALL_SAVE_TRANSIENT);
 }

@@ -14,6 +14,7 @@
 #include <sys/statvfs.h>
 
 #define DEFAULT_DIRECTORY ".templates"
+#define NAME_PREFIX       "template-"
 #define LOCK_NAME         "lock"
 #define SEAL_NAME         "seal"
 #define FAILED_SUFFIX     ".failed"
@@ -59,14 +60,15 @@ void template_close(struct template *template)
 
 /*
  * A diff would rest on the cache. Whoever keeps the console wants to see the boot. The guest's
- * driver reads a direct disk's block size only once. And the builder is in no cgroup of the user's,
- * which must hold a kernel that may be hostile.
+ * driver reads a direct disk's block size only once. The builder is in no cgroup of the user's,
+ * which must hold a kernel that may be hostile. And an image's init would run twice if the start
+ * failed late.
  */
 static bool must_boot(const struct guest_plan *plan)
 {
     const struct settings *settings = &plan->settings;
     bool must = settings->cold || settings->track_dirty_pages || settings->console ||
-                (settings->cgroup && settings->kernel);
+                settings->init || (settings->cgroup && settings->kernel);
 
     for (size_t i = 0; i < plan->disks.count; i++)
         must |= plan->disks.items[i].direct;
@@ -177,7 +179,7 @@ bool template_find(struct template *template, const struct guest_plan *plan, int
     if (must_boot(plan) || !(template->key = make_key(plan)) ||
         (template->cache_fd = open_cache(registry_fd)) < 0)
         return false;
-    snprintf(template->name, sizeof(template->name), "%08x",
+    snprintf(template->name, sizeof(template->name), NAME_PREFIX "%08x",
              snapshot_crc(template->key, strlen(template->key)));
     template->directory_fd = open_if_sealed(template);
     if (template->directory_fd < 0) {
@@ -227,15 +229,16 @@ struct cache_survey {
 /* The user chooses the directory, so a name that is not of our making is left alone. */
 static void survey_entry(struct cache_survey *survey, int cache_fd, const char *name)
 {
-    const size_t digits = sizeof(survey->oldest) - 1;
+    const size_t prefix = strlen(NAME_PREFIX), length = sizeof(survey->oldest) - 1;
     struct stat info, memory;
 
-    if (strspn(name, "0123456789abcdef") != digits)
+    if (strncmp(name, NAME_PREFIX, prefix) != 0 ||
+        prefix + strspn(name + prefix, "0123456789abcdef") != length)
         return;
-    if (strcmp(name + digits, FAILED_SUFFIX) == 0 && !is_recent(cache_fd, name, RETRY_AFTER_S))
+    if (strcmp(name + length, FAILED_SUFFIX) == 0 && !is_recent(cache_fd, name, RETRY_AFTER_S))
         unlinkat(cache_fd, name, 0);
 
-    AUTO_CLOSE int fd = name[digits] ? -1 : open_directory(cache_fd, name);
+    AUTO_CLOSE int fd = name[length] ? -1 : open_directory(cache_fd, name);
     if (fd < 0 || fstat(fd, &info) < 0 || fstatat(fd, SNAPSHOT_MEMORY_NAME, &memory, 0) < 0)
         return;
     survey->size_bytes += (uint64_t)memory.st_blocks * S_BLKSIZE;
@@ -257,29 +260,38 @@ static struct cache_survey survey_cache(int cache_fd)
     return survey;
 }
 
-static bool disk_has_room(int fd, uint64_t size_bytes)
+static uint64_t free_bytes(int fd)
 {
     struct statvfs disk;
 
-    return fstatvfs(fd, &disk) == 0 && disk.f_bavail * disk.f_frsize >= ROOM_FACTOR * size_bytes;
+    return fstatvfs(fd, &disk) == 0 ? disk.f_bavail * disk.f_frsize : 0;
+}
+
+uint64_t template_usual_bytes(uint64_t memory_bytes)
+{
+    return KERNEL_BYTES + memory_bytes / MEMORY_PER_RECORD;
 }
 
 bool template_make_room(const struct template *template, uint64_t memory_bytes)
 {
-    uint64_t size_bytes = KERNEL_BYTES + memory_bytes / MEMORY_PER_RECORD;
+    uint64_t size_bytes = template_usual_bytes(memory_bytes);
 
     remove_tree(template->cache_fd, TEMPLATE_DRAFT);
     remove_tree(template->cache_fd, template->name);
-    while (size_bytes <= CACHE_MAX_BYTES) {
+    for (;;) {
         struct cache_survey survey = survey_cache(template->cache_fd);
+        uint64_t room_bytes = free_bytes(template->cache_fd);
 
+        /* Even an empty cache would not do. */
+        if (size_bytes > CACHE_MAX_BYTES ||
+            room_bytes + survey.size_bytes < ROOM_FACTOR * size_bytes)
+            return false;
         if (survey.count < TEMPLATES_MAX && survey.size_bytes + size_bytes <= CACHE_MAX_BYTES &&
-            disk_has_room(template->cache_fd, size_bytes))
+            room_bytes >= ROOM_FACTOR * size_bytes)
             return true;
-        if (survey.count == 0 || remove_tree(template->cache_fd, survey.oldest) < 0)
-            break;
+        if (remove_tree(template->cache_fd, survey.oldest) < 0)
+            return false;
     }
-    return false;
 }
 
 int template_publish(const struct template *template, const char *path)

@@ -20,7 +20,7 @@ struct template
     int directory_fd; /* -1 if there is none yet. */
     bool is_wanted;   /* One should be built. */
     char *key;        /* All that shapes it, as text. */
-    char name[sizeof("ffffffff")];
+    char name[sizeof("template-ffffffff")];
 };
 
 void template_init(struct template *template);
@@ -34,6 +34,8 @@ void template_close(struct template *template);
 
 /* Returns a descriptor that holds the lock, or -1 if there is nothing to do or another holds it. */
 int template_lock(struct template *template);
+/* About what the template of a guest with that much memory takes. */
+uint64_t template_usual_bytes(uint64_t memory_bytes);
 /* Removes the least used ones as far as is needed. Returns whether a new one has room. */
 bool template_make_room(const struct template *template, uint64_t memory_bytes);
 /* Moves the directory at `path`, which holds what the monitor saved, into its place. */

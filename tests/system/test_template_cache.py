@@ -53,7 +53,8 @@ def test_the_second_guest_comes_from_a_template_unless_it_must_boot(host, lab):
     host.build()
     assert host.cache.stat().st_mode & 0o777 == 0o700
     assert host.origin("--hostname", "other", "-e", "A=b", "--timeout", "1h") == "template"
-    for flags in ["--cold"], ["--track-dirty-pages"], ["--console", lab.path("console")]:
+    console = ["--console", lab.path("console")]
+    for flags in ["--cold"], ["--track-dirty-pages"], console, ["--init", "/sbin/init"]:
         assert host.origin(*flags) == "boot"
     assert len(host.templates()) == 1
     assert host.sandbox.guests() == {}
@@ -119,6 +120,22 @@ def test_a_template_that_fails_gives_way_to_a_boot_and_is_soon_given_up(host, or
     assert tried == [True, True, False]
 
 
+def test_a_template_that_hangs_leaves_a_boot_time_within_the_limit(host):
+    host.build()
+    (host.script / "hold-template").touch()
+    assert "template_failed" in [event["event"] for event in host.events("--timeout", "12s")]
+
+
+def test_a_kernel_that_fills_its_memory_gets_no_template(host):
+    script = host.cache / "script"  # Where the builder's monitor looks.
+    host.cache.mkdir(0o700)
+    script.mkdir()
+    (script / "fill-boot").touch()
+    assert host.origin("--memory", "256M") == "boot"
+    assert host.templates() == set()
+    assert len([*host.cache.glob("*.failed")]) == 1
+
+
 def test_a_guest_that_cannot_start_at_all_leaves_the_template_alone(host):
     host.build()
     (host.script / "fail-start").touch()
@@ -131,12 +148,13 @@ def test_a_full_cache_loses_what_was_least_used_and_nothing_of_the_users(host):
     templates = [host.build("--memory", f"{size}M") for size in range(1, 17)]
     for age, template in enumerate(reversed(templates)):
         os.utime(template, (0, 1000 - age))
-    (host.cache / "notes").mkdir()
+    (snapshot := host.cache / "20260101").mkdir()
+    (snapshot / "memory").touch()
+    os.utime(snapshot, (0, 0))
     assert host.origin("--memory", "1M") == "template"
 
     newest = host.build("--memory", "17M")
-    assert host.templates() == {newest, templates[0], *templates[2:]}
-    assert (host.cache / "notes").exists()
+    assert host.templates() == {snapshot, newest, templates[0], *templates[2:]}
 
 
 def test_a_cache_that_others_can_write_to_is_not_used(host):

@@ -89,6 +89,15 @@ def test_a_full_disk_means_no_template(thimble, lab):
     assert sorted(path.suffix for path in cache.iterdir()) == ["", ".failed"]
 
 
+def test_a_template_that_can_never_fit_evicts_none(scripted, lab):
+    cache = lab.mount("-t", "tmpfs", "-o", "size=300m,mode=700", "cache")
+    scripted.env["THIMBLE_TEMPLATE_DIR"] = str(cache)
+    for memory in "1M", "4G":
+        scripted("run", "--memory", memory, "count")
+        lock_templates(cache).close()
+    assert len([*cache.glob("*/seal")]) == len([*cache.glob("*.failed")]) == 1
+
+
 @pytest.mark.parametrize("kind", ["tmpfs", "ext4"])
 def test_a_clones_new_memory_is_on_huge_pages_and_never_in_its_snapshot(thimble, lab, kind):
     source = ["-t", "tmpfs", "memory"] if kind == "tmpfs" else [lab.disk(128 * MIB, ext4=True)]

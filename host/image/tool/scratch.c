@@ -116,7 +116,7 @@ static errcode_t format(int fd, uint64_t size_bytes)
     ext2_filsys fs = NULL;
     errcode_t code = begin_file_system(fd, size_bytes, &fs);
 
-    if (code)
+    if (!fs)
         return code;
     code = fill_file_system(fs);
     if (!code)

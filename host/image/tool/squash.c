@@ -29,9 +29,9 @@ enum inode_type {
     TYPE_BLOCK_DEVICE,
     TYPE_CHARACTER_DEVICE,
     TYPE_FIFO,
-    /* Added to a type, for the form that has wider fields and extended attributes. */
-    TYPE_EXTENDED = 7,
 };
+/* Added to a type, for the form that has wider fields and extended attributes. */
+#define TYPE_EXTENDED 7
 
 struct id {
     uint32_t value;

@@ -14,7 +14,7 @@ thimble_unit_test(vsock SOURCES test_vsock.c vsock_driver.c LIBRARIES device_dri
 thimble_unit_test(pace SOURCES test_pace.c LIBRARIES devices)
 thimble_unit_test(block SOURCES test_block.c test_block_host.c disk_driver.c LIBRARIES device_driver)
 wrap_functions(test-block fdatasync fallocate pwritev
-    io_uring_queue_init io_uring_register_restrictions io_uring_submit_and_wait)
+    io_uring_enter2 io_uring_queue_init io_uring_register_restrictions io_uring_submit_and_wait)
 
 thimble_unit_test(net SOURCES test_net.c LIBRARIES fake_tap)
 wrap_functions(test-net write writev)

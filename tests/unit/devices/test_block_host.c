@@ -15,6 +15,7 @@ static struct {
     unsigned syncs, used_during_sync, submissions;
     bool sync_waits_for_gate;
     int gate[2];
+    _Atomic unsigned naps;
 } host;
 
 WRAP(int, fdatasync, int fd)
@@ -69,6 +70,13 @@ WRAP(int, io_uring_submit_and_wait, struct io_uring *ring, unsigned wait_count)
                                            .len = 1,        .user_data = entry->user_data};
     }
     return __real_io_uring_submit_and_wait(ring, wait_count);
+}
+
+WRAP(int, io_uring_enter2, unsigned fd, unsigned count, unsigned wanted, unsigned flags,
+     sigset_t *argument, size_t size_bytes)
+{
+    host.naps++;
+    return __real_io_uring_enter2(fd, count, wanted, flags, argument, size_bytes);
 }
 
 static struct engine *engine(void)
@@ -344,6 +352,21 @@ START_TEST(a_nap_lasts_its_time_and_leaves_the_ring_alone)
     ck_assert_int_eq(disk_request(VIRTIO_BLK_T_IN, 0, data, SECTOR), VIRTIO_BLK_S_OK);
 }
 
+START_TEST(the_thread_takes_the_naps_that_its_pace_asks_for)
+{
+    disk_start((struct block_config){.engine = BLOCK_ENGINE_URING});
+    block_of(guest.device)->pace = (struct pace){.napping = true, .plain_ns = NS_PER_S};
+    for (unsigned i = 0; i < 2; i++)
+        disk_submit(VIRTIO_BLK_T_GET_ID, 0, guest_alloc(SECTOR, 1), VIRTIO_BLK_ID_BYTES);
+    guest_start_thread();
+    while (host.naps == 0)
+        sched_yield();
+    for (unsigned i = 0; i < 2; i++)
+        ck_assert_uint_eq(driver_wait_used(0).length, VIRTIO_BLK_ID_BYTES + 1);
+    ck_assert_int_eq(disk_request(VIRTIO_BLK_T_IN, 0, guest_alloc(SECTOR, 1), SECTOR),
+                     VIRTIO_BLK_S_OK);
+}
+
 static int ring_result(struct io_uring *ring, uint8_t opcode, uint8_t flags, int fd)
 {
     struct io_uring_cqe *completion;
@@ -414,6 +437,7 @@ void add_disk_host_tests(TCase *tests)
     tcase_add_test(tests, a_full_ring_holds_requests_back);
     tcase_add_test(tests, a_reset_waits_for_the_ring);
     tcase_add_test(tests, a_nap_lasts_its_time_and_leaves_the_ring_alone);
+    tcase_add_test(tests, the_thread_takes_the_naps_that_its_pace_asks_for);
     tcase_add_loop_test(tests, the_ring_runs_only_its_opcodes_on_its_files, 0, 2);
     tcase_add_test(tests, a_ring_that_cannot_be_restricted_is_fatal);
     tcase_add_loop_test(tests, a_host_without_io_uring_gets_the_other_engine, 0, 2);

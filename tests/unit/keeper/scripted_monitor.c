@@ -8,6 +8,7 @@
  *
  *     hold-POINT    wait there for as long as this exists, after making at-POINT
  *     fail-POINT    refuse
+ *     fill-boot     use all of its memory
  *     die-POINT     end without a word
  *     jitter        dawdle at every point, for a random time
  */
@@ -24,6 +25,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -37,9 +39,9 @@ enum {
     SLOT_OWNER,
     SLOT_API,
     SLOT_VSOCK,
-    SLOT_CHANNELS,
-    SLOTS = SLOT_CHANNELS + CHANNELS_MAX,
+    SLOT_CHANNELS
 };
+#define SLOTS (SLOT_CHANNELS + CHANNELS_MAX)
 
 static struct pollfd slots[SLOTS];
 static bool echoes[SLOTS], is_paused, is_template;
@@ -262,6 +264,10 @@ int main(int argc, char **argv)
         end("error", 1, "the script says no");
     dprintf(MONITOR_FD_EVENTS, "{\"event\":\"start\",\"jail\":{\"missing\":{}}}\n");
     if (boots && reach("boot")) {
+        if (scripted("fill-", "boot") &&
+            mmap(NULL, memory_bytes, PROT_READ | PROT_WRITE,
+                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0) == MAP_FAILED)
+            err(1, "mmap");
         add_channel(unix_connect(MONITOR_VSOCK_SOCKET "_1024", &failure));
         tell(slots[SLOT_CHANNELS].fd, FRAME_HELLO, "version", "1");
     }
