@@ -29,7 +29,8 @@ report_workload() {
 }
 
 python=$(test_artifact python_image)
-flags=(--runs 3 --start "cold,template,clone" --timeout 10s)
+# A run takes the emulator ten seconds, and repeats closely.
+flags=(--runs 1 --start "cold,template,clone" --timeout 5s)
 for file_system in tmpfs ext4; do
     [[ $file_system == tmpfs ]] || use_ext4
     run_bench "touch-$file_system" workload "$touch_memory" "${flags[@]}" --memory 512M

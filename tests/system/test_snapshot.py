@@ -311,8 +311,11 @@ def test_memory_in_more_pieces_than_can_be_mapped_is_restored_whole(lab):
     blocks = (saved / "memory").stat().st_blocks
 
     _, api = serve(lab, "--restore", saved)
-    again = dict(extents(save(lab, api, directory=saved.with_name("again")) / "memory"))
-    assert all(again[offset].rstrip(b"\0") == b"%d" % offset for offset in scattered)
+    again = save(lab, api, directory=saved.with_name("again")) / "memory"
+    found = pages(again)
+    assert all(found[offset].rstrip(b"\0") == b"%d" % offset for offset in scattered)
+    # The new snapshot has no short holes, which would each cost a restore a mapping.
+    assert [offset for offset, _ in extents(again) if offset >= 16 * MIB] == [16 * MIB]
     assert (saved / "memory").stat().st_blocks == blocks
 
 

@@ -6,11 +6,14 @@
 #include <string.h>
 
 #define WITNESS_SEARCH_BYTES (64 * MIB)
+/* A restore pays for each run of data, so a full snapshot has no hole as short as this. */
+#define BRIDGED_BYTES (32 * KIB)
 
 /* Gathers neighbouring pages into one write. */
 struct memory_writer {
     const struct guest_memory *memory;
     int fd;
+    uint64_t bridged_bytes; /* A gap of up to this much is written too. */
     uint64_t start, end;
     uint64_t written_bytes;
 };
@@ -25,7 +28,7 @@ static int flush_run(struct memory_writer *writer)
 
 static int add_page(struct memory_writer *writer, uint64_t offset)
 {
-    if (offset != writer->end) {
+    if (offset - writer->end > writer->bridged_bytes) {
         if (flush_run(writer) < 0)
             return -1;
         writer->start = offset;
@@ -65,7 +68,7 @@ static bool file_has_data(struct extents *extents, uint64_t offset, uint64_t len
 
 int memory_write_full(const struct guest_memory *memory, struct memory_hints hints, int fd)
 {
-    struct memory_writer writer = {memory, fd};
+    struct memory_writer writer = {memory, fd, BRIDGED_BYTES};
     struct extents extents = {hints.mapped_fd, hints.mapped_fd < 0 ? UINT64_MAX : 0};
     uint64_t page_bytes = BIT(memory->page_shift);
     uint64_t entries[PAGEMAP_BATCH];

@@ -10,7 +10,7 @@ struct memory_hints {
     int mapped_fd;  /* The file that RAM is a private view of, or -1. */
 };
 
-/* Every page that is not all zeros. */
+/* Every page that is not all zeros, and the short gaps between such pages. */
 int memory_write_full(const struct guest_memory *memory, struct memory_hints hints, int fd);
 
 /* Every dirty page, zeros too. */
