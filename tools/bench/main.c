@@ -214,9 +214,12 @@ int main(int argc, char **argv)
             return complain("--%s: cannot write %s: %m", outputs[i].flag, path);
     }
 
-    json_auto_t *result = act(action, &invocation, &err);
-    if (!result)
+    json_auto_t *exact = act(action, &invocation, &err);
+    if (!exact)
         return interruption_signal() ? 128 + interruption_signal() : complain("%s", err.message);
+    json_auto_t *result = result_as_saved(exact);
+    if (!result)
+        return complain("out of memory");
 
     status = 0;
     for (size_t i = 0; i < ARRAY_SIZE(outputs); i++) {

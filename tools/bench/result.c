@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#define SAVED_FORM     (JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(10))
 #define FILE_BYTES_MAX (256 * MIB)
 /* Any time outside these is no measurement, and would spoil ratios and scales. */
 #define SAMPLE_LEAST_MS 1e-3
@@ -176,8 +177,15 @@ json_t *result_load(const char *path, struct error *err)
     return NULL;
 }
 
+json_t *result_as_saved(const json_t *result)
+{
+    AUTO_FREE char *text = json_dumps(result, SAVED_FORM);
+
+    return text ? json_loads(text, 0, NULL) : NULL;
+}
+
 void result_print(FILE *file, const json_t *result)
 {
-    json_dumpf(result, file, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(10));
+    json_dumpf(result, file, SAVED_FORM);
     fputc('\n', file);
 }

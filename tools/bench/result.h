@@ -43,4 +43,6 @@ const char *result_unit(const json_t *result);
 const char *result_title(const json_t *result);
 
 json_t *result_load(const char *path, struct error *err);
+/* A copy whose numbers are rounded as in a file, so that `show` prints the same table later. */
+json_t *result_as_saved(const json_t *result);
 void result_print(FILE *file, const json_t *result);

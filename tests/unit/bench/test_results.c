@@ -203,9 +203,20 @@ START_TEST(other_work_in_the_guest_is_named_or_refused)
 }
 END_TEST
 
+START_TEST(a_median_is_rounded_as_it_would_be_in_a_file)
+{
+    json_auto_t *exact = result_series(json_pack("[ff]", 0.1, 0.2));
+    json_auto_t *saved = result_as_saved(exact);
+
+    ck_assert(result_number(exact, "median_ms") != 0.15);
+    ck_assert(result_number(saved, "median_ms") == 0.15);
+}
+END_TEST
+
 void unit_add_tests(TCase *tests)
 {
     tcase_add_test(tests, a_result_is_saved_and_loaded);
+    tcase_add_test(tests, a_median_is_rounded_as_it_would_be_in_a_file);
     tcase_add_test(tests, what_is_no_result_is_refused);
     tcase_add_test(tests, odd_fields_spoil_nothing);
     tcase_add_test(tests, text_stays_text);
