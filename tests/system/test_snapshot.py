@@ -302,8 +302,9 @@ def test_a_missing_prefault_list_is_refused(lab, warm):
 
 @pytest.mark.x86_64
 def test_memory_in_more_pieces_than_can_be_mapped_is_restored_whole(lab):
+    tmpfs = lab.mount("-t", "tmpfs", "memory")
     _, api = serve_tiny(lab, "--memory", 160)
-    saved = save(lab, api, directory=lab.mount("-t", "tmpfs", "memory") / "saved")
+    saved = save(lab, api, directory=tmpfs / "saved")
     scattered = range(16 * MIB, 160 * MIB, 2 * PAGESIZE)
     with open(saved / "memory", "r+b", buffering=0) as memory:
         for offset in scattered:
