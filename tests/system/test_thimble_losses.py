@@ -87,7 +87,7 @@ def test_events_that_find_a_fifo_full_are_counted(thimble, lab, reads_early):
     with open(os.open(fifo, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
         os.set_blocking(reader.fileno(), True)
         fifo.write_bytes(b"\n" * 65536)
-        thimble("start", "--events", fifo, "--name", "box.1")
+        thimble("start", "--cold", "--events", fifo, "--name", "box.1")
         if not reads_early:
             thimble("stop", "box.1")
         assert reader.read(65536).isspace()

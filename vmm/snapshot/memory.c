@@ -8,6 +8,8 @@
 #define WITNESS_SEARCH_BYTES (64 * MIB)
 /* A restore pays for each run of data, so a full snapshot has no hole as short as this. */
 #define BRIDGED_BYTES (32 * KIB)
+/* Before each page that it copies to tmpfs, Linux 6.12 probes up to 2 MiB of what is left. */
+#define RUN_MAX_BYTES (128 * KIB)
 
 /* Gathers neighbouring pages into one write. */
 struct memory_writer {
@@ -28,10 +30,12 @@ static int flush_run(struct memory_writer *writer)
 
 static int add_page(struct memory_writer *writer, uint64_t offset)
 {
-    if (offset - writer->end > writer->bridged_bytes) {
+    bool follows = offset - writer->end <= writer->bridged_bytes;
+
+    if (!follows || writer->end - writer->start >= RUN_MAX_BYTES) {
         if (flush_run(writer) < 0)
             return -1;
-        writer->start = offset;
+        writer->start = follows ? writer->end : offset;
     }
     writer->end = offset + BIT(writer->memory->page_shift);
     return 0;
