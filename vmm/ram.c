@@ -8,11 +8,11 @@
 #include <linux/magic.h>
 #include <linux/mman.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 
-#define HUGE_PAGE_BYTES (2 * MIB)
-#define READ_WRITE      (PROT_READ | PROT_WRITE)
-#define ON_DEMAND       (MAP_PRIVATE | MAP_NORESERVE)
+#define READ_WRITE (PROT_READ | PROT_WRITE)
+#define ON_DEMAND  (MAP_PRIVATE | MAP_NORESERVE)
 /* Each splits the anonymous mapping too, and vm.max_map_count is 65,530 on most hosts. */
 #define FILE_MAPPINGS_MAX 16384
 
@@ -35,6 +35,34 @@ static int map_huge_pages(struct guest_memory *memory, int snapshot_fd, struct e
     return 0;
 }
 
+/* As snapshot_next_extent(), in whole huge pages. tmpfs would visit each page to find a hole. */
+static int next_huge_extent(int fd, uint64_t *start, uint64_t *end)
+{
+    off_t data = lseek(fd, (off_t)*end, SEEK_DATA);
+
+    if (data < 0)
+        return errno == ENXIO ? 0 : -1;
+    *start = *end = align_down((uint64_t)data, HUGE_PAGE_BYTES);
+    while (data >= 0 && (uint64_t)data < *end + HUGE_PAGE_BYTES) {
+        *end += HUGE_PAGE_BYTES;
+        data = lseek(fd, (off_t)*end, SEEK_DATA);
+    }
+    return data >= 0 || errno == ENXIO ? 1 : -1;
+}
+
+/* Of a file on tmpfs: whether each huge page is all data or all hole. */
+static bool has_only_huge_holes(int fd)
+{
+    uint64_t start = 0, end = 0, data_bytes = 0;
+    struct stat info;
+
+    if (fstat(fd, &info) < 0)
+        return false;
+    while (next_huge_extent(fd, &start, &end) > 0)
+        data_bytes += min_u64(end, (uint64_t)info.st_size) - start;
+    return data_bytes <= (uint64_t)info.st_blocks * S_BLKSIZE;
+}
+
 /*
  * Lays the snapshot's data over anonymous memory, so that its holes get huge pages. On tmpfs a
  * fault would fill a hole, so none is mapped; elsewhere those that are too small for a huge page
@@ -44,11 +72,12 @@ static int map_snapshot(const struct guest_memory *memory, int fd)
 {
     struct statfs system;
     bool fills_holes = fstatfs(fd, &system) < 0 || system.f_type == TMPFS_MAGIC;
+    bool is_coarse = fills_holes && has_only_huge_holes(fd);
     uint64_t unit_bytes = fills_holes ? BIT(memory->page_shift) : HUGE_PAGE_BYTES;
     uint64_t start = 0, end = 0;
 
     for (unsigned count = 0;; count++) {
-        int found = snapshot_next_extent(fd, &start, &end);
+        int found = (is_coarse ? next_huge_extent : snapshot_next_extent)(fd, &start, &end);
 
         if (found <= 0 || start >= memory->size_bytes)
             return found < 0 ? -1 : 0;

@@ -4,6 +4,8 @@
 #include "base/guest_memory.h"
 #include "vmm/config/config.h"
 
+#define HUGE_PAGE_BYTES (2 * MIB)
+
 /* RAM starts as zeros, under a private view of the data in `snapshot_fd` unless that is -1. */
 int ram_create(struct guest_memory *memory, const struct config *config, int snapshot_fd,
                struct error *err);

@@ -66,7 +66,7 @@ def test_a_killed_self_test_is_swept_up(thimble):
     wait_until(lambda: not thimble.processes(), "its guests to end")
 
     assert thimble.guests() == {}
-    assert list(thimble.state.iterdir()) == []
+    assert not thimble.files()
 
 
 def test_without_kvm_the_report_gives_the_host_and_the_cure(lab):

@@ -89,7 +89,8 @@ def test_a_base_and_its_diffs_equal_a_full_snapshot(lab):
     assert max(pages(chain[1] / "memory")) >= 3072 * MIB
     assert any(bytes(8192) in data for _, data in extents(chain[2] / "memory"))
     assert (full / "memory").stat().st_size == 3200 * MIB
-    assert (full / "memory").stat().st_blocks * 512 <= len(expected) * PAGESIZE + MIB
+    huge_pages = {offset // (2 * MIB) for offset in expected}
+    assert sum(len(data) for _, data in extents(full / "memory")) == len(huge_pages) * 2 * MIB
 
     assert "lacks its base" in lab.monitor("--restore", chain[2]).refusal()
     message = api.refusal("PUT", "/snapshot/create", snapshot_dir=accumulated, snapshot_type="Diff")
@@ -117,7 +118,7 @@ def test_clones_are_apart_and_outlive_their_files(lab):
 
 
 def test_a_full_disk_costs_neither_the_snapshot_nor_the_guest(lab):
-    small = lab.mount("-t", "tmpfs", "-o", "size=64m", "small")
+    small = lab.mount("-t", "tmpfs", "-o", "size=96m", "small")
     guest, api = boot_and_serve(lab, "--memory", 48, "--track-dirty-pages")
     saved = save(lab, api, directory=small / "saved")
     before = (saved / "state").read_bytes(), pages(saved / "memory")
@@ -315,8 +316,25 @@ def test_memory_in_more_pieces_than_can_be_mapped_is_restored_whole(lab):
     again = save(lab, api, directory=saved.with_name("again")) / "memory"
     found = pages(again)
     assert all(found[offset].rstrip(b"\0") == b"%d" % offset for offset in scattered)
-    # The new snapshot has no short holes, which would each cost a restore a mapping.
-    assert [offset for offset, _ in extents(again) if offset >= 16 * MIB] == [16 * MIB]
+    assert (saved / "memory").stat().st_blocks == blocks
+
+
+@pytest.mark.x86_64
+def test_whole_huge_pages_on_tmpfs_are_restored_up_to_an_odd_end(lab):
+    tmpfs = lab.mount("-t", "tmpfs", "memory")
+    _, api = serve_tiny(lab, "--memory", 33)
+    saved = save(lab, api, directory=tmpfs / "saved")
+    with open(saved / "memory", "r+b", buffering=0) as memory:
+        for first_mib, size_mib in (20, 4), (26, 2), (32, 1):
+            os.pwrite(memory.fileno(), os.urandom(size_mib * MIB), first_mib * MIB)
+    blocks = (saved / "memory").stat().st_blocks
+
+    clone, api = serve(lab, "--restore", saved)
+    maps = Path(f"/proc/{clone.pid}/maps").read_text().splitlines()
+    offsets = [int(line.split()[2], 16) // MIB for line in maps if line.endswith("/memory")]
+    assert offsets[-3:] == [20, 26, 32]
+    again = save(lab, api, directory=tmpfs / "again") / "memory"
+    assert again.read_bytes()[20 * MIB :] == (saved / "memory").read_bytes()[20 * MIB :]
     assert (saved / "memory").stat().st_blocks == blocks
 
 

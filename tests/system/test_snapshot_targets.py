@@ -127,7 +127,7 @@ def test_a_backup_by_hard_links_keeps_the_earlier_snapshot(lab):
 
 
 def test_a_full_disk_leaves_the_files_empty_for_another_try(lab):
-    small = make_files(lab.mount("-t", "tmpfs", "-o", "size=1m", "small"))
+    small = make_files(lab.mount("-t", "tmpfs", "-o", "size=8m", "small"))
     inside = share(lab, small, "mount")
     (small / "filler").write_bytes(bytes(shutil.disk_usage(small).free))
     _, api = paused(lab)

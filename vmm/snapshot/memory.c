@@ -6,8 +6,6 @@
 #include <string.h>
 
 #define WITNESS_SEARCH_BYTES (64 * MIB)
-/* A restore pays for each run of data, so a full snapshot has no hole as short as this. */
-#define BRIDGED_BYTES (32 * KIB)
 /* Before each page that it copies to tmpfs, Linux 6.12 probes up to 2 MiB of what is left. */
 #define RUN_MAX_BYTES (128 * KIB)
 
@@ -15,7 +13,6 @@
 struct memory_writer {
     const struct guest_memory *memory;
     int fd;
-    uint64_t bridged_bytes; /* A gap of up to this much is written too. */
     uint64_t start, end;
     uint64_t written_bytes;
 };
@@ -30,14 +27,24 @@ static int flush_run(struct memory_writer *writer)
 
 static int add_page(struct memory_writer *writer, uint64_t offset)
 {
-    bool follows = offset - writer->end <= writer->bridged_bytes;
-
-    if (!follows || writer->end - writer->start >= RUN_MAX_BYTES) {
+    if (offset != writer->end || writer->end - writer->start >= RUN_MAX_BYTES) {
         if (flush_run(writer) < 0)
             return -1;
-        writer->start = follows ? writer->end : offset;
+        writer->start = offset;
     }
     writer->end = offset + BIT(writer->memory->page_shift);
+    return 0;
+}
+
+/* All the pages of the aligned unit that holds `offset`. */
+static int add_unit(struct memory_writer *writer, uint64_t offset, uint64_t unit_bytes)
+{
+    uint64_t end = min_u64(align_up(offset + 1, unit_bytes), writer->memory->size_bytes);
+
+    for (offset = align_down(offset, unit_bytes); offset < end; offset = writer->end) {
+        if (add_page(writer, offset) < 0)
+            return -1;
+    }
     return 0;
 }
 
@@ -70,9 +77,10 @@ static bool file_has_data(struct extents *extents, uint64_t offset, uint64_t len
     return offset + length > extents->start;
 }
 
-int memory_write_full(const struct guest_memory *memory, struct memory_hints hints, int fd)
+int memory_write_full(const struct guest_memory *memory, struct memory_hints hints,
+                      uint64_t unit_bytes, int fd)
 {
-    struct memory_writer writer = {memory, fd, BRIDGED_BYTES};
+    struct memory_writer writer = {memory, fd};
     struct extents extents = {hints.mapped_fd, hints.mapped_fd < 0 ? UINT64_MAX : 0};
     uint64_t page_bytes = BIT(memory->page_shift);
     uint64_t entries[PAGEMAP_BATCH];
@@ -84,8 +92,8 @@ int memory_write_full(const struct guest_memory *memory, struct memory_hints hin
 
         bool touched = entries[page % PAGEMAP_BATCH] & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED) ||
                        file_has_data(&extents, offset, page_bytes);
-        if (touched && !is_zeros(memory->host + offset, page_bytes) &&
-            add_page(&writer, offset) < 0)
+        if (touched && offset >= writer.end && !is_zeros(memory->host + offset, page_bytes) &&
+            add_unit(&writer, offset, unit_bytes) < 0)
             return -1;
     }
     return flush_run(&writer);

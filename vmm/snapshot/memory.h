@@ -10,8 +10,9 @@ struct memory_hints {
     int mapped_fd;  /* The file that RAM is a private view of, or -1. */
 };
 
-/* Every page that is not all zeros, and the short gaps between such pages. */
-int memory_write_full(const struct guest_memory *memory, struct memory_hints hints, int fd);
+/* Every aligned unit that is not all zeros. A unit is a power of two, and a page or more. */
+int memory_write_full(const struct guest_memory *memory, struct memory_hints hints,
+                      uint64_t unit_bytes, int fd);
 
 /* Every dirty page, zeros too. */
 int memory_write_dirty(const struct guest_memory *memory, int fd, uint64_t *written_bytes);

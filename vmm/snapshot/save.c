@@ -13,6 +13,8 @@
 #include <string.h>
 
 #define SCRATCH_BYTES MIB
+/* Whole huge pages restore soonest; see ram.c. But a transient snapshot's guest is waiting. */
+#define TRANSIENT_UNIT_BYTES (64 * KIB)
 
 /* Untouched until the first snapshot, so it costs no memory before. */
 struct snapshots {
@@ -135,10 +137,11 @@ static int write_all_memory(struct snapshots *snapshots, int pagemap_fd, struct 
     const struct machine *machine = snapshots->machine;
     struct publication *files = &snapshots->publication;
     struct memory_hints hints = {pagemap_fd, machine->memory_fd};
+    uint64_t unit_bytes = files->transient ? TRANSIENT_UNIT_BYTES : HUGE_PAGE_BYTES;
 
     if (publish_size_memory(files, machine->memory.size_bytes, false, err) < 0)
         return -1;
-    if (memory_write_full(&machine->memory, hints, files->memory.fd) < 0)
+    if (memory_write_full(&machine->memory, hints, unit_bytes, files->memory.fd) < 0)
         return error_host(err, "cannot write %s: %m; " PUBLISH_NO_ROOM,
                           publish_name(&files->memory));
     return 0;
