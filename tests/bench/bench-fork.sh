@@ -15,9 +15,9 @@ report_forks() {
     report "  until 16 children have answered" "$(start_ms "$1" fork parallel=16)" "virtual ms$4"
 }
 
-run_bench fork run --runs 6 --start fork --parallel 1,16
+run_bench fork run --runs 3 --start fork --parallel 1,16 --timeout 500ms
 # Each run fills a new parent, which takes the emulator a minute.
-RUNS=1 run_bench fork-full run --start fork --parallel 16 --memory 1G --scratch 1G --setup "$fill" --timeout 20s
+RUNS=1 run_bench fork-full run --start fork --parallel 16 --memory 1G --scratch 1G --setup "$fill" --timeout 5s
 
 report_forks fork "An idle guest" " (target: at most 20)" " (target: at most 150)"
 report "  until a single child has answered" "$(start_ms fork fork parallel=1)" "virtual ms"

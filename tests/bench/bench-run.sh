@@ -10,7 +10,7 @@ report_starts() {
     report "  as a clone" "$(start_ms "$1" clone)" "virtual ms"
 }
 
-starts=(--start "cold,template,clone")
+starts=(--start "cold,template,clone" --timeout 500ms)
 run_bench run run --runs 9 "${starts[@]}"
 use_ext4
 run_bench run-ext4 run --runs 9 "${starts[@]}"
