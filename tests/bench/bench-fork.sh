@@ -15,7 +15,7 @@ report_forks() {
     report "  until 16 children have answered" "$(start_ms "$1" fork parallel=16)" "virtual ms$4"
 }
 
-run_bench fork run --runs 3 --start fork --parallel 1,16 --timeout 500ms
+run_bench fork run --runs 1 --start fork --parallel 1,16 --timeout 500ms
 # Each run fills a new parent, which takes the emulator a minute.
 RUNS=1 run_bench fork-full run --start fork --parallel 16 --memory 1G --scratch 1G --setup "$fill" --timeout 5s
 

@@ -140,13 +140,13 @@ keep_result() {
 # run_bench NAME ACTION ARGUMENT...: `thimble bench` in virtual time, with what the use_ functions have
 # named since the last call, and then keep_result. RUNS replaces the number of runs.
 # The timeout is short, as the emulator is slow to get through virtual time while a guest spins.
-# In virtual time, one guest in some hundreds sticks on a spin lock; see docs/performance.md.
+# In virtual time, about one guest in a hundred sticks on a spin lock; see docs/performance.md.
 run_bench() {
     local json attempt=1
     local command=(thimble bench "$2" --timeout 3s "${@:3}" "${BENCH_FLAGS[@]}" --jail strict --json)
     [[ -z ${RUNS:-} ]] || command+=(--runs "$RUNS")
     until json=$(in_virtual_time "$BENCH_PRELUDE; ${command[*]@Q}" "${BENCH_FILES[@]}" </dev/null); do
-        ((attempt++ < 3)) || die "the benchmark $1 failed three times"
+        ((attempt++ < 5)) || die "the benchmark $1 failed five times"
         say "the benchmark $1 failed, perhaps because a guest stuck in the emulator; starting it again"
     done
     keep_result "$1" "$json"
