@@ -286,8 +286,8 @@ def test_a_command_runs_whatever_root_did_to_the_cgroups(guest):
 
 
 def test_init_keeps_nothing_of_finished_work(guest):
-    def descriptors():
-        return len(guest.run("ls /proc/1/fd").split())
+    def descriptors():  # Not by ls, which fails if one closes while it looks.
+        return len(guest.run("echo /proc/1/fd/*").split())
 
     before = descriptors()
     for _ in range(3):
@@ -295,4 +295,4 @@ def test_init_keeps_nothing_of_finished_work(guest):
         guest.attempt(["missing"], stdin=1)
         guest.start(["sleep", "1000"], stdin=1).close()
     wait_until(lambda: descriptors() <= before)
-    wait_until(lambda: len(guest.run("ls -d /sys/fs/cgroup/*/").split()) == 1, "cgroups to go")
+    wait_until(lambda: len(guest.run("echo /sys/fs/cgroup/*/").split()) == 1, "cgroups to go")
