@@ -79,27 +79,26 @@ use_qemu() {
     export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$usr/lib/x86_64-linux-gnu
 }
 
-use_firecracker() {
+# use_peer PEER VARIABLE TITLE: the program that this variable names, if it is set.
+use_peer() {
+    local program=${!2:-}
     [[ $ARCH == x86_64 ]] || return 0
-    if [[ -z ${FIRECRACKER:-} ]]; then
-        say "Firecracker is left out; set FIRECRACKER to the absolute path of its program"
+    if [[ -z $program ]]; then
+        say "$3 is left out; set $2 to the absolute path of its program"
         return
     fi
-    [[ $FIRECRACKER == /* && -x $FIRECRACKER ]] || die "FIRECRACKER is no absolute path of a program"
-    BENCH_FLAGS+=(--peer "firecracker=$FIRECRACKER")
-    BENCH_FILES+=("$FIRECRACKER")
+    [[ $program == /* && -x $program ]] || die "$2 is no absolute path of a program"
+    BENCH_FLAGS+=(--peer "$1=$program")
+    BENCH_FILES+=("$program")
+}
+
+use_firecracker() {
+    use_peer firecracker FIRECRACKER Firecracker
 }
 
 # After use_firecracker: the same program under its jailer.
 use_jailer() {
-    [[ $ARCH == x86_64 && -n ${FIRECRACKER:-} ]] || return 0
-    if [[ -z ${JAILER:-} ]]; then
-        say "Firecracker's jailer is left out; set JAILER to the absolute path of its program"
-        return
-    fi
-    [[ $JAILER == /* && -x $JAILER ]] || die "JAILER is no absolute path of a program"
-    BENCH_FLAGS+=(--peer "jailer=$JAILER")
-    BENCH_FILES+=("$JAILER")
+    [[ -z ${FIRECRACKER:-} ]] || use_peer jailer JAILER "Firecracker's jailer"
 }
 
 use_rootfs() {
