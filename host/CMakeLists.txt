@@ -8,10 +8,13 @@ find_package(Threads REQUIRED)
 add_library(client_common OBJECT
     common/keeper_protocol.c
     common/endings.c
+    common/env_file.c
     common/public_error.c
     common/file_helpers.c
     common/greeting.c
+    common/labels.c
     common/own_paths.c
+    common/publish.c
     common/registry.c
     common/settings.c
     common/spawn.c
@@ -21,6 +24,7 @@ target_link_libraries(client_common PUBLIC base wire)
 
 add_library(client_objects OBJECT
     lib/command_spec.c
+    lib/describe.c
     lib/guest_config.c
     lib/guest_copy.c
     lib/guest_fork.c
@@ -29,6 +33,7 @@ add_library(client_objects OBJECT
     lib/list.c
     lib/policy_file.c
     lib/guest_process.c
+    lib/stop_each.c
     lib/stream_relay.c
     lib/guest_start.c
 )
@@ -64,6 +69,7 @@ add_library(keeper STATIC
     keeper/disks.c
     keeper/forwards.c
     keeper/guest_plan.c
+    keeper/guest_views.c
     keeper/huge_pages.c
     keeper/image_tool.c
     keeper/job.c
@@ -73,6 +79,7 @@ add_library(keeper STATIC
     keeper/life.c
     keeper/link_plan.c
     keeper/manifest.c
+    keeper/meter.c
     keeper/monitor_arguments.c
     keeper/monitor_calls.c
     keeper/monitor_process.c
@@ -116,11 +123,15 @@ add_executable(thimble
     cli/doctor_host.c
     cli/doctor_self_test.c
     cli/image_command.c
+    cli/inspect.c
     cli/ls.c
     cli/main.c
     cli/manage.c
     cli/merge.c
+    cli/ports.c
     cli/run_commands.c
+    cli/selection.c
+    cli/stop.c
     cli/tool.c
 )
 target_link_libraries(thimble PRIVATE cli image)

@@ -15,6 +15,8 @@ int command_cp(int argc, char **argv);
 int command_ls(int argc, char **argv);
 int command_wait(int argc, char **argv);
 int command_stop(int argc, char **argv);
+int command_inspect(int argc, char **argv);
+int command_stats(int argc, char **argv);
 int command_pause(int argc, char **argv);
 int command_resume(int argc, char **argv);
 int command_sleep(int argc, char **argv);

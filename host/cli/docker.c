@@ -14,7 +14,7 @@ struct advice {
 #define MAKERS "run start "
 
 static const struct advice commands[] = {
-    {"ps list inspect stats port ", "use `thimble ls`, or `thimble ls --json` for all the details"},
+    {"ps list port ", "use `thimble ls`, or `thimble inspect NAME` for all the details"},
     {"top ", "use `thimble exec NAME -- ps`"},
     {"rm kill ", "use `thimble stop`, which also removes the guest"},
     {"create restart ", "use `thimble start`; a guest that has stopped is gone"},
@@ -31,20 +31,22 @@ static const struct advice commands[] = {
 
 static const struct advice flags[] = {
     {"network ", "use --net, with an --allow for each destination", MAKERS},
-    {"publish p publish-all P expose ", "use --forward host:PORT=guest:PORT", MAKERS},
+    {"publish-all P expose ", "use a -p for each port", MAKERS},
     {"volume v mount ", "copy files with `thimble cp`, or use --disk or --workspace", MAKERS},
     {"device ", "use --disk", MAKERS},
     {"image ", "use --rootfs, with an archive from `docker save`", MAKERS},
     {"rm ", "leave it out: a guest is always removed when it ends", MAKERS},
     {"detach d ", "use `thimble start NAME`, and then `thimble exec -d NAME -- COMMAND`", MAKERS},
     {"entrypoint ", "use --no-entrypoint, and give the whole command after --", "run "},
-    {"env-file ", "use an -e for each variable, or \"env\" in a --policy file", MAKERS "exec "},
     {"privileged cap-add ", "leave it out: root in a guest has every capability", MAKERS "exec "},
     {"cpu-shares c cpu-quota cpuset-cpus blkio-weight ", "use --cpus, or --cgroup", MAKERS},
     {"memory-swap memory-reservation shm-size ", "use --memory", MAKERS},
     {"storage-opt tmpfs ", "use --scratch to size the guest's writable layer", MAKERS},
     {"ip ip6 ", "use --address, with --net tap=NAME", MAKERS},
-    {"format filter ", "use --json", "ls "},
+    {"format ", "use --json", "ls stats "},
+    {"format f ", "give the JSON to a program such as jq", "inspect "},
+    {"filter f ", "use --label KEY[=VALUE]", "ls stop "},
+    {"no-stream ", "leave it out: the figures are printed once", "stats "},
     {"all a ", "leave it out: every guest is listed, and one that has ended is gone", "ls "},
     {"archive a ", "leave it out: modes, times and links are always kept", "cp "},
 };

@@ -1,50 +1,59 @@
-#include "host/cli/flags.h"
+#include "host/cli/ports.h"
+#include "host/cli/selection.h"
 #include "host/common/public_error.h"
 
-#include <jansson.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
-#define ROW "%-*s  %-7s  %4s  %7s  %-15s  %-20s  %s\n"
+#define ROW "%-*s  %-7s  %4s  %7s  %-15s  %-20s  %-*s%s%s\n"
+/* A longer list of ports pushes only its own row's last column to the right. */
+#define PORTS_COLUMN_MAX 50
 
-static const char *text_or(const json_t *value, const char *fallback)
-{
-    return json_is_string(value) ? json_string_value(value) : fallback;
-}
+struct ls_widths {
+    int name;
+    int ports; /* 0 if no guest has a port, and the column is left out. */
+};
 
-static const char *name_of(const json_t *guest)
+static void print_row(const json_t *guest, struct ls_widths widths)
 {
-    return text_or(json_object_get(guest, "name"), "-");
-}
-
-static void print_row(const json_t *guest, int name_width)
-{
-    json_int_t cpus = json_integer_value(json_object_get(guest, "cpus"));
-    json_int_t memory_bytes = json_integer_value(json_object_get(guest, "memory_bytes"));
-    const char *source = text_or(json_object_get(guest, "source"), "-");
+    const char *address = json_string_value(json_array_get(json_object_get(guest, "addresses"), 0));
+    const char *source = text_member(guest, "source");
     char cpus_text[24] = "-", memory_text[24] = "-", source_text[PATH_MAX];
+    AUTO_FREE char *ports = widths.ports ? ports_text(guest) : NULL;
 
-    if (cpus > 0) {
-        snprintf(cpus_text, sizeof(cpus_text), "%lld", (long long)cpus);
-        snprintf(memory_text, sizeof(memory_text), "%lldM", (long long)(memory_bytes / MIB));
+    if (number_member(guest, "cpus") > 0) {
+        snprintf(cpus_text, sizeof(cpus_text), "%lld", number_member(guest, "cpus"));
+        snprintf(memory_text, sizeof(memory_text), "%lldM",
+                 number_member(guest, "memory_bytes") / (long long)MIB);
     }
     text_sanitize(source_text, sizeof(source_text), source, strlen(source));
-    printf(ROW, name_width, name_of(guest), text_or(json_object_get(guest, "state"), "-"),
-           cpus_text, memory_text,
-           text_or(json_array_get(json_object_get(guest, "addresses"), 0), "-"),
-           text_or(json_object_get(guest, "started"), "-"), source_text);
+    printf(ROW, widths.name, text_member(guest, "name"), text_member(guest, "state"), cpus_text,
+           memory_text, address ? address : "-", text_member(guest, "started"), widths.ports,
+           ports ? ports : "", widths.ports ? "  " : "", source_text);
+}
+
+static int ports_column_width(const json_t *guests)
+{
+    size_t width = 0;
+
+    for (size_t i = 0; i < json_array_size(guests); i++) {
+        AUTO_FREE char *ports = ports_text(json_array_get(guests, i));
+
+        if (ports && strcmp(ports, "-") != 0)
+            width = max_u64(width, min_u64(strlen(ports), PORTS_COLUMN_MAX));
+    }
+    return (int)width;
 }
 
 static void print_table(const json_t *guests)
 {
-    size_t width = strlen("NAME");
+    struct ls_widths widths = {name_column_width(guests), ports_column_width(guests)};
 
+    printf(ROW, widths.name, "NAME", "STATE", "CPUS", "MEMORY", "ADDRESS", "STARTED", widths.ports,
+           widths.ports ? "PORTS" : "", widths.ports ? "  " : "", "SOURCE");
     for (size_t i = 0; i < json_array_size(guests); i++)
-        width = max_u64(width, strlen(name_of(json_array_get(guests, i))));
-    printf(ROW, (int)width, "NAME", "STATE", "CPUS", "MEMORY", "ADDRESS", "STARTED", "SOURCE");
-    for (size_t i = 0; i < json_array_size(guests); i++)
-        print_row(json_array_get(guests, i), (int)width);
+        print_row(json_array_get(guests, i), widths);
 }
 
 int command_ls(int argc, char **argv)
@@ -52,29 +61,27 @@ int command_ls(int argc, char **argv)
     static const struct command_flag flags[] = {
         {"json", NULL, "print a JSON array"},
         {"quiet", NULL, "print only the names"},
+        FLAG_LABEL_FILTER,
         {0},
     };
     static const struct syntax syntax = {"", "List this user's guests.", flags};
     AUTO_INVOCATION struct invocation invocation;
-    struct thimble_error error;
 
     int status = invocation_parse(&invocation, &syntax, argc, argv);
     if (status >= 0)
         return status;
 
-    AUTO_FREE char *text = thimble_list(&error);
-    if (!text)
-        return report(&error);
-
-    json_t *guests = json_loads(text, 0, NULL);
+    json_auto_t *guests = select_guests(&invocation);
+    if (!guests)
+        return EXIT_FAILED;
     if (invocation_flag(&invocation, "json")) {
-        puts(text);
+        json_dumpf(guests, stdout, 0);
+        putchar('\n');
     } else if (invocation_flag(&invocation, "quiet")) {
         for (size_t i = 0; i < json_array_size(guests); i++)
-            puts(name_of(json_array_get(guests, i)));
+            puts(text_member(json_array_get(guests, i), "name"));
     } else {
         print_table(guests);
     }
-    json_decref(guests);
     return 0;
 }

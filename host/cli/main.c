@@ -19,6 +19,8 @@ static const struct subcommand {
     {"ls", command_ls, "list guests"},
     {"wait", command_wait, "wait until a guest ends"},
     {"stop", command_stop, "end guests"},
+    {"inspect", command_inspect, "show all that is known of guests"},
+    {"stats", command_stats, "show what guests have used of the host"},
     {"pause", command_pause, "halt guests"},
     {"resume", command_resume, "let paused guests go on"},
     {"sleep", command_sleep, "save guests to disk and free their memory"},

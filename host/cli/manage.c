@@ -26,11 +26,6 @@ static int act_on_each(int argc, char **argv, guest_action *action, const char *
     return status;
 }
 
-int command_stop(int argc, char **argv)
-{
-    return act_on_each(argc, argv, thimble_stop, "End guests and remove their files.");
-}
-
 int command_pause(int argc, char **argv)
 {
     return act_on_each(argc, argv, thimble_pause, "Halt guests, which keep their memory.");

@@ -1,5 +1,6 @@
 /* The subcommands that make guests and run commands. */
 #include "host/cli/attach.h"
+#include "host/cli/ports.h"
 #include "host/lib/guest_config.h"
 
 #include <limits.h>
@@ -20,6 +21,8 @@ static thimble_guest *start_guest(thimble_config *config, unsigned flags, int *s
         return NULL;
 
     thimble_guest *guest = thimble_start(config, flags, &error);
+    if (guest && config_has(config, "publish"))
+        ports_announce(guest);
     thimble_config_free(config);
     *status = guest ? 0 : report(&error);
     warn_about(guest);
@@ -106,6 +109,8 @@ static int fork_into(const struct invocation *invocation, const thimble_config *
         guest ? thimble_fork(guest, config, THIMBLE_START_DETACHED, names + 1, count, forks, &error)
               : -1;
     warn_about(forks[0]); /* The others would say the same. */
+    for (size_t i = 0; i < count && result == 0 && config_has(config, "publish"); i++)
+        ports_announce(forks[i]);
     for (size_t i = 0; i < count; i++)
         thimble_close(forks[i]);
     thimble_close(guest);
@@ -136,6 +141,7 @@ int command_exec(int argc, char **argv)
         FLAG_TTY,
         {"detach", NULL, "leave the command running, with no input or output"},
         {"env", "NAME[=VALUE]", "set a variable, or pass the host's"},
+        {"env-file", "FILE", "set the variables in FILE; --env overrides them"},
         {"workdir", "DIR", "the working directory"},
         {"user", "USER[:GROUP]", "who runs the command"},
         {"timeout", "TIME", "kill the command after this long"},

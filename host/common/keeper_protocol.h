@@ -27,7 +27,8 @@ enum control_type {
 
     /* reason (a thimble_end_reason), message; if writes were lost, unwritten, [code] and [loss]. */
     CONTROL_END = 130,
-    CONTROL_DESCRIBE = 131, /* OK: json. */
+    /* [view]. OK: json; or, from a keeper that knows views, a file that holds the view's JSON. */
+    CONTROL_DESCRIBE = 131,
     /*
      * OK comes with a connection to init and the file of CONTROL_DEFAULTS, and has [greeting] (the
      * monitor's "OK PORT" line is still to be read), [deadline_ns] and [copy_limit_bytes]. The
@@ -50,6 +51,11 @@ enum control_type {
     /* To thimble-relay, with the host's and the guest's socket: [answer_due]. See its protocol. */
     CONTROL_RELAY = 150,
 };
+
+/* The views of CONTROL_DESCRIBE. */
+#define VIEW_LISTING "listing"
+#define VIEW_DETAILS "details"
+#define VIEW_USAGE   "usage"
 
 /* The descriptors with which a keeper starts. */
 enum keeper_fd {

@@ -61,3 +61,13 @@ void text_sanitize(char *line, size_t size, const char *text, size_t length)
     }
     line[done] = '\0';
 }
+
+bool text_is_utf8(const char *text)
+{
+    for (size_t left = strlen(text), step; left > 0; text += step, left -= step) {
+        step = (uint8_t)*text < 0x80 ? 1 : printable_length((const uint8_t *)text, left);
+        if (step == 0)
+            return false;
+    }
+    return true;
+}

@@ -34,3 +34,6 @@ int error_export(const struct error *err, struct thimble_error *error);
  * spaces; other control characters and broken sequences become '?'.
  */
 void text_sanitize(char *line, size_t size, const char *text, size_t length);
+
+/* Whether all of it is UTF-8. Of the control characters, only ASCII's may be in it. */
+bool text_is_utf8(const char *text);

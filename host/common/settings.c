@@ -2,6 +2,9 @@
 
 #include "base/nearest.h"
 #include "base/units.h"
+#include "host/common/env_file.h"
+#include "host/common/labels.h"
+#include "host/common/publish.h"
 #include "host/common/values.h"
 
 #include <string.h>
@@ -65,12 +68,16 @@ static const struct option options[] = {
      SIZE, AT(copy_limit_bytes), .passes = ""},
     {{"env", "NAME[=VALUE]", "set a variable, or pass the host's"},
      LIST, AT(env), value_variable, NOTHING, SETTINGS_ENV_MAX},
+    {{"env-file", "FILE", "set the variables in FILE, one NAME=VALUE a line; --env overrides them"},
+     LIST, AT(env_files), value_path, NOTHING, SETTINGS_ENV_FILES_MAX},
     {{"workdir", "DIR", "the working directory of commands"},
      TEXT, AT(workdir), value_guest_path},
     {{"user", "USER[:GROUP]", "who runs commands and owns what is copied in"},
      TEXT, AT(user), value_not_empty},
     {{"hostname", "NAME", "the host name (default: the guest's name)"},
      TEXT, AT(hostname), value_name},
+    {{"label", "KEY=VALUE", "a label, by which `ls` and `stop` select guests"},
+     LIST, AT(labels), value_label, NOTHING, LABELS_MAX},
     {{"net", "none|user|tap=NAME", "a link, which passes only what is allowed (default: none)"},
      TEXT, AT(net), value_net, .passes = ""},
     {{"allow", "RULE", "let the guest reach public[:PORTS] or ADDRESS[/BITS][:PORTS]"},
@@ -83,6 +90,8 @@ static const struct option options[] = {
      LIST, AT(gateways), value_address, TAP, SETTINGS_ADDRESSES_MAX, .passes = ""},
     {{"forward", "LISTEN=TARGET", "join sockets: host:8080=guest:80, guest:3128=host:./proxy.sock"},
      LIST, AT(forwards), value_forward, NOTHING, SETTINGS_FORWARDS_MAX, .passes = "guest:"},
+    {{"publish", "[[IP:]PORT:]PORT", "lead a host port (default: a free one on 127.0.0.1) to a guest port"},
+     LIST, AT(published), value_publish, NOTHING, SETTINGS_FORWARDS_MAX},
     {{"kernel", "FILE", "another guest kernel"},
      TEXT, AT(kernel), value_path, BOOT},
     {{"cmdline", "TEXT", "further arguments for the kernel"},
@@ -95,6 +104,10 @@ static const struct option options[] = {
      TEXT, AT(events), value_path},
     {{"console", "FILE", "append the guest's console to FILE, up to 8M"},
      TEXT, AT(console), value_path},
+    {{"trace", "FILE", "record the guest's devices in FILE, for `thimble replay`"},
+     TEXT, AT(trace), value_path},
+    {{"trace-limit", "SIZE", "stop recording the trace at this size (default: 256M)"},
+     SIZE, AT(trace_limit_bytes)},
     {{"cgroup", "DIR", "run the monitor in this cgroup"},
      TEXT, AT(cgroup), value_path, .passes = ""},
     {{"jail", "auto|strict", "with strict, refuse a host that lacks a layer of the jail"},
@@ -190,6 +203,9 @@ int settings_add(struct wire_buffer *buffer, const struct thimble_option *option
     if ((entry->check && entry->check(&value, err) < 0) ||
         (entry->kind != LIST && store(entry, value.text, &trial, err) < 0))
         return error_prefix(err, "%s", option->name);
+    /* Read now, since the keeper has neither the caller's pipes nor its variables. */
+    if (entry->offset == AT(env_files) && env_file_read(value.text, buffer, err) < 0)
+        return error_prefix(err, "%s", option->name);
 
     if (buffer->length + strlen(option->name) + strlen(value.text) > FRAME_REQUEST_MAX_BYTES)
         return error_config(err, "%s: the options together are over the limit of %u bytes",
@@ -244,6 +260,11 @@ int settings_read(const struct frame *frame, struct settings *settings, struct e
     bool given[ARRAY_SIZE(options)] = {0};
 
     *settings = (struct settings){0};
+    /* First, since the last value of a variable counts. */
+    for (const char *text = NULL; (text = frame_next(frame, ENV_FILE_KEY, text));) {
+        if (append(&settings->env, SETTINGS_ENV_MAX, text, err) < 0)
+            return error_prefix(err, "env-file");
+    }
     for (size_t i = 0; i < ARRAY_SIZE(options); i++) {
         const char *name = options[i].public.name;
 

@@ -13,6 +13,7 @@
 #define SETTINGS_RULES_MAX     64
 #define SETTINGS_ADDRESSES_MAX 4
 #define SETTINGS_ENV_MAX       10000
+#define SETTINGS_ENV_FILES_MAX 64
 
 /* The values of a repeated option, in order. */
 struct text_list {
@@ -29,6 +30,9 @@ struct settings {
     uint64_t timeout_ms, idle_sleep_ms;
     const char *net;
     struct text_list allow, addresses, gateways, dns, forwards;
+    struct text_list published, labels, env_files;
+    const char *trace;
+    uint64_t trace_limit_bytes;
     struct text_list env;
     const char *workdir, *user;
     const char *events, *console, *cgroup, *jail;

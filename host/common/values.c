@@ -225,24 +225,14 @@ static int parse_guest_place(const char *text, struct forward_spec *forward, str
     return 0;
 }
 
-static int parse_host_place(const char *text, struct forward_spec *forward, struct error *err)
+int parse_host_address(const char *text, size_t length, uint16_t port, struct forward_spec *forward,
+                       struct error *err)
 {
-    const char *colon = strrchr(text, ':');
+    bool bracketed = length > 1 && text[0] == '[' && text[length - 1] == ']';
     char address[INET6_ADDRSTRLEN] = "127.0.0.1";
-    uint16_t port = 0;
 
-    if (path_format(forward->host_text, err, "%s", text) < 0)
-        return -1;
-    forward->host.any.sa_family = AF_UNIX;
-    if (strchr(text, '/'))
-        return 0;
-    if (parse_port(colon ? colon + 1 : text, &port, err) < 0)
-        return error_prefix(err, "a host place is [ADDRESS:]PORT, or a path with a slash");
-
-    bool bracketed = colon && text[0] == '[' && colon[-1] == ']';
-    if (colon && !skip_prefix(text, "localhost:"))
-        snprintf(address, sizeof(address), "%.*s", (int)(colon - text) - 2 * bracketed,
-                 text + bracketed);
+    if (length != strlen("localhost") || !skip_prefix(text, "localhost"))
+        snprintf(address, sizeof(address), "%.*s", (int)length - 2 * bracketed, text + bracketed);
     if (bracketed) {
         forward->host.v6 = (struct sockaddr_in6){AF_INET6, htons(port)};
         if (inet_pton(AF_INET6, address, &forward->host.v6.sin6_addr) == 1)
@@ -254,6 +244,22 @@ static int parse_host_place(const char *text, struct forward_spec *forward, stru
     }
     return error_config(err, "\"%s\" is not an address; use a number, in brackets for IPv6",
                         address);
+}
+
+static int parse_host_place(const char *text, struct forward_spec *forward, struct error *err)
+{
+    const char *colon = strrchr(text, ':'), *address = colon ? text : "localhost";
+    uint16_t port = 0;
+
+    if (path_format(forward->host_text, err, "%s", text) < 0)
+        return -1;
+    forward->host.any.sa_family = AF_UNIX;
+    if (strchr(text, '/'))
+        return 0;
+    if (parse_port(colon ? colon + 1 : text, &port, err) < 0)
+        return error_prefix(err, "a host place is [ADDRESS:]PORT, or a path with a slash");
+    return parse_host_address(address, colon ? (size_t)(colon - text) : strlen(address), port,
+                              forward, err);
 }
 
 int parse_forward(const char *text, struct forward_spec *forward, struct error *err)

@@ -61,6 +61,9 @@ struct forward_spec {
     } host;
 };
 int parse_forward(const char *text, struct forward_spec *forward, struct error *err);
+/* Sets `host` to `port` of the address that `length` bytes spell: IPv4, [IPv6] or localhost. */
+int parse_host_address(const char *text, size_t length, uint16_t port, struct forward_spec *forward,
+                       struct error *err);
 
 /* What follows `prefix` in `text`, or NULL if it does not start so. */
 const char *skip_prefix(const char *text, const char *prefix);

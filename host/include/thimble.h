@@ -163,6 +163,12 @@ int thimble_last_end(const char *name, struct thimble_end *end, struct thimble_e
  */
 int thimble_stop(thimble_guest *guest, struct thimble_error *error);
 
+/*
+ * Stops the guests of `count` names side by side, and returns when all have ended. Fills each of
+ * `count` errors, with the code 0 for a guest that stopped well. Returns -1 if any did not.
+ */
+int thimble_stop_each(const char *const *names, size_t count, struct thimble_error *errors);
+
 /* A paused guest keeps its memory, uses no CPU, and refuses new commands and copies. */
 int thimble_pause(thimble_guest *guest, struct thimble_error *error);
 int thimble_resume(thimble_guest *guest, struct thimble_error *error);
@@ -194,6 +200,19 @@ int thimble_fork(thimble_guest *guest, const thimble_config *config, unsigned fl
 
 /* This user's guests as a JSON array of objects, sorted by name. Release it with free(). */
 char *thimble_list(struct thimble_error *error);
+/* The same for those that have all of `labels`, each "KEY" or "KEY=VALUE". It ends with NULL. */
+char *thimble_list_labelled(const char *const *labels, struct thimble_error *error);
+
+/*
+ * JSON objects, to be released with free(): all that is known of a guest, but no variable's value;
+ * and what it has used of the host. See docs/managing.md. Neither wakes the guest.
+ */
+char *thimble_inspect(thimble_guest *guest, struct thimble_error *error);
+char *thimble_stats(thimble_guest *guest, struct thimble_error *error);
+
+/* The host's port that leads to `guest_port`, such as one that "publish" picked; the first of many.
+ */
+int thimble_host_port(thimble_guest *guest, unsigned guest_port, struct thimble_error *error);
 
 /*
  * Copies a file or a tree much as `cp -a` would (see docs/copying.md), and returns how many
@@ -214,6 +233,7 @@ void thimble_command_free(thimble_command *command);
 /*
  * "env", "workdir" and "user" override the guest's options of those names. Besides:
  *   "timeout"     TIME after which the command is killed, by the next read or relay
+ *   "env-file"    FILE of variables, which is read at this call; "env" overrides them
  *   "stdin"       "true" to keep its input open; else the input is empty
  *   "terminal"    "COLUMNSxROWS" to run it on a terminal, which merges stderr into stdout
  *   "entrypoint"  "true" to put the image's entry point before the arguments

@@ -1,5 +1,6 @@
 #include "host/keeper/clients.h"
 
+#include "base/io.h"
 #include "base/unix_socket.h"
 #include "host/common/endings.h"
 #include "host/common/file_helpers.h"
@@ -10,6 +11,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 
 /* A handle, or the socket pair of an attachment or a fork. */
@@ -158,16 +160,20 @@ static int submit(struct clients *clients, enum life_request_kind kind,
     return 0;
 }
 
-static int describe(struct clients *clients, int *answer_fd, struct error *err)
+/* A view may not fit in a message. Only a library that asks for one expects a file. */
+static int describe(struct clients *clients, const char *view, int *answer_fd, struct error *err)
 {
-    AUTO_FREE char *text = json_take_text(clients->rules->describe(clients));
+    AUTO_FREE char *text = json_take_text(clients->rules->describe(clients, view));
+    AUTO_CLOSE int file_fd = view ? memfd_create("thimble", MFD_CLOEXEC) : -1;
     struct wire_buffer answer = {0};
 
     if (!text)
         return error_memory(err);
+    if (view && (file_fd < 0 || pwrite_full(file_fd, text, strlen(text), 0) < 0))
+        return error_host(err, "cannot make a file in memory: %m");
     wire_begin(&answer, FRAME_OK);
-    wire_add_text(&answer, "json", text);
-    control_send(*answer_fd, &answer, NULL, 0, MSG_DONTWAIT);
+    wire_add_text(&answer, "json", view ? NULL : text);
+    control_send(*answer_fd, &answer, &file_fd, view ? 1 : 0, MSG_DONTWAIT);
     close_fd(answer_fd);
     return 0;
 }
@@ -177,7 +183,7 @@ static int carry_out(struct clients *clients, struct control_message *message, s
 {
     switch ((int)message->frame.type) {
     case CONTROL_DESCRIBE:
-        return describe(clients, &message->fds[0], err);
+        return describe(clients, frame_text(&message->frame, "view"), &message->fds[0], err);
     case CONTROL_ATTACH:
         return submit(clients, REQUEST_ATTACH, message, err);
     case CONTROL_PAUSE:

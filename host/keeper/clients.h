@@ -19,7 +19,7 @@ struct attach_grant {
 };
 
 struct clients_rules {
-    json_t *(*describe)(struct clients *clients);
+    json_t *(*describe)(struct clients *clients, const char *view); /* `view` may be NULL. */
     int (*attach)(struct clients *clients, struct attach_grant *grant, struct error *err);
     void (*detached)(struct clients *clients); /* A command or a copy has ended. */
     void (*out_of_memory)(struct clients *clients, const char *command);

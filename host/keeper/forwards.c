@@ -3,9 +3,11 @@
 #include "base/snapshot_file.h"
 #include "base/unix_socket.h"
 #include "host/common/keeper_protocol.h"
+#include "host/common/publish.h"
 #include "host/keeper/agent.h"
 #include "host/keeper/monitor_process.h"
 
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
@@ -20,6 +22,7 @@ struct forward {
     struct fd_watch listener;
     uint32_t events;
     struct forward_spec spec;
+    bool is_picked; /* The host's port was left to the kernel. */
 };
 
 /* A long path is reached through a descriptor of its directory, to be closed after use. */
@@ -47,7 +50,14 @@ static int host_socket(const struct forward_spec *spec)
     return socket(spec->host.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
 
-static int listen_on_host(const struct forward_spec *spec, struct error *err)
+static uint16_t host_port_of(const struct forward_spec *spec)
+{
+    return ntohs(spec->host.any.sa_family == AF_INET ? spec->host.v4.sin_port
+                                                     : spec->host.v6.sin6_port);
+}
+
+/* A port of 0 is replaced by the one that the kernel picks. */
+static int listen_on_host(struct forward_spec *spec, struct error *err)
 {
     AUTO_CLOSE int directory_fd = -1;
     char path[PATH_MAX];
@@ -57,7 +67,8 @@ static int listen_on_host(const struct forward_spec *spec, struct error *err)
 
     AUTO_CLOSE int fd = host_socket(spec);
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
-        bind(fd, &spec->host.any, inet_length(spec)) < 0 || listen(fd, SOMAXCONN) < 0)
+        bind(fd, &spec->host.any, inet_length(spec)) < 0 || listen(fd, SOMAXCONN) < 0 ||
+        getsockname(fd, &spec->host.any, &(socklen_t){inet_length(spec)}) < 0)
         return error_config(err, "cannot listen on the host's %s: %m; choose another port",
                             spec->host_text);
     return take_fd(&fd);
@@ -225,28 +236,63 @@ static bool is_taken(const struct forwards *forwards, const struct forward_spec 
     return false;
 }
 
-int forwards_open(struct forwards *forwards, const struct text_list *given, struct error *err)
+static int open_each(struct forwards *forwards, const struct text_list *given,
+                     int (*parse)(const char *text, struct forward_spec *spec, struct error *err),
+                     struct error *err)
 {
-    if (given->count == 0)
-        return 0;
-    forwards->items = calloc(given->count, sizeof(*forwards->items));
-    if (!forwards->items)
-        return error_memory(err);
     for (size_t i = 0; i < given->count; i++) {
-        struct forward *forward = &forwards->items[i];
+        struct forward *forward = &forwards->items[forwards->count];
         struct forward_spec *spec = &forward->spec;
 
         *forward = (struct forward){forwards, {-1, take_connection}};
-        if (parse_forward(given->items[i], spec, err) < 0)
+        if (parse(given->items[i], spec, err) < 0)
             return -1;
         if (spec->guest_listens && is_taken(forwards, spec))
             return error_config(err, "forward %s listens where another does; leave one out",
                                 given->items[i]);
+        forward->is_picked = host_port_of(spec) == 0;
         forwards->count++;
         if (!spec->guest_listens && watch_listener(forward, listen_on_host(spec, err), err) < 0)
             return -1;
     }
     return 0;
+}
+
+int forwards_open(struct forwards *forwards, const struct settings *settings, struct error *err)
+{
+    size_t count = settings->forwards.count + settings->published.count;
+
+    if (count == 0)
+        return 0;
+    forwards->items = calloc(count, sizeof(*forwards->items));
+    if (!forwards->items)
+        return error_memory(err);
+    if (open_each(forwards, &settings->forwards, parse_forward, err) < 0)
+        return -1;
+    return open_each(forwards, &settings->published, parse_publish, err);
+}
+
+json_t *forwards_describe_ports(const struct forwards *forwards)
+{
+    json_t *ports = json_array();
+
+    for (size_t i = 0; i < forwards->count; i++) {
+        const struct forward_spec *spec = &forwards->items[i].spec;
+        int family = spec->host.any.sa_family;
+        char address[INET6_ADDRSTRLEN];
+
+        if (spec->guest_listens || family == AF_UNIX || !spec->guest_port)
+            continue;
+        inet_ntop(family,
+                  family == AF_INET ? (const void *)&spec->host.v4.sin_addr
+                                    : &spec->host.v6.sin6_addr,
+                  address, sizeof(address));
+        json_array_append_new(ports,
+                              json_pack("{ss si si sb}", "host_address", address, "host_port",
+                                        host_port_of(spec), "guest_port", spec->guest_port,
+                                        "picked", forwards->items[i].is_picked));
+    }
+    return ports;
 }
 
 void forwards_set_mode(struct forwards *forwards, enum forward_mode mode)

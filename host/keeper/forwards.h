@@ -1,9 +1,11 @@
-/* --forward: listens on the host or for the guest, and hands each connection to the relay. */
+/* --forward and --publish: listens on the host or for the guest, and hands on to the relay. */
 #pragma once
 
 #include "host/common/settings.h"
 #include "host/keeper/life.h"
 #include "host/keeper/relay_process.h"
+
+#include <jansson.h>
 
 /* What becomes of a connection from the host. */
 enum forward_mode {
@@ -29,7 +31,9 @@ struct forwards {
 void forwards_init(struct forwards *forwards, struct reactor *reactor, struct life *life,
                    void (*eased)(struct forwards *forwards));
 /* Opens the listeners on the host. */
-int forwards_open(struct forwards *forwards, const struct text_list *given, struct error *err);
+int forwards_open(struct forwards *forwards, const struct settings *settings, struct error *err);
+/* Those that lead from a TCP port to a TCP port, as `thimble ls --json` has them. */
+json_t *forwards_describe_ports(const struct forwards *forwards);
 void forwards_set_mode(struct forwards *forwards, enum forward_mode mode);
 /* Closes the listeners. Connections that are open go on until the keeper ends. */
 void forwards_close(struct forwards *forwards);

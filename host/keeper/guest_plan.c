@@ -52,17 +52,23 @@ int plan_settle_defaults(struct guest_plan *plan, struct wire_buffer *inherited,
     return plan->defaults_fd < 0 ? -1 : 0;
 }
 
-json_t *plan_describe_policy(const struct guest_plan *plan)
+const char *plan_origin_name(const struct guest_plan *plan)
 {
     static const char *const origins[] = {[ORIGIN_BOOT] = "boot",
                                           [ORIGIN_TEMPLATE] = "template",
                                           [ORIGIN_SNAPSHOT] = "snapshot",
                                           [ORIGIN_FORK] = "fork"};
+
+    return origins[plan->origin];
+}
+
+json_t *plan_describe_policy(const struct guest_plan *plan)
+{
     const struct settings *settings = &plan->settings;
 
     return json_pack(
-        "{ss ss ss* s{so* so* sI sI sI so* so sI sI ss so so so so so*}}", "name", plan->name,
-        "origin", origins[plan->origin], "parent", plan->parent, "policy", "rootfs",
+        "{ss ss ss* s{so* so* sI sI sI so* so sI sI ss so so so so so so so*}}", "name", plan->name,
+        "origin", plan_origin_name(plan), "parent", plan->parent, "policy", "rootfs",
         json_text(settings->rootfs), "from", json_text(plan->parent ? NULL : settings->from),
         "cpus", (json_int_t)plan->cpus, "memory_bytes", (json_int_t)plan->memory_bytes,
         "scratch_bytes", (json_int_t)disks_scratch_bytes(&plan->disks), "workspace",
@@ -70,6 +76,7 @@ json_t *plan_describe_policy(const struct guest_plan *plan)
         (json_int_t)settings->timeout_ms, "idle_sleep_ms", (json_int_t)settings->idle_sleep_ms,
         "net", settings->net ? settings->net : "none", "allow", json_texts(&settings->allow, ""),
         "dns", json_texts(&plan->link.dns, ""), "forward", json_texts(&settings->forwards, ""),
+        "publish", json_texts(&settings->published, ""), "label", json_texts(&settings->labels, ""),
         "env", json_texts(&settings->env, "="), "user", json_text(settings->user));
 }
 

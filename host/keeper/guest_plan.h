@@ -7,6 +7,8 @@
 
 #include <jansson.h>
 
+#define TRACE_FORBIDS_SLEEP "a traced guest cannot sleep, since its trace ends with its monitor"
+
 enum guest_origin {
     ORIGIN_BOOT,
     ORIGIN_TEMPLATE,
@@ -35,6 +37,9 @@ int plan_machine(struct guest_plan *plan, struct error *err);
 
 /* Puts the guest's options over the image's or the snapshot's, a frame which it frees. */
 int plan_settle_defaults(struct guest_plan *plan, struct wire_buffer *inherited, struct error *err);
+
+/* "boot", "template", "snapshot" or "fork". */
+const char *plan_origin_name(const struct guest_plan *plan);
 
 /* What the guest may do, for the start event. It leaves out the values of variables. */
 json_t *plan_describe_policy(const struct guest_plan *plan);

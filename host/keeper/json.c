@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <string.h>
 
-static json_t *json_prefix(const char *text, size_t length)
+json_t *json_prefix(const char *text, size_t length)
 {
     json_t *exact = json_stringn(text, length);
     char line[PATH_MAX];

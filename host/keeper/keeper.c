@@ -9,6 +9,7 @@
 #include "host/keeper/clone.h"
 #include "host/keeper/forwards.h"
 #include "host/keeper/guest_files.h"
+#include "host/keeper/guest_views.h"
 #include "host/keeper/json.h"
 #include "host/keeper/keeper_process.h"
 #include "host/keeper/monitor_calls.h"
@@ -59,6 +60,7 @@ struct keeper {
     struct event_record record;
     struct clients clients;
     struct forwards forwards;
+    struct meter meter;
     struct written written;
     struct clone clone;
     struct template template;
@@ -99,7 +101,7 @@ static enum step_result claim(struct keeper *keeper, struct error *err)
     if (fchdir(keeper->directory_fd) < 0)
         return error_host(err, "cannot enter the guest's directory: %m");
     if (clients_listen(&keeper->clients, err) < 0 ||
-        forwards_open(&keeper->forwards, &keeper->plan.settings.forwards, err) < 0)
+        forwards_open(&keeper->forwards, &keeper->plan.settings, err) < 0)
         return STEP_FAILED;
     return STEP_DONE;
 }
@@ -286,6 +288,8 @@ static enum step_result stage(struct keeper *keeper, struct error *err)
                           keeper->plan.name);
     if (check_has_api(keeper, err) < 0)
         return STEP_FAILED;
+    if (request->kind == REQUEST_SLEEP && keeper->plan.settings.trace)
+        return error_config(err, TRACE_FORBIDS_SLEEP "; use `thimble pause`");
     if (request->kind == REQUEST_SLEEP)
         return sleep_job_start(&keeper->job, err);
     if (request->diff && !keeper->plan.settings.track_dirty_pages)
@@ -342,6 +346,8 @@ static enum step_result reap(struct keeper *keeper, struct error *err)
     monitor_calls_close(&keeper->calls);
     written_close(&keeper->written);
     set_timer(keeper, &keeper->passt_verdict, 0);
+    if (!is_last)
+        meter_read(&keeper->meter, monitor_living_pid(&keeper->monitor));
 
     bool passt_is_gone = passt_remove(&keeper->passt);
     bool relay_is_gone = !is_last || relay_process_remove(&keeper->forwards.relay);
@@ -388,7 +394,7 @@ static enum step_result halt(struct keeper *keeper, struct error *err)
 {
     (void)err;
     monitor_attend(&keeper->monitor);
-    if (keeps_writes(keeper) || keeper->plan.settings.events)
+    if (keeps_writes(keeper) || keeper->plan.settings.events || keeper->plan.settings.trace)
         return monitor_halt(&keeper->monitor);
     return STEP_DONE;
 }
@@ -654,16 +660,17 @@ static void on_connection_ended(struct forwards *forwards)
     restart_idleness(KEEPER_OF(forwards, forwards));
 }
 
-static json_t *describe(struct clients *clients)
+static json_t *describe(struct clients *clients, const char *view)
 {
     static const char *const released_names[LIFE_ENDED + 1] = {
         [LIFE_RUNNING] = "running", [LIFE_PAUSED] = "paused", [LIFE_ASLEEP] = "asleep"};
-    const struct keeper *keeper = KEEPER_OF(clients, clients);
+    struct keeper *keeper = KEEPER_OF(clients, clients);
     const char *state = released_names[life_phase(&keeper->life)];
     struct guest_facts facts = {state ? state : "busy", keeper->started, keeper->deadline_ns,
                                 keeper->monitor.child.pid};
 
-    return plan_describe_guest(&keeper->plan, &facts);
+    return guest_view(view, &(struct view_sources){&keeper->plan, &facts, &keeper->forwards,
+                                                   &keeper->monitor, &keeper->meter});
 }
 
 static int grant_attachment(struct clients *clients, struct attach_grant *grant, struct error *err)

@@ -35,6 +35,10 @@ int keeper_read_request(struct guest_plan *plan, struct keeper_files *files, str
     if (plan->one_shot && plan->settings.idle_sleep_ms)
         return error_config(err, "a guest made for one command cannot sleep; leave out "
                                  "--idle-sleep, or use `thimble start`");
+    if (plan->settings.trace && plan->settings.idle_sleep_ms)
+        return error_config(err, TRACE_FORBIDS_SLEEP "; leave out --idle-sleep or --trace");
+    if (plan->settings.trace_limit_bytes && !plan->settings.trace)
+        return error_config(err, "--trace-limit needs a trace; add --trace FILE");
     return plan_choose_name(plan, err);
 }
 

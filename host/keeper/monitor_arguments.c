@@ -6,6 +6,8 @@
 
 #include <inttypes.h>
 
+#define TRACING_MONITOR_PATH "bin/thimble-vmm-trace"
+
 int monitor_boot_paths(const struct guest_plan *plan, struct boot_paths *paths, struct error *err)
 {
     const char *kernel = plan->settings.kernel;
@@ -27,6 +29,8 @@ static int add_source(const struct guest_plan *plan, struct monitor_source sourc
 
     if ((boots ? monitor_boot_paths(plan, &paths, err)
                : installed_path(MONITOR_PATH, paths.monitor, err)) < 0)
+        return -1;
+    if (plan->settings.trace && installed_path(TRACING_MONITOR_PATH, paths.monitor, err) < 0)
         return -1;
     arguments_add(arguments, "%s", paths.monitor);
     arguments_add_flag(arguments, "--restore", source.restore);
@@ -63,6 +67,9 @@ int monitor_arguments(const struct guest_plan *plan, struct monitor_source sourc
     arguments_add(arguments, "%d", MONITOR_FD_OWNER);
     arguments_add_flag(arguments, "--cgroup", settings->cgroup);
     arguments_add_flag(arguments, "--jail", settings->jail);
+    arguments_add_flag(arguments, "--trace", settings->trace);
+    if (settings->trace_limit_bytes)
+        arguments_add(arguments, "--trace-limit=%" PRIu64 "K", settings->trace_limit_bytes / KIB);
     if (!plan->one_shot) {
         arguments_add_flag(arguments, "--api-sock", MONITOR_API_SOCKET);
         arguments_add_flag(arguments, "--allow-dir", ".");

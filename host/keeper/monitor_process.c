@@ -69,6 +69,12 @@ static void set_end(struct monitor_process *process, enum thimble_end_reason rea
              summary[0] && detail[0] ? ": " : "", detail);
 }
 
+static const char *without_prefixes(const char *line)
+{
+    line += skip_prefix(line, MESSAGE_PREFIX) ? strlen(MESSAGE_PREFIX) : 0;
+    return line + (skip_prefix(line, "error: ") ? strlen("error: ") : 0);
+}
+
 /* The monitor's own account of its failure, in the user's names for the disks. */
 static void set_failure(struct monitor_process *process, const char *detail, const char *fallback)
 {
@@ -76,9 +82,8 @@ static void set_failure(struct monitor_process *process, const char *detail, con
 
     tail_drain(&process->messages);
     if (!detail[0] && tail_find_line(&process->messages, NULL, "warning: ", line, sizeof(line)))
-        detail = skip_prefix(line, MESSAGE_PREFIX) ? line + strlen(MESSAGE_PREFIX) : line;
-    if (skip_prefix(detail, "error: "))
-        detail += strlen("error: ");
+        detail = line;
+    detail = without_prefixes(detail);
     disks_name_in_message(&process->plan->disks, detail[0] ? detail : fallback, named,
                           sizeof(named));
     set_end(process, THIMBLE_END_ERROR, "", named);
@@ -209,6 +214,17 @@ static bool read_events(struct monitor_process *process)
     return true;
 }
 
+pid_t monitor_living_pid(const struct monitor_process *process)
+{
+    return process->killed || process->end.reason ? 0 : process->child.pid;
+}
+
+/* A tracing monitor finishes its trace after its exit event, and must not be killed before that. */
+static bool has_ended(const struct monitor_process *process)
+{
+    return process->end.reason && !(process->plan->settings.trace && process->child.pid);
+}
+
 /* Tells whoever waits of the start, or else of the end. */
 static void conclude(struct timer *timer)
 {
@@ -218,16 +234,16 @@ static void conclude(struct timer *timer)
 
     if (process->awaits_start && process->started) {
         process->awaits_start = false;
-        reactor_set_timer(process->reactor, timer, process->end.reason ? 0 : NEVER_NS);
+        reactor_set_timer(process->reactor, timer, has_ended(process) ? 0 : NEVER_NS);
         process->listener->ended(process->listener, NULL);
-    } else if (process->end.reason && (process->awaits_start || process->awaits_end)) {
+    } else if (has_ended(process) && (process->awaits_start || process->awaits_end)) {
         monitor_give_up(process);
         error_coded(&err, process->refused ? THIMBLE_ERROR_INVALID : THIMBLE_ERROR_ENDED, "%s",
                     process->end.message);
         process->listener->ended(process->listener,
                                  was_starting || process->end.reason == THIMBLE_END_ERROR ? &err
                                                                                           : NULL);
-    } else if (process->end.reason && !process->killed) {
+    } else if (has_ended(process) && !process->killed) {
         process->lost(process);
     }
 }
@@ -236,7 +252,7 @@ void monitor_attend(struct monitor_process *process)
 {
     for (int i = 0; i < EVENT_READS_MAX && process->events.fd >= 0 && read_events(process); i++)
         ;
-    if (process->end.reason || (process->awaits_start && process->started))
+    if (has_ended(process) || (process->awaits_start && process->started))
         reactor_set_timer(process->reactor, &process->conclusion, 0);
 }
 
@@ -245,12 +261,27 @@ static void attend(struct fd_watch *watch)
     monitor_attend(CONTAINER_OF(watch, struct monitor_process, events));
 }
 
+/* All that the monitor can do about a trace that it could not write is to say so, and exit with 1.
+ */
+static void check_trace(struct monitor_process *process, int wait_status)
+{
+    const char *trace = process->plan->settings.trace;
+    char line[THIMBLE_MESSAGE_BYTES];
+
+    if (!trace || wait_status == 0 || process->loss.message[0])
+        return;
+    tail_drain(&process->messages);
+    if (tail_find_line(&process->messages, "--salvage", NULL, line, sizeof(line)))
+        error_set(&process->loss, ERROR_HOST, "%.500s: %.400s", trace, without_prefixes(line));
+}
+
 /* Without an exit event, it never got so far or it was killed. */
 static void take_exit(struct child *child, int wait_status)
 {
     struct monitor_process *process = CONTAINER_OF(child, struct monitor_process, child);
 
     monitor_attend(process);
+    check_trace(process, wait_status);
     if (process->end.reason)
         return;
     if (WIFSIGNALED(wait_status)) {
@@ -339,7 +370,7 @@ enum step_result monitor_halt(struct monitor_process *process)
 {
     close_fd(&process->owner_fd);
     process->is_on_trial = false;
-    process->awaits_end = process->child.pid && !process->end.reason;
+    process->awaits_end = process->child.pid && !has_ended(process);
     return process->awaits_end ? STEP_PENDING : STEP_DONE;
 }
 

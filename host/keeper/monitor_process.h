@@ -50,6 +50,9 @@ int monitor_connect(const char *name);
 enum step_result monitor_launch(struct monitor_process *process, struct monitor_source source,
                                 struct error *err);
 
+/* 0 if there is no monitor, or it is on its way out. */
+pid_t monitor_living_pid(const struct monitor_process *process);
+
 /* Takes at once what it has already reported. Its end is still told from the loop. */
 void monitor_attend(struct monitor_process *process);
 

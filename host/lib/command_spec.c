@@ -1,6 +1,7 @@
 #include "host/lib/command_spec.h"
 
 #include "base/units.h"
+#include "host/common/env_file.h"
 #include "host/common/values.h"
 #include "host/lib/guest_config.h"
 
@@ -38,6 +39,7 @@ void thimble_command_free(thimble_command *command)
     if (!command)
         return;
     wire_buffer_free(&command->fields);
+    wire_buffer_free(&command->files);
     free(command->workdir);
     free(command->user);
     free(command);
@@ -67,6 +69,15 @@ static int set_terminal(thimble_command *command, const char *text, struct error
     return 0;
 }
 
+static int add_env_file(thimble_command *command, const char *path, struct error *err)
+{
+    if (command->files.length == 0)
+        wire_begin(&command->files, FRAME_EXEC);
+    if (env_file_read(path, &command->files, err) < 0)
+        return -1;
+    return command->files.failed ? error_memory(err) : 0;
+}
+
 static int set_option(thimble_command *command, const char *name, const char *text,
                       struct error *err)
 {
@@ -79,6 +90,8 @@ static int set_option(thimble_command *command, const char *name, const char *te
         wire_add_text(&command->fields, "env", value.text);
         return command->fields.failed ? too_large(err) : 0;
     }
+    if (strcmp(name, "env-file") == 0)
+        return add_env_file(command, text, err);
     if (strcmp(name, "workdir") == 0)
         return value_guest_path(&value, err) < 0 ? -1 : replace_text(&command->workdir, text, err);
     if (strcmp(name, "user") == 0)
@@ -93,8 +106,8 @@ static int set_option(thimble_command *command, const char *name, const char *te
         return parse_switch(text, &command->entrypoint, err);
     if (strcmp(name, "detach") == 0)
         return parse_switch(text, &command->detach, err);
-    return error_config(err, "a command has no such option; it takes env, workdir, user, timeout, "
-                             "stdin, terminal, entrypoint and detach");
+    return error_config(err, "a command has no such option; it takes env, env-file, workdir, user, "
+                             "timeout, stdin, terminal, entrypoint and detach");
 }
 
 int thimble_command_set(thimble_command *command, const char *name, const char *value,
@@ -121,6 +134,7 @@ int command_encode(const thimble_command *command, const struct frame *defaults,
                    struct wire_buffer *request, struct error *err)
 {
     struct frame own = buffered_frame(&command->fields);
+    struct frame files = buffered_frame(&command->files);
     bool own_arguments = frame_text(&own, "arg") != NULL;
     bool runnable = own_arguments;
 
@@ -135,6 +149,7 @@ int command_encode(const thimble_command *command, const struct frame *defaults,
     if (!runnable)
         return error_config(err, "the image has no command of its own; give one after --");
     add_values(request, "env", defaults, "env");
+    add_values(request, "env", &files, ENV_FILE_KEY);
     add_fields(request, &own);
 
     wire_add_text(request, "dir",

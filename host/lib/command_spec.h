@@ -6,6 +6,7 @@
 
 struct thimble_command {
     struct wire_buffer fields; /* One frame, of arg... and env... */
+    struct wire_buffer files;  /* One frame of ENV_FILE_KEY, or nothing. */
     char *workdir, *user;      /* NULL for the guest's. */
     uint64_t timeout_ms;       /* 0 for none. */
     bool pass_stdin, entrypoint, detach, terminal;

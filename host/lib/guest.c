@@ -202,17 +202,22 @@ int thimble_snapshot(thimble_guest *guest, const char *directory, unsigned flags
     return send_request(guest, &request, error);
 }
 
-static int stop_guest(const thimble_guest *guest, bool lazy, struct error *err)
+int guest_request_stop(const thimble_guest *guest, bool lazy, struct error *err)
 {
     struct wire_buffer request = {0};
-    struct control_message end;
 
     control_begin(&request, CONTROL_STOP);
     wire_add_text(&request, "lazy", lazy ? "1" : NULL);
     if (control_send(guest->fd, &request, NULL, 0, 0) < 0 && errno != EPIPE && errno != ECONNRESET)
         return error_host(err, "cannot reach guest %s: %m", guest->name);
+    return 0;
+}
 
+int guest_await_stop(const thimble_guest *guest, struct error *err)
+{
+    struct control_message end;
     bool answered = control_receive(guest->fd, &end, MSG_PEEK) > 0;
+
     if (!answered && guest->keeps_writes)
         return error_host(err,
                           "the disks of guest %s were not written out, because its keeper was "
@@ -227,6 +232,11 @@ static int stop_guest(const thimble_guest *guest, bool lazy, struct error *err)
     return error_guest(
         err, "guest %s ended without writing out its disks, so its last writes may be lost",
         guest->name);
+}
+
+static int stop_guest(const thimble_guest *guest, bool lazy, struct error *err)
+{
+    return guest_request_stop(guest, lazy, err) < 0 ? -1 : guest_await_stop(guest, err);
 }
 
 int thimble_stop(thimble_guest *guest, struct thimble_error *error)

@@ -26,6 +26,10 @@ thimble_guest *guest_new(int fd, const char *name, struct error *err);
 int guest_call(const thimble_guest *guest, struct wire_buffer *request, uint64_t deadline_ns,
                struct control_message *answer, struct error *err);
 
+/* The two halves of thimble_stop(). `lazy` is that of CONTROL_STOP. */
+int guest_request_stop(const thimble_guest *guest, bool lazy, struct error *err);
+int guest_await_stop(const thimble_guest *guest, struct error *err);
+
 /* How long after a connection breaks the keeper may take to say that the guest has ended. */
 #define EXPLANATION_TIMEOUT_MS 10000
 

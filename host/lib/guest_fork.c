@@ -1,5 +1,6 @@
 /* Forks a guest: its keeper lends a snapshot, and each fork is started from that as a clone is. */
 #include "host/common/file_helpers.h"
+#include "host/common/labels.h"
 #include "host/lib/guest_config.h"
 #include "host/lib/guest_start.h"
 
@@ -66,6 +67,7 @@ static thimble_guest *begin_fork(const struct fork_request *request, size_t inde
 
     control_begin(options, CONTROL_SETTINGS);
     settings_inherit(options, &request->inherited, &request->given);
+    labels_inherit(options, &request->inherited, &request->given);
     add_fields(options, &request->given);
     wire_add_text(options, "name", request->names ? request->names[index] : NULL);
     wire_add_text(options, "from", request->snapshot);

@@ -72,10 +72,11 @@ static int add_variables(const struct policy *policy, const struct thimble_optio
         AUTO_FREE char *entry = NULL;
 
         if (!text || strchr(name, '='))
-            return error_config(err, "env: \"%.100s\" must be a name with one value", name);
+            return error_config(err, "%s: \"%.100s\" must be a name with one value", option->name,
+                                name);
         if (json_is_real(value)) {
             refuse_fraction(name, err);
-            return error_prefix(err, "env");
+            return error_prefix(err, "%s", option->name);
         }
         if (asprintf(&entry, "%s=%s", name, text) < 0) {
             entry = NULL;
@@ -102,7 +103,7 @@ static int add_member(const struct policy *policy, const char *key, json_t *valu
         return -1;
     if (json_is_null(value))
         return 0;
-    if (json_is_object(value) && strcmp(key, "env") == 0)
+    if (json_is_object(value) && (strcmp(key, "env") == 0 || strcmp(key, "label") == 0))
         return add_variables(policy, option, value, err);
     if (!json_is_array(value) || !settings_is_list(option))
         return add_scalar(policy, option, value, err);

@@ -77,6 +77,9 @@ def test_guests_of_the_first_release_outlast_an_upgrade(thimble, lab, released_p
     assert {name: guest["state"] for name, guest in thimble.guests().items()} == states
     assert [guest["name"] for guest in json.loads(released("ls", "--json"))] == list(states)
 
+    assert json.loads(thimble("inspect", "old"))[0]["state"] == "running"
+    assert "started by an earlier release" in thimble.attempt("stats", "old").stderr
+
     thimble.sh("old", "echo unsynced >/file")
     assert released("exec", "new", "echo", "both ways") == "both ways\n"
     thimble("stop", "old", "napping")

@@ -71,7 +71,7 @@ def test_a_policy_is_applied_and_recorded(thimble, lab):
     [
         (["--memry", "1G"], "the nearest is --memory"),
         (["--network", "host"], "no option --network; use --net"),
-        (["-p", "80:80"], "no option -p; use --forward"),
+        (["-P"], "no option -P; use a -p for each port"),
         (["--frobnicate"], "no option --frobnicate; see `thimble run --help`"),
         (["--net=user", "--allow=public", *["--allow=10.0.0.1"] * 63], "and 1 for name servers"),
         (["--memory", "lots"], "memory: "),

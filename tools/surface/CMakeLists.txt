@@ -7,6 +7,7 @@ add_library(surface STATIC
     diff.c
     helper_report.c
     model.c
+    named_guest.c
     names.c
     surface_print.c
     device_probe.c

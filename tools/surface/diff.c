@@ -101,6 +101,8 @@ static json_t *comparable(const json_t *report, const json_t *other)
 {
     json_t *copy = json_copy((json_t *)report);
 
+    /* What `thimble surface NAME` found of one process is no part of the surface. */
+    json_object_del(copy, "check");
     if (!json_object_get(other, "helpers"))
         json_object_del(copy, "helpers");
     return copy;

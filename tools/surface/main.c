@@ -3,6 +3,7 @@
 #include "host/cli/flags.h"
 #include "tools/surface/check.h"
 #include "tools/surface/configure.h"
+#include "tools/surface/named_guest.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -19,10 +20,11 @@ static const struct command_flag flags[] = {
 };
 
 static const struct syntax syntax = {
-    "[FLAG]...",
+    "[NAME] [FLAG]...",
     "Show all that a guest can reach: addresses, devices, threads, the jail and the helpers.\n"
-    "Each FLAG is one of thimble-vmm's. No disk, tap or socket that they name is touched.\n\n"
-    "With --pid or --diff, the exit status is 1 if there is a difference.",
+    "Each FLAG is one of thimble-vmm's. No disk, tap or socket that they name is touched.\n"
+    "With a guest's NAME, show its surface, and check its running monitor against that.\n\n"
+    "With NAME, --pid or --diff, the exit status is 1 if there is a difference.",
     flags,
 };
 
@@ -78,7 +80,17 @@ static void *allocate(size_t size_bytes)
     return memory;
 }
 
-/* The report, or with a `pid` the results of the check. */
+/* Takes over `results`. */
+static json_t *sum_up(pid_t pid, json_t *results)
+{
+    bool agrees = true;
+
+    for_each_item (result, results)
+        agrees &= strcmp(text_at(result, "verdict"), VERDICT_DIFFERS) != 0;
+    return json_pack("{sI sb so}", "pid", (json_int_t)pid, "agrees", agrees, "checks", results);
+}
+
+/* The report; with a `pid`, it has the outcome of the check as "check". */
 static json_t *examine(const struct words *words, pid_t pid, struct error *err)
 {
     static struct config config;
@@ -95,9 +107,11 @@ static json_t *examine(const struct words *words, pid_t pid, struct error *err)
         check_settle_engines(&config, pid);
 
     AUTO_JSON *report = model_create(&model, &config, err) < 0 ? NULL : report_make(&model, err);
-    json_t *answer = report && pid ? check_process(pid, &model, report, err) : json_incref(report);
+    json_t *results = report && pid ? check_process(pid, &model, report, err) : NULL;
     model_destroy(&model);
-    return answer;
+    if (results)
+        json_object_set_new(report, "check", sum_up(pid, results));
+    return pid && !results ? NULL : json_incref(report);
 }
 
 static int show_report(const struct words *words, bool json)
@@ -111,31 +125,58 @@ static int show_report(const struct words *words, bool json)
     return 0;
 }
 
+static void print_check(const json_t *check)
+{
+    print_rows(json_object_get(check, "checks"), "",
+               (const char *[]){"subject", "aspect", "verdict", "detail", NULL});
+}
+
+static int status_of(const json_t *check)
+{
+    return json_is_true(json_object_get(check, "agrees")) ? 0 : EXIT_DIFFERENT;
+}
+
 static int show_check(const struct words *words, const char *pid_text, bool json)
 {
     struct error err;
     uint64_t pid;
-    bool agrees = true;
 
     if (parse_number(pid_text, 1, INT_MAX, &pid, &err) < 0)
         return complain("--pid: %s", err.message);
     if (kill((pid_t)pid, 0) < 0 && errno == ESRCH)
-        return complain("there is no process %s; `thimble ls --json` has a guest's monitor_pid",
+        return complain("there is no process %s; for a guest, write `thimble surface NAME`",
                         pid_text);
 
-    AUTO_JSON *results = examine(words, (pid_t)pid, &err);
-    if (!results)
+    AUTO_JSON *report = examine(words, (pid_t)pid, &err);
+    if (!report)
         return complain("%s", err.message);
-    for_each_item (result, results)
-        agrees &= strcmp(text_at(result, "verdict"), VERDICT_DIFFERS) != 0;
 
-    AUTO_JSON *all =
-        json_pack("{sI sb sO}", "pid", (json_int_t)pid, "agrees", agrees, "checks", results);
-    if (json)
-        print_json(all);
-    else
-        print_rows(results, "", (const char *[]){"subject", "aspect", "verdict", "detail", NULL});
-    return agrees ? 0 : EXIT_DIFFERENT;
+    const json_t *check = json_object_get(report, "check");
+    (json ? print_json : print_check)(check);
+    return status_of(check);
+}
+
+/* The name is the first of the monitor's words, and takes the place of the program's. */
+static int show_guest(const struct words *words, bool json)
+{
+    struct words rest = {.monitor = words->monitor + 1, .monitor_count = words->monitor_count - 1};
+    struct error err;
+    pid_t pid = named_guest_monitor(rest.monitor[0], &err);
+
+    rest.monitor[0] = words->monitor[0];
+    AUTO_JSON *report = pid < 0 ? NULL : examine(&rest, pid, &err);
+    if (!report)
+        return complain("%s", err.message);
+
+    const json_t *check = json_object_get(report, "check");
+    if (json) {
+        print_json(report);
+    } else {
+        print_table(report);
+        printf("\nThe running monitor, process %d\n", pid);
+        print_check(check);
+    }
+    return status_of(check);
 }
 
 static int show_diff(const struct words *words, const char *old_path, bool json)
@@ -181,6 +222,8 @@ static int run(const struct words *words)
         return complain("give --pid or --diff, not both");
     if (old)
         return show_diff(words, old, json);
+    if (words->monitor[1] && words->monitor[1][0] != '-')
+        return pid ? complain("give --pid or a guest's name, not both") : show_guest(words, json);
     return pid ? show_check(words, pid, json) : show_report(words, json);
 }
 

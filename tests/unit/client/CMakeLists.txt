@@ -1,4 +1,5 @@
 thimble_unit_test(client-config SOURCES test_config.c LIBRARIES client)
+thimble_unit_test(client-env-file SOURCES test_env_file.c LIBRARIES client)
 thimble_unit_test(client-process SOURCES test_process.c LIBRARIES client)
 thimble_unit_test(client-files SOURCES test_files.c LIBRARIES client)
 thimble_unit_test(client-copy-errors SOURCES test_copy_errors.c LIBRARIES client)

@@ -5,6 +5,7 @@
 #include "tests/unit/unit.h"
 
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
@@ -303,6 +304,20 @@ START_TEST(a_failed_save_leaves_the_guest_running)
 }
 END_TEST
 
+START_TEST(the_library_tells_which_port_was_picked)
+{
+    start("publish", "7");
+
+    int port = thimble_host_port(box, 7, &error);
+    struct sockaddr_in address = {AF_INET, htons((uint16_t)port), {htonl(INADDR_LOOPBACK)}};
+    AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM, 0);
+    assert_ok(port);
+    ck_assert_int_eq(connect(fd, (struct sockaddr *)&address, sizeof(address)), 0);
+    ck_assert_int_eq(thimble_host_port(box, 8, &error), -1);
+    assert_contains(error.message, "does not publish port 8");
+}
+END_TEST
+
 void unit_add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, host_open, close_box);
@@ -313,6 +328,7 @@ void unit_add_tests(TCase *tests)
                         ARRAY_SIZE(save_points));
     tcase_add_test(tests, the_lifetime_ends_during_a_snapshot);
     tcase_add_test(tests, a_connection_wakes_a_guest_and_keeps_it_awake);
+    tcase_add_test(tests, the_library_tells_which_port_was_picked);
     tcase_add_test(tests, a_closed_connection_lets_a_paused_guest_sleep);
     tcase_add_test(tests, a_monitor_that_outlives_its_keeper_is_listed_and_waited_for);
     tcase_add_test(tests, a_name_is_free_once_its_orphan_has_ended);
