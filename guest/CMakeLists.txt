@@ -40,6 +40,7 @@ add_executable(thimble-init
     init/oom.c
     init/launcher.c
     init/root_mount.c
+    init/root_tar.c
     init/session.c
     init/sockets.c
     init/system.c

@@ -12,6 +12,9 @@ add_library(client_common OBJECT
     common/public_error.c
     common/file_helpers.c
     common/greeting.c
+    common/image_aliases.c
+    common/image_names.c
+    common/image_reference.c
     common/labels.c
     common/own_paths.c
     common/publish.c
@@ -30,6 +33,7 @@ add_library(client_objects OBJECT
     lib/guest_fork.c
     lib/exchange.c
     lib/guest.c
+    lib/image_calls.c
     lib/list.c
     lib/policy_file.c
     lib/guest_process.c
@@ -48,7 +52,7 @@ target_include_directories(libthimble INTERFACE $<BUILD_INTERFACE:${CMAKE_CURREN
 target_link_options(libthimble PRIVATE
     -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/lib/exports.map)
 set_target_properties(libthimble PROPERTIES OUTPUT_NAME thimble VERSION ${PROJECT_VERSION} SOVERSION 0)
-add_dependencies(libthimble thimble-keeper)
+add_dependencies(libthimble thimble-keeper thimble-image)
 
 # The same with its inner functions in reach, for the command, the tests and the fuzzers.
 add_library(client STATIC)
@@ -116,6 +120,7 @@ target_link_libraries(cli PUBLIC api_client client)
 
 add_executable(thimble
     cli/attach.c
+    cli/commit.c
     cli/cp.c
     cli/doctor.c
     cli/doctor_facts.c

@@ -176,4 +176,11 @@ enum frame_type {
     FRAME_HOLE = 70,
     FRAME_HARD_LINK = 71,
     FRAME_FIFO = 72,
+
+    /*
+     * A request, and the last of its connection. The answer is DATA frames and then OK, or ERROR
+     * at any point. They make up a pax archive, whose first member is "./", of the root file system
+     * without anything that is mounted on it. An init of release 0.1.0 does not know it.
+     */
+    FRAME_GET_ROOT = 73,
 };

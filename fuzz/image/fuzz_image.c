@@ -150,7 +150,7 @@ static void follow_recipe(const uint8_t *data, size_t size)
     tar_end(&outer);
 }
 
-static void import(int source_fd, const char *tag)
+static void import(int source_fd, const char *tag, const struct image *base)
 {
     AUTO_CLOSE int image_fd = memfd_create("image", MFD_CLOEXEC);
     struct progress progress = {0};
@@ -160,12 +160,14 @@ static void import(int source_fd, const char *tag)
     struct image image;
 
     lseek(source_fd, 0, SEEK_SET);
-    if (source_open(&source, source_fd, "input", tag, &progress, &err) < 0 ||
-        source_survey(&source, &survey, &err) < 0 ||
+    require(source_open(&source, source_fd, "input", tag, &progress, &err) == 0, "no source");
+    source.base = base;
+    if (source_survey(&source, &survey, &err) < 0 ||
         source_load(&source, memfd_create("spool", MFD_CLOEXEC), &err) < 0) {
         require(err.message[0], "a refusal has no reason");
         return;
     }
+    require(!base || source.spool.size_bytes <= source.size_bytes, "a guest's root has grown");
     if (source.spool.size_bytes > CONTENT_MAX_BYTES)
         return;
     require(source_write(&source, image_fd, &err) == 0, "what was accepted cannot be written");
@@ -186,8 +188,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     AUTO_CLOSE int fd = memfd_create("source", MFD_CLOEXEC);
     require(write_full(fd, data, size) == 0, "the input cannot be stored");
-    import(fd, NULL);
-    import(fd, "app");
+    import(fd, NULL, NULL);
+    import(fd, "app", NULL);
+    /* As what a guest sends for a commit. */
+    const char *texts[] = {"A=b", NULL};
+    import(fd, NULL, &(struct image){.env = texts, .entrypoint = texts + 1, .cmd = texts});
 
     /* Descriptors are given out from the lowest. */
     static int first_spare;

@@ -101,6 +101,7 @@ static int serve_request(struct channel *channel, const struct frame *request, s
         return command_start(channel, request, err);
     case FRAME_PUT:
     case FRAME_GET:
+    case FRAME_GET_ROOT:
         return transfer_start(channel, request, err);
     case FRAME_CONNECT:
         return forward_connect(channel, request, err);

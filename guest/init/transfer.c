@@ -2,6 +2,7 @@
 
 #include "guest/init/init_loop.h"
 #include "guest/init/launcher.h"
+#include "guest/init/root_tar.h"
 #include "guest/init/user.h"
 #include "protocol/tree.h"
 
@@ -33,26 +34,33 @@ static int receive_files(struct wire_link *link, const struct frame *request, st
     return tree_receive(link, &target, &totals, err);
 }
 
+static int send_files(struct wire_link *link, const struct frame *request, struct error *err)
+{
+    struct copy_totals totals;
+
+    if (request->type == FRAME_GET_ROOT)
+        return root_tar_send(link, err);
+    return tree_send(link, frame_text(request, "path"), frame_number(request, "tree", 1) >= 2,
+                     &totals, err);
+}
+
 /* The worker must not keep init's pipes and sockets open, or their readers would see no end. */
 static int run_worker(int fd, const struct frame *request)
 {
     struct wire_link link = {.fd = WORKER_FD};
     struct wire_buffer answer = {0};
-    struct copy_totals totals;
     struct error err;
 
     if (dup2(fd, WORKER_FD) < 0 || syscall(SYS_close_range, WORKER_FD + 1, UINT_MAX, 0) < 0)
         return EXIT_FAILURE;
     process_become_ordinary();
-    int result = request->type == FRAME_PUT
-                     ? receive_files(&link, request, &err)
-                     : tree_send(&link, frame_text(request, "path"),
-                                 frame_number(request, "tree", 1) >= 2, &totals, &err);
+    int result = request->type == FRAME_PUT ? receive_files(&link, request, &err)
+                                            : send_files(&link, request, &err);
     if (result < 0) {
         error_prefix(&err, "in the guest");
         wire_begin(&answer, FRAME_ERROR);
         wire_add_text(&answer, "message", err.message);
-    } else if (request->type == FRAME_PUT) {
+    } else if (request->type != FRAME_GET) {
         wire_begin(&answer, FRAME_OK);
     }
     return wire_send(&link, &answer, &err) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
@@ -68,7 +76,7 @@ static void run_transfer(struct task *task)
 
 int transfer_start(struct channel *channel, const struct frame *request, struct error *err)
 {
-    if (!frame_text(request, "path"))
+    if (request->type != FRAME_GET_ROOT && !frame_text(request, "path"))
         return error_config(err, "a copy needs a path");
     struct transfer *transfer = task_create(sizeof(*transfer), run_transfer);
     if (!transfer)

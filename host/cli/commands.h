@@ -24,6 +24,7 @@ int command_wake(int argc, char **argv);
 int command_snapshot(int argc, char **argv);
 int command_merge(int argc, char **argv);
 int command_image(int argc, char **argv);
+int command_commit(int argc, char **argv);
 int command_doctor(int argc, char **argv);
 /* Becomes libexec/thimble/thimble-NAME, where NAME is argv[0], with the same arguments. */
 int command_tool(int argc, char **argv);

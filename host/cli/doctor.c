@@ -24,6 +24,7 @@ enum check_index {
     CHECK_LANDLOCK,
     CHECK_IO_URING,
     CHECK_PASST,
+    CHECK_SKOPEO,
     CHECK_GUEST,
     CHECK_JAIL,
     /* From here on, only with --self-test. */
@@ -50,6 +51,7 @@ static const struct doctor_check {
     [CHECK_LANDLOCK] = {"landlock", check_landlock, VERDICT_WARNING},
     [CHECK_IO_URING] = {"io_uring", check_io_uring, VERDICT_WARNING},
     [CHECK_PASST] = {"passt", check_passt, VERDICT_WARNING},
+    [CHECK_SKOPEO] = {"skopeo", check_skopeo, VERDICT_WARNING},
     [CHECK_GUEST] = {"guest", check_guest, VERDICT_FAILED,
                      BIT(CHECK_KVM) | BIT(CHECK_INSTALLATION) | BIT(CHECK_STATE)},
     [CHECK_JAIL] = {"jail", check_jail, VERDICT_WARNING, BIT(CHECK_GUEST)},

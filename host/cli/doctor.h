@@ -35,7 +35,7 @@ typedef int doctor_check(struct doctor *doctor, struct finding *finding);
 
 /* doctor_host.c: these need no guest. */
 doctor_check check_kvm, check_installation, check_state, check_namespaces, check_landlock,
-    check_io_uring, check_passt;
+    check_io_uring, check_passt, check_skopeo;
 
 /* doctor_guest.c */
 doctor_check check_guest, check_jail;

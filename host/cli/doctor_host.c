@@ -183,26 +183,50 @@ int check_io_uring(struct doctor *doctor, struct finding *finding)
     return 0;
 }
 
+#define VERSION_BYTES 128
+
 /* It is started as the keeper starts it, so that both find the same program. */
-int check_passt(struct doctor *doctor, struct finding *finding)
+static int ask_version(const char *program, const char *prefix, char version[VERSION_BYTES],
+                       struct error *err)
 {
-    AUTO_CLOSE int output_fd = memfd_create("passt", MFD_CLOEXEC);
-    char version[128];
-    pid_t pid = spawn_program(&(struct spawn){.argv = (const char *[]){"passt", "--version", NULL},
+    AUTO_CLOSE int output_fd = memfd_create(program, MFD_CLOEXEC);
+    pid_t pid = spawn_program(&(struct spawn){.argv = (const char *[]){program, "--version", NULL},
                                               .fds = (int[]){-1, output_fd, output_fd},
                                               .fd_count = 3},
-                              &finding->found);
+                              err);
 
-    if (pid < 0) {
+    if (pid < 0)
+        return -1;
+    (void)TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
+    host_read_line(fd_path(output_fd).text, prefix, version, VERSION_BYTES);
+    return 0;
+}
+
+int check_passt(struct doctor *doctor, struct finding *finding)
+{
+    char version[VERSION_BYTES];
+
+    if (ask_version("passt", "passt ", version, &finding->found) < 0) {
         error_prefix(&finding->found, "--net user fails");
         return finding_cure(finding, "install your distribution's passt package");
     }
-    (void)TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
     if (doctor->lacks_namespaces) {
         FINDING_NOTE(finding, "--net user fails: passt needs a user namespace for its own sandbox");
         return finding_cure(finding, "allow namespaces, as above");
     }
-    host_read_line(fd_path(output_fd).text, "passt ", version, sizeof(version));
     FINDING_NOTE(finding, "installed, for --net user%s%s", version[0] ? ": " : "", version);
+    return 0;
+}
+
+int check_skopeo(struct doctor *doctor, struct finding *finding)
+{
+    char version[VERSION_BYTES];
+
+    (void)doctor;
+    if (ask_version("skopeo", "skopeo version ", version, &finding->found) < 0) {
+        error_prefix(&finding->found, "--image cannot pull");
+        return finding_cure(finding, "install your distribution's skopeo package");
+    }
+    FINDING_NOTE(finding, "installed, for --image%s%s", version[0] ? ": " : "", version);
     return 0;
 }

@@ -50,6 +50,8 @@ enum control_type {
     CONTROL_FORK = 140,
     /* To thimble-relay, with the host's and the guest's socket: [answer_due]. See its protocol. */
     CONTROL_RELAY = 150,
+    /* OK comes with the image that is the guest's root, and has [strict] (so is its jail). */
+    CONTROL_ROOT_IMAGE = 160,
 };
 
 /* The views of CONTROL_DESCRIBE. */

@@ -3,6 +3,7 @@
 #include "base/nearest.h"
 #include "base/units.h"
 #include "host/common/env_file.h"
+#include "host/common/image_reference.h"
 #include "host/common/labels.h"
 #include "host/common/publish.h"
 #include "host/common/values.h"
@@ -44,6 +45,10 @@ struct option {
 static const struct option options[] = {
     {{"name", "NAME", "the guest's name (default: a random one)"},
      TEXT, AT(name), value_name},
+    {{"image", "REF", "an image by name, such as python:3.12; it is pulled if need be"},
+     TEXT, AT(image), value_image, BOOT},
+    {{"pull", "missing|always|never", "when to ask the registry for --image (default: missing)"},
+     TEXT, AT(pull), value_pull},
     {{"rootfs", "PATH", "a directory, tar file, OCI or Docker image, or disk image (default: BusyBox)"},
      TEXT, AT(rootfs), value_path, BOOT},
     {{"from", "DIR", "clone this snapshot instead of booting"},
@@ -52,7 +57,7 @@ static const struct option options[] = {
      SWITCH, AT(cold)},
     {{"cpus", "N", "virtual CPUs (default: 1)"},
      CPUS, AT(cpus)},
-    {{"memory", "SIZE", "memory (default: 128M)"},
+    {{"memory", "SIZE", "memory (default: 128M, or 1G with --image)"},
      SIZE, AT(memory_bytes)},
     {{"scratch", "SIZE", "keep the guest's writes on a disk of this size, not in its memory"},
      SIZE, AT(scratch_bytes)},
@@ -278,6 +283,10 @@ int settings_read(const struct frame *frame, struct settings *settings, struct e
         if (given[i] && check_need(&options[i], settings, err) < 0)
             return -1;
     }
+    if (settings->image && settings->rootfs)
+        return error_config(err, "--image and --rootfs both name the root; leave one out");
+    if (settings->pull && !settings->image)
+        return error_config(err, "--pull is for an image by name; add --image or leave it out");
     return 0;
 }
 

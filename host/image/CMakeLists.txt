@@ -28,16 +28,20 @@ add_library(importer STATIC
     tool/format_docker.c
     tool/format_oci.c
     tool/layer.c
+    tool/named.c
     tool/node.c
     tool/progress.c
     tool/rootfs.c
     tool/scan.c
     tool/scratch.c
+    tool/skopeo.c
+    tool/skopeo_faults.c
     tool/source.c
     tool/spool.c
     tool/squash.c
     tool/squash_data.c
     tool/squash_table.c
+    tool/store.c
     tool/unpack_child.c
     tool/unpacker.c
 )

@@ -2,7 +2,6 @@
 
 #include "base/io.h"
 #include "host/image/trailer.h"
-#include "protocol/wire.h"
 
 #include <endian.h>
 #include <fcntl.h>
@@ -178,6 +177,28 @@ int image_read(const char *path, struct image *image, struct error *err)
     if (fd < 0)
         return error_config(err, "cannot open the image %s: %m", path);
     return image_read_open(fd, path, image, err);
+}
+
+static void add_all(struct wire_buffer *fields, const char *key, const char **texts)
+{
+    for (; *texts; texts++)
+        wire_add_text(fields, key, *texts);
+}
+
+static const char *unless_empty(const char *text)
+{
+    return text && text[0] ? text : NULL;
+}
+
+void image_add_settings(const struct image *image, struct wire_buffer *fields)
+{
+    add_all(fields, "env", image->env);
+    add_all(fields, "entrypoint", image->entrypoint);
+    add_all(fields, "cmd", image->cmd);
+    wire_add_text(fields, "user", unless_empty(image->user));
+    wire_add_text(fields, "workdir", unless_empty(image->workdir));
+    if (image->stop_signal)
+        wire_add_number(fields, "stop_signal", (uint64_t)image->stop_signal);
 }
 
 void image_free(struct image *image)

@@ -9,6 +9,12 @@
  *     resolve --send SOURCE     the same, but stdout is a socket, which gets a FRAME_OK with `path`
  *                               and the open image, so that no prune can come in between
  *     import SOURCE FILE        writes the image, with its settings, to FILE, and describes it
+ *     pull [--send] REF         pulls an image by name, and prints its entry as `ls` does
+ *     obtain --send REF         the same, unless the image is there once other pulls of it are over
+ *     commit REF                keeps the answer to a guest's GET_ROOT, on stdin, as an image with
+ *                               the settings of the one at IMAGE_TOOL_FD_BASE, and prints its entry
+ *     ls                        prints an entry for each image that has a name
+ *     rm REF...                 removes names, and prints what `prune` does
  *     prune [--older-than TIME] empties the cache, and prints {"removed": N, "freed_bytes": N}
  *     scratch FILE SIZE         makes an empty scratch disk (SIZE as for --memory); FILE must not
  *                               exist; prints nothing
@@ -28,16 +34,22 @@
  * subcommand, a long import also reports there as it goes. The cache is $THIMBLE_STATE_DIR/.images,
  * else $XDG_CACHE_HOME/thimble/images, else ~/.cache/thimble/images. Its files never change, but
  * `prune` unlinks them: what must outlast that (a snapshot) takes a hard link or a copy.
+ * With --owner PID it ends when that parent does, and tells how it fared as a keeper answers a
+ * request, on the socket IMAGE_TOOL_FD_VERDICT.
  * `thimble image` becomes this program, and gives --as-thimble so that it fails as `thimble` does.
  */
 #pragma once
 
-#include "base/error.h"
+#include "protocol/wire.h"
 
 /* Relative to the prefix, which is the parent of the directory of `thimble`. */
 #define IMAGE_TOOL_PATH         "libexec/thimble/thimble-image"
 #define IMAGE_INITRD_PATH       "share/thimble/init.cpio"
 #define IMAGE_DEFAULT_ROOT_PATH "share/thimble/busybox.img"
+
+/* The further descriptors of the program's `--owner` and `commit`. */
+#define IMAGE_TOOL_FD_VERDICT 3
+#define IMAGE_TOOL_FD_BASE    4
 
 struct image {
     const char *type; /* For SETUP's root_type: "squashfs", "ext4" or "erofs". */
@@ -60,6 +72,9 @@ int image_read(const char *path, struct image *image, struct error *err);
 /* Likewise for a file that is open, whose offset it moves. */
 int image_read_open(int fd, const char *name, struct image *image, struct error *err);
 void image_free(struct image *image);
+
+/* Adds its settings to a frame, as the fields of host/image/trailer.h. */
+void image_add_settings(const struct image *image, struct wire_buffer *fields);
 
 /* Whether a ready image starts with these bytes. They are its first 2 KiB or more, or all of it. */
 bool image_starts_with(const void *bytes, size_t length);

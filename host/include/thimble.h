@@ -48,7 +48,7 @@ const char *thimble_version(void);
 enum thimble_error_code {
     THIMBLE_ERROR_HOST = 1,      /* The host failed or lacks something. */
     THIMBLE_ERROR_INVALID = 2,   /* What was asked for cannot work. */
-    THIMBLE_ERROR_NOT_FOUND = 3, /* No guest has that name. */
+    THIMBLE_ERROR_NOT_FOUND = 3, /* No guest, or no image, has that name. */
     THIMBLE_ERROR_BUSY = 4,      /* The name is taken, or the guest's state forbids this now. */
     THIMBLE_ERROR_TIMEOUT = 5,   /* The guest reached the end of its lifetime. */
     THIMBLE_ERROR_ENDED = 6,     /* The guest ended in another way. */
@@ -222,6 +222,28 @@ int thimble_host_port(thimble_guest *guest, unsigned guest_port, struct thimble_
 int thimble_copy_in(thimble_guest *guest, const char *host_path, const char *guest_path,
                     struct thimble_error *error);
 int thimble_copy_out(thimble_guest *guest, const char *guest_path, const char *host_path,
+                     struct thimble_error *error);
+
+/*
+ * Images by name, as the option "image" takes them. Each of these functions has a child process
+ * while it runs. A text that one returns is JSON (see docs/images.md); release it with free().
+ * `progress_fd` is where progress is shown, or -1.
+ */
+
+/* Asks the registry, fetches the layers that are missing, and describes the image. */
+char *thimble_image_pull(const char *reference, int progress_fd, struct thimble_error *error);
+
+/* The images that were pulled or committed, as an array that is sorted by name. */
+char *thimble_image_list(struct thimble_error *error);
+
+/* Removes a name, and all that only it needed. Guests that run from the image are not disturbed. */
+int thimble_image_remove(const char *reference, struct thimble_error *error);
+
+/*
+ * Keeps the files of the guest's root file system as an image, with the settings of the image that
+ * the guest started from, and describes it. It replaces an earlier image of that name.
+ */
+char *thimble_commit(thimble_guest *guest, const char *reference, int progress_fd,
                      struct thimble_error *error);
 
 /* Commands */

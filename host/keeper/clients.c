@@ -178,12 +178,29 @@ static int describe(struct clients *clients, const char *view, int *answer_fd, s
     return 0;
 }
 
+static int lend_root_image(struct clients *clients, int *answer_fd, struct error *err)
+{
+    const struct guest_plan *plan = clients->plan;
+    const char *jail = plan->settings.jail;
+    struct wire_buffer answer = {0};
+
+    if (plan->disks.count == 0)
+        return error_busy(err, "guest %s is still starting; try again when it runs", plan->name);
+    wire_begin(&answer, FRAME_OK);
+    wire_add_text(&answer, "strict", jail && strcmp(jail, "strict") == 0 ? "1" : NULL);
+    control_send(*answer_fd, &answer, &plan->disks.items[0].fd, 1, MSG_DONTWAIT);
+    close_fd(answer_fd);
+    return 0;
+}
+
 /* A message that is answered elsewhere gives up its first descriptor. */
 static int carry_out(struct clients *clients, struct control_message *message, struct error *err)
 {
     switch ((int)message->frame.type) {
     case CONTROL_DESCRIBE:
         return describe(clients, frame_text(&message->frame, "view"), &message->fds[0], err);
+    case CONTROL_ROOT_IMAGE:
+        return lend_root_image(clients, &message->fds[0], err);
     case CONTROL_ATTACH:
         return submit(clients, REQUEST_ATTACH, message, err);
     case CONTROL_PAUSE:

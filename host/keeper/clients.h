@@ -4,6 +4,7 @@
 
 #include "host/common/keeper_protocol.h"
 #include "host/common/reactor.h"
+#include "host/keeper/guest_plan.h"
 #include "host/keeper/life.h"
 
 #include <jansson.h>
@@ -38,6 +39,7 @@ struct clients {
     struct client *owner;   /* The guest ends when this one leaves. NULL if there is none. */
     bool owner_is_exiting;  /* It should not have to wait for the teardown. */
     unsigned fork_count;
+    const struct guest_plan *plan; /* The keeper sets it. */
 };
 
 void clients_init(struct clients *clients, struct reactor *reactor, struct life *life,

@@ -7,6 +7,7 @@
 #include <sys/random.h>
 
 #define DEFAULT_MEMORY_BYTES (128 * MIB)
+#define IMAGE_MEMORY_BYTES   GIB
 
 int plan_choose_name(struct guest_plan *plan, struct error *err)
 {
@@ -25,7 +26,8 @@ int plan_choose_name(struct guest_plan *plan, struct error *err)
 int plan_machine(struct guest_plan *plan, struct error *err)
 {
     const struct settings *settings = &plan->settings;
-    uint64_t memory_bytes = settings->memory_bytes ? settings->memory_bytes : DEFAULT_MEMORY_BYTES;
+    uint64_t default_bytes = settings->image ? IMAGE_MEMORY_BYTES : DEFAULT_MEMORY_BYTES;
+    uint64_t memory_bytes = settings->memory_bytes ? settings->memory_bytes : default_bytes;
 
     plan->cpus = settings->cpus ? settings->cpus : 1;
     plan->memory_bytes = align_up(memory_bytes, (uint64_t)getpagesize());
@@ -66,7 +68,7 @@ json_t *plan_describe_policy(const struct guest_plan *plan)
 {
     const struct settings *settings = &plan->settings;
 
-    return json_pack(
+    json_t *description = json_pack(
         "{ss ss ss* s{so* so* sI sI sI so* so sI sI ss so so so so so so so*}}", "name", plan->name,
         "origin", plan_origin_name(plan), "parent", plan->parent, "policy", "rootfs",
         json_text(settings->rootfs), "from", json_text(plan->parent ? NULL : settings->from),
@@ -78,6 +80,10 @@ json_t *plan_describe_policy(const struct guest_plan *plan)
         "dns", json_texts(&plan->link.dns, ""), "forward", json_texts(&settings->forwards, ""),
         "publish", json_texts(&settings->published, ""), "label", json_texts(&settings->labels, ""),
         "env", json_texts(&settings->env, "="), "user", json_text(settings->user));
+    if (settings->image)
+        json_object_set_new(json_object_get(description, "policy"), "image",
+                            json_text(settings->image));
+    return description;
 }
 
 static json_t *json_time(time_t time)

@@ -730,6 +730,7 @@ static void join_modules(struct keeper *keeper, const struct keeper_files *files
 
     record_init(&keeper->record, reactor, files->events_fd, keeper->plan.name);
     clients_init(&keeper->clients, reactor, &keeper->life, &rules);
+    keeper->clients.plan = &keeper->plan;
     forwards_init(&keeper->forwards, reactor, &keeper->life, on_connection_ended);
     written_init(&keeper->written);
     template_init(&keeper->template);

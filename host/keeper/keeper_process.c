@@ -24,6 +24,7 @@ int keeper_read_request(struct guest_plan *plan, struct keeper_files *files, str
     plan->one_shot = flags & THIMBLE_START_ONE_SHOT;
     plan->parent = frame_text(&frame, "parent");
     plan->source = plan->settings.from ? plan->settings.from : plan->settings.rootfs;
+    plan->source = plan->settings.image ? plan->settings.image : plan->source;
     plan->origin = plan->settings.from ? ORIGIN_SNAPSHOT : ORIGIN_BOOT;
     if (plan->parent) {
         plan->origin = ORIGIN_FORK;
@@ -42,10 +43,12 @@ int keeper_read_request(struct guest_plan *plan, struct keeper_files *files, str
     return plan_choose_name(plan, err);
 }
 
-/* The keeper will change its directory before it, or thimble-image, reads these. */
+/* The keeper will change its directory before it, thimble-image or skopeo reads these. */
 static int fix_directories(struct error *err)
 {
-    static const char *const variables[] = {"THIMBLE_STATE_DIR", TEMPLATE_DIR_VARIABLE};
+    static const char *const variables[] = {"THIMBLE_STATE_DIR", TEMPLATE_DIR_VARIABLE,
+                                            "XDG_CACHE_HOME",    "REGISTRY_AUTH_FILE",
+                                            "DOCKER_CONFIG",     "SSL_CERT_FILE"};
     char path[PATH_MAX];
 
     for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {

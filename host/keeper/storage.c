@@ -1,5 +1,6 @@
 #include "host/keeper/storage.h"
 
+#include "host/common/image_names.h"
 #include "host/common/keeper_protocol.h"
 #include "host/image/image.h"
 
@@ -7,8 +8,11 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/statvfs.h>
 
 #define DEFAULT_WORKSPACE_BYTES (4 * GIB)
+#define IMAGE_SCRATCH_MAX_BYTES (32 * GIB)
+#define IMAGE_SCRATCH_MIN_BYTES (8 * MIB)
 #define SCRATCH_NAME            "scratch.img"
 
 static enum step_result done_unless(int result)
@@ -45,37 +49,19 @@ void storage_cancel(struct storage *storage)
     image_tool_cancel(&storage->tool);
 }
 
-static void add_all(struct wire_buffer *buffer, const char *key, const char **texts)
-{
-    for (; *texts; texts++)
-        wire_add_text(buffer, key, *texts);
-}
-
-static const char *unless_empty(const char *text)
-{
-    return text && text[0] ? text : NULL;
-}
-
 /* Returns 1 and takes over *fd if that is an image; 0 if it is something else; or -1. */
 static int add_image(struct storage *storage, int *fd, const char *path, bool immutable,
                      struct error *err)
 {
     struct guest_disk disk = {
         .role = DISK_ROOT, .read_only = true, .raw = true, .immutable = immutable};
-    struct wire_buffer *defaults = storage->defaults;
     struct image image;
     int found = image_read_open(*fd, path, &image, err);
 
     if (found <= 0)
         return found;
     storage->plan->disks.root_type = image.type;
-    add_all(defaults, "env", image.env);
-    add_all(defaults, "entrypoint", image.entrypoint);
-    add_all(defaults, "cmd", image.cmd);
-    wire_add_text(defaults, "user", unless_empty(image.user));
-    wire_add_text(defaults, "workdir", unless_empty(image.workdir));
-    if (image.stop_signal)
-        wire_add_number(defaults, "stop_signal", (uint64_t)image.stop_signal);
+    image_add_settings(&image, storage->defaults);
     image_free(&image);
     disk.fd = take_fd(fd);
     return disks_add_open(&storage->plan->disks, path, disk, err) < 0 ? -1 : 1;
@@ -96,19 +82,20 @@ static int add_imported(struct storage *storage, struct error *err)
 
     control_close_fds(&answer);
     if (!path || fd < 0)
-        return error_host(err, "the import of %s gave no image", storage->plan->settings.rootfs);
+        return error_host(err, "the import of %s gave no image", storage->plan->source);
 
     int found = add_image(storage, &fd, path, true, err);
     return found == 0 ? damaged(path, err) : found;
 }
 
-static enum step_result start_import(struct storage *storage, int source_fd, struct error *err)
+static const char *strict_flag(const struct settings *settings)
 {
-    const struct settings *settings = &storage->plan->settings;
-    bool is_strict = settings->jail && strcmp(settings->jail, "strict") == 0;
-    const char *arguments[] = {
-        "resolve", "--send", "--stdin-name", settings->rootfs, "-", is_strict ? "--strict" : NULL,
-        NULL};
+    return settings->jail && strcmp(settings->jail, "strict") == 0 ? "--strict" : NULL;
+}
+
+static enum step_result ask_for_image(struct storage *storage, const char *const *arguments,
+                                      int source_fd, struct error *err)
+{
     int pair[2];
 
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
@@ -119,11 +106,52 @@ static enum step_result start_import(struct storage *storage, int source_fd, str
     return image_tool_run(&storage->tool, arguments, source_fd, its_fd, err);
 }
 
+static enum step_result start_import(struct storage *storage, int source_fd, struct error *err)
+{
+    const struct settings *settings = &storage->plan->settings;
+    const char *arguments[] = {
+        "resolve", "--send", "--stdin-name", settings->rootfs, "-", strict_flag(settings), NULL};
+
+    return ask_for_image(storage, arguments, source_fd, err);
+}
+
+/* An image that is here already is opened at once, with no helper. */
+static enum step_result add_named(struct storage *storage, struct error *err)
+{
+    const struct settings *settings = &storage->plan->settings;
+    const char *pull = settings->pull ? settings->pull : "missing";
+    bool is_always = strcmp(pull, "always") == 0;
+    const char *arguments[] = {is_always ? "pull" : "obtain", "--send", settings->image,
+                               strict_flag(settings), NULL};
+    char name[IMAGE_NAME_BYTES], path[PATH_MAX];
+    AUTO_CLOSE int fd = -1;
+
+    if (!is_always && (image_name_resolve(settings->image, name, err) < 0 ||
+                       image_name_open(name, &fd, path, err) < 0))
+        return STEP_FAILED;
+    if (fd >= 0) {
+        int found = add_image(storage, &fd, settings->image, true, err);
+
+        if (found == 0)
+            return error_host(err, "the image %s is damaged; pull or commit it again",
+                              settings->image);
+        return done_unless(found);
+    }
+    if (strcmp(pull, "never") == 0)
+        return error_config(err,
+                            "there is no image %s here, and --pull is never; get it with `thimble "
+                            "image pull %s`",
+                            settings->image, settings->image);
+    return ask_for_image(storage, arguments, -1, err);
+}
+
 enum step_result storage_add_root(struct storage *storage, struct error *err)
 {
     const char *source = storage->plan->settings.rootfs;
     char path[PATH_MAX];
 
+    if (storage->plan->settings.image)
+        return add_named(storage, err);
     if (source ? path_format(path, err, "%s", source)
                : installed_path(IMAGE_DEFAULT_ROOT_PATH, path, err))
         return STEP_FAILED;
@@ -170,6 +198,17 @@ static int add_scratch(struct storage *storage, struct error *err)
     return 0;
 }
 
+/* No more than the host has room for, so that the guest meets a full disk and not a failing one. */
+static uint64_t image_scratch_bytes(void)
+{
+    struct statvfs room;
+
+    if (statvfs(".", &room) < 0 || room.f_blocks == 0)
+        return IMAGE_SCRATCH_MAX_BYTES;
+    return min_u64(max_u64(align_down(room.f_bavail * room.f_frsize, MIB), IMAGE_SCRATCH_MIN_BYTES),
+                   IMAGE_SCRATCH_MAX_BYTES);
+}
+
 enum step_result storage_add_others(struct storage *storage, struct error *err)
 {
     const struct settings *settings = &storage->plan->settings;
@@ -183,6 +222,8 @@ enum step_result storage_add_others(struct storage *storage, struct error *err)
     }
     if (workspace && access(workspace, F_OK) == 0)
         return done_unless(add_workspace(storage, err));
+    if (!workspace && !size_bytes && settings->image)
+        size_bytes = image_scratch_bytes();
     if (!workspace && !size_bytes)
         return STEP_DONE;
 

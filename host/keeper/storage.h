@@ -20,7 +20,7 @@ void storage_init(struct storage *storage, struct reactor *reactor, struct step_
                   struct guest_plan *plan, struct wire_buffer *defaults,
                   const struct keeper_files *files);
 
-/* Adds the root, which is imported if it has to be. */
+/* Adds the root, which is imported or pulled if it has to be. */
 enum step_result storage_add_root(struct storage *storage, struct error *err);
 /* Adds the other disks. A scratch disk or a missing workspace is made. */
 enum step_result storage_add_others(struct storage *storage, struct error *err);

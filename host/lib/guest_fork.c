@@ -28,8 +28,8 @@ static int check_request(const struct fork_request *request, struct error *err)
             return -1;
     }
 
-    static const char *const settled[] = {"name",   "from",    "rootfs", "workspace",
-                                          "kernel", "cmdline", "init"};
+    static const char *const settled[] = {"name",    "from", "rootfs", "workspace", "kernel",
+                                          "cmdline", "init", "image",  "pull"};
     for (size_t i = 0; i < ARRAY_SIZE(settled); i++) {
         if (frame_text(&request->given, settled[i]))
             return error_config(err, "a fork takes no --%s; leave it out", settled[i]);
@@ -56,6 +56,8 @@ static const char *source_of(const struct frame *options)
 {
     if (frame_text(options, "parent"))
         return frame_text(options, "source");
+    if (frame_text(options, "image"))
+        return frame_text(options, "image");
     return frame_text(options, frame_text(options, "from") ? "from" : "rootfs");
 }
 

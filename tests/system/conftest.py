@@ -11,6 +11,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from harness.image_registry import ImageRegistry  # noqa: E402
 from harness.lab import Lab  # noqa: E402
 from harness.paths import ARCH, ARTIFACTS, IN_RIG, IS_CROSS_BUILD  # noqa: E402
 from harness.sandbox import Sandbox, scripted_sandbox  # noqa: E402
@@ -171,3 +172,8 @@ def thimble(lab):
 @pytest.fixture
 def scripted(lab):
     return scripted_sandbox(lab)
+
+
+@pytest.fixture(scope="module")
+def image_registry(module_lab):
+    return ImageRegistry(module_lab)

@@ -62,7 +62,7 @@ def complete(prefix, line):
 def test_completion_and_man_pages_follow_the_help(prefix):
     assert complete(prefix, "thimble sn") == ["snapshot"]
     assert complete(prefix, "thimble run --roo") == ["--rootfs"]
-    assert complete(prefix, "thimble image p") == ["prune"]
+    assert complete(prefix, "thimble image p") == ["pull", "prune"]
     assert complete(prefix, "thimble run --rootfs ") == []
     assert complete(prefix, "thimble run -- ls --h") == []
     assert complete(prefix, "thimble-vmm --ker") == ["--kernel"]

@@ -1,7 +1,7 @@
 #include "host/image/tool/cache.h"
 
 #include "base/directory.h"
-#include "host/common/own_paths.h"
+#include "host/common/image_names.h"
 #include "host/image/tool/draft.h"
 
 #include <dirent.h>
@@ -22,29 +22,18 @@ struct cache {
 
 static int cache_open(struct cache *cache, struct error *err)
 {
-    static const char *const places[][2] = {
-        {"THIMBLE_STATE_DIR", ".images"},
-        {"XDG_CACHE_HOME", "thimble/images"},
-        {"HOME", ".cache/thimble/images"},
-    };
     char path[PATH_MAX];
 
-    for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
-        const char *base = getenv(places[i][0]);
-
-        if (!base || !*base)
-            continue;
-        snprintf(path, sizeof(path), "%s/%s", base, places[i][1]);
-        AUTO_FREE char *absolute =
-            make_directories(path, S_IRWXU, OWNER_UNCHANGED) < 0 ? NULL : realpath(path, NULL);
-        if (!absolute)
-            return error_config(err, "cannot make the cache %s: %m; set THIMBLE_STATE_DIR", path);
-        if (strlen(absolute) >= sizeof(cache->directory))
-            return error_config(err, "the path of the cache is too long; set THIMBLE_STATE_DIR");
-        memcpy(cache->directory, absolute, strlen(absolute) + 1);
-        return 0;
-    }
-    return error_config(err, "there is no home for the image cache: set THIMBLE_STATE_DIR");
+    if (image_cache_directory(path, err) < 0)
+        return -1;
+    AUTO_FREE char *absolute =
+        make_directories(path, S_IRWXU, OWNER_UNCHANGED) < 0 ? NULL : realpath(path, NULL);
+    if (!absolute)
+        return error_config(err, "cannot make the cache %s: %m; set THIMBLE_STATE_DIR", path);
+    if (strlen(absolute) >= sizeof(cache->directory))
+        return error_config(err, "the path of the cache is too long; set THIMBLE_STATE_DIR");
+    memcpy(cache->directory, absolute, strlen(absolute) + 1);
+    return 0;
 }
 
 static void cache_path(const struct cache *cache, const char *name, const char *suffix,
@@ -161,6 +150,16 @@ static bool ends_with(const char *text, const char *suffix)
     return length >= strlen(suffix) && strcmp(text + length - strlen(suffix), suffix) == 0;
 }
 
+uint64_t cache_unused_ms(const struct stat *status)
+{
+    uint64_t now_ms = clock_ns(CLOCK_REALTIME) / NS_PER_MS;
+    uint64_t used_ms =
+        ((uint64_t)status->st_atim.tv_sec * NS_PER_S + (uint64_t)status->st_atim.tv_nsec) /
+        NS_PER_MS;
+
+    return now_ms - min_u64(used_ms, now_ms);
+}
+
 static int prune_image(int directory, const char *name, uint64_t age_ms,
                        struct prune_totals *totals)
 {
@@ -168,10 +167,7 @@ static int prune_image(int directory, const char *name, uint64_t age_ms,
 
     if (fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return 0;
-    uint64_t now_ms = clock_ns(CLOCK_REALTIME) / NS_PER_MS;
-    uint64_t used_ms =
-        ((uint64_t)status.st_atim.tv_sec * NS_PER_S + (uint64_t)status.st_atim.tv_nsec) / NS_PER_MS;
-    if (now_ms - min_u64(used_ms, now_ms) < age_ms)
+    if (cache_unused_ms(&status) < age_ms)
         return 0;
     if (unlinkat(directory, name, 0) < 0)
         return errno == ENOENT ? 0 : -1;

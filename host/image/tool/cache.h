@@ -19,5 +19,8 @@ struct prune_totals {
     uint64_t freed_bytes;
 };
 
+/* How long ago the image with this status was last used. */
+uint64_t cache_unused_ms(const struct stat *status);
+
 /* Removes the images that were last used at least `age_ms` ago. */
 int cache_prune(uint64_t age_ms, struct prune_totals *totals, struct error *err);

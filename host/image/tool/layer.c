@@ -119,6 +119,8 @@ static int add_members(struct tar_stream *stream, struct rootfs *rootfs, struct 
         if ((has_content && spool_member(stream, spool, entry, &content) < 0) ||
             rootfs_add(rootfs, entry, has_content ? &content : NULL, stream->err) < 0)
             return -1;
+        if (stream->checks.is_dense && spool->size_bytes > stream->expanded_bytes)
+            return error_config(stream->err, "it has a sparse file, which no guest's init sends");
     }
     if (result != ARCHIVE_EOF)
         return fail_as_damaged(stream, archive_error_string(stream->parser));

@@ -5,6 +5,7 @@
 #include "host/image/image.h"
 #include "host/image/tool/cache.h"
 #include "host/image/tool/draft.h"
+#include "host/image/tool/named.h"
 #include "host/image/tool/scratch.h"
 
 #include <fcntl.h>
@@ -13,6 +14,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 #define IMAGE_FILE_MODE 0644
 /* What `thimble` exits with when it fails. */
@@ -25,6 +27,7 @@ struct image_request {
     bool wants_text;
     bool is_thimble;
     bool is_strict;
+    bool has_owner;
     const char *tag;
     const char *stdin_name;
     uint64_t age_ms;
@@ -166,11 +169,27 @@ static int input_open(struct input *input, struct image_request *request, struct
     return result;
 }
 
+/* Returns -1 unless `text` is no file, but the name of an image that is here. */
+static int open_by_name(const char *text, char path[PATH_MAX])
+{
+    char name[IMAGE_NAME_BYTES];
+    struct error unused;
+    int fd = -1;
+
+    if (access(text, F_OK) < 0 && image_name_resolve(text, name, &unused) == 0)
+        image_name_open(name, &fd, path, &unused);
+    return fd;
+}
+
 static int run_resolve(struct image_request *request, struct error *err)
 {
-    AUTO_INPUT struct input input;
     char cached[PATH_MAX];
+    AUTO_CLOSE int named_fd = open_by_name(request->operands[0], cached);
 
+    if (named_fd >= 0)
+        return describe_file(request, named_fd, cached, err);
+
+    AUTO_INPUT struct input input;
     if (input_open(&input, request, err) < 0)
         return -1;
     if (input.is_ready)
@@ -226,16 +245,80 @@ static int run_import(struct image_request *request, struct error *err)
     return describe_file(request, draft, file, err);
 }
 
+static int print_totals(const struct image_request *request, const struct prune_totals *totals,
+                        struct error *err)
+{
+    return print_result(request,
+                        json_pack("{s:I, s:I}", "removed", (json_int_t)totals->removed,
+                                  "freed_bytes", (json_int_t)totals->freed_bytes),
+                        err);
+}
+
 static int run_prune(struct image_request *request, struct error *err)
 {
     struct prune_totals totals;
 
-    if (cache_prune(request->age_ms, &totals, err) < 0)
+    if (cache_prune(request->age_ms, &totals, err) < 0 ||
+        store_prune(request->age_ms, &totals, err) < 0)
         return -1;
-    return print_result(request,
-                        json_pack("{s:I, s:I}", "removed", (json_int_t)totals.removed,
-                                  "freed_bytes", (json_int_t)totals.freed_bytes),
-                        err);
+    return print_totals(request, &totals, err);
+}
+
+static int run_remove(struct image_request *request, struct error *err)
+{
+    struct prune_totals totals;
+
+    return named_remove(request->operands, &totals, err) < 0 ? -1
+                                                             : print_totals(request, &totals, err);
+}
+
+static int run_list(struct image_request *request, struct error *err)
+{
+    json_auto_t *entries = named_list(err);
+
+    if (!entries)
+        return -1;
+    if (!request->wants_text)
+        return print_result(request, json_incref(entries), err);
+    named_print_table(entries, !request->progress.is_enabled);
+    return 0;
+}
+
+static int report_named(struct image_request *request, const struct named_image *image,
+                        struct error *err)
+{
+    progress_end(&request->progress);
+    return request->wants_descriptor ? send_image(image->fd, image->path, err)
+                                     : print_result(request, json_incref(image->entry), err);
+}
+
+static int pull(struct image_request *request, bool if_missing, struct error *err)
+{
+    struct named_request named = {request->operands[0], request->is_strict, &request->progress};
+    AUTO_NAMED_IMAGE struct named_image image = NAMED_IMAGE_NONE;
+
+    return named_pull(&named, if_missing, &image, err) < 0 ? -1
+                                                           : report_named(request, &image, err);
+}
+
+static int run_pull(struct image_request *request, struct error *err)
+{
+    return pull(request, false, err);
+}
+
+static int run_obtain(struct image_request *request, struct error *err)
+{
+    return pull(request, true, err);
+}
+
+static int run_commit(struct image_request *request, struct error *err)
+{
+    struct named_request named = {request->operands[0], request->is_strict, &request->progress};
+    AUTO_NAMED_IMAGE struct named_image image = NAMED_IMAGE_NONE;
+
+    if (named_commit(&named, STDIN_FILENO, IMAGE_TOOL_FD_BASE, &image, err) < 0)
+        return -1;
+    return report_named(request, &image, err);
 }
 
 static int run_scratch(struct image_request *request, struct error *err)
@@ -253,6 +336,13 @@ static int refuse_arguments(struct error *err)
                            "this program is for Thimble's own use: see `thimble image --help`");
 }
 
+static void follow_owner(struct image_request *request, const char *pid)
+{
+    request->has_owner = true;
+    if (prctl(PR_SET_PDEATHSIG, SIGTERM) < 0 || getppid() != strtol(pid, NULL, 10))
+        _exit(EXIT_FAILURE);
+}
+
 static int parse_options(int argc, char **argv, struct image_request *request, struct error *err)
 {
     static const struct option options[] = {
@@ -265,6 +355,7 @@ static int parse_options(int argc, char **argv, struct image_request *request, s
         {"tag", required_argument, NULL, 't'},
         {"stdin-name", required_argument, NULL, 'n'},
         {"older-than", required_argument, NULL, 'o'},
+        {"owner", required_argument, NULL, 'w'},
         {0},
     };
     int option;
@@ -287,6 +378,8 @@ static int parse_options(int argc, char **argv, struct image_request *request, s
             request->tag = optarg;
         else if (option == 'n')
             request->stdin_name = optarg;
+        else if (option == 'w')
+            follow_owner(request, optarg);
         else if (option != 'o')
             return refuse_arguments(err);
         else if (parse_time(optarg, &request->age_ms, err) < 0)
@@ -301,17 +394,19 @@ static int run(int argc, char **argv, struct image_request *request, struct erro
         const char *name;
         int operand_count;
         int (*run)(struct image_request *request, struct error *err);
+        bool takes_more;
     } subcommands[] = {
-        {"resolve", 1, run_resolve},
-        {"import", 2, run_import},
-        {"prune", 0, run_prune},
-        {"scratch", 2, run_scratch},
+        {"resolve", 1, run_resolve}, {"import", 2, run_import}, {"prune", 0, run_prune},
+        {"scratch", 2, run_scratch}, {"pull", 1, run_pull},     {"obtain", 1, run_obtain},
+        {"commit", 1, run_commit},   {"ls", 0, run_list},       {"rm", 1, run_remove, true},
     };
 
     if (parse_options(argc, argv, request, err) < 0)
         return -1;
     for (size_t i = 0; i < ARRAY_SIZE(subcommands); i++) {
-        if (argc - optind != 1 + subcommands[i].operand_count ||
+        int surplus = argc - optind - 1 - subcommands[i].operand_count;
+
+        if (surplus < 0 || (surplus > 0 && !subcommands[i].takes_more) ||
             strcmp(argv[optind], subcommands[i].name) != 0)
             continue;
         request->operands = argv + optind + 1;
@@ -330,9 +425,13 @@ int main(int argc, char **argv)
 
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    if (run(argc, argv, &request, &err) == 0)
-        return EXIT_SUCCESS;
+
+    int result = run(argc, argv, &request, &err);
     progress_end(&request.progress);
+    if (request.has_owner)
+        control_answer(IMAGE_TOOL_FD_VERDICT, result < 0 ? &err : NULL);
+    if (result == 0 || request.has_owner)
+        return result == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
     wire_make_printable(&err);
     fprintf(stderr, "%s%s\n", request.is_thimble ? "thimble: " : "", err.message);
     return request.is_thimble ? EXIT_THIMBLE_FAILED : EXIT_FAILURE;

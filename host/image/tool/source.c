@@ -2,7 +2,6 @@
 
 #include "base/io.h"
 #include "host/common/file_helpers.h"
-#include "host/image/image.h"
 #include "host/image/tool/container.h"
 #include "host/image/tool/layer.h"
 #include "host/image/tool/scan.h"
@@ -86,9 +85,36 @@ static int read_stream(struct source *source, struct error *err)
     return layer_add_tar(&source->files, &source->spool, &reader, (struct layer_checks){0}, err);
 }
 
+/*
+ * A guest's files are never taken for an image archive. Its stream may be neither compressed nor
+ * sparse, so the limit on the bytes that it sends also bounds the work here.
+ */
+static int load_guest_root(struct source *source, struct error *err)
+{
+    AUTO_READER struct reader reader;
+
+    progress_begin(source->spool.progress, 0, "reading the guest's files");
+    if (reader_open_stream(&reader, &source->spool, source->folder.top_fd, err) < 0)
+        return -1;
+    ssize_t got = reader_peek(&reader, err);
+    if (got < 0)
+        return -1;
+    if ((size_t)got < sizeof("./") || memcmp(reader.chunk, "./", sizeof("./")) != 0)
+        return error_config(err, "the guest sent no tar stream of its root");
+    source->root = &source->files;
+    wire_begin(&source->settings, FRAME_OK);
+    image_add_settings(source->base, &source->settings);
+    if (source->settings.failed)
+        return error_host(err, "out of memory");
+    return layer_add_tar(&source->files, &source->spool, &reader,
+                         (struct layer_checks){.is_dense = true}, err);
+}
+
 int source_load(struct source *source, int spool_fd, struct error *err)
 {
     source->spool.fd = spool_fd;
+    if (source->base)
+        return load_guest_root(source, err);
     int is_ready = source->is_directory ? 0 : read_stream(source, err);
     if (is_ready != 0)
         return is_ready < 0 ? -1 : 0;

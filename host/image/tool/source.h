@@ -1,6 +1,7 @@
 /* Anything that an image can be made from. Call these in order; all but the first in a jail. */
 #pragma once
 
+#include "host/image/image.h"
 #include "host/image/tool/digest.h"
 #include "host/image/tool/spool.h"
 #include "protocol/wire.h"
@@ -8,6 +9,8 @@
 struct source {
     struct folder folder; /* Its top_fd is the source, whatever that is. */
     const char *tag;
+    /* If set, the source is the answer to a guest's GET_ROOT, and these are its settings. */
+    const struct image *base;
     struct stat status;
     bool is_directory;
     uint64_t size_bytes;

@@ -138,6 +138,20 @@ int unpacker_open(struct unpacker *unpacker, int fd, const char *name, const cha
     return 0;
 }
 
+int unpacker_open_root(struct unpacker *unpacker, int fd, const struct image *base, bool is_strict,
+                       struct progress *progress, struct error *err)
+{
+    struct unpack_report report;
+    AUTO_SOURCE struct source source;
+
+    *unpacker = (struct unpacker){.channel_fd = -1, .progress = progress};
+    if (source_open(&source, fd, "the guest", NULL, progress, err) < 0)
+        return -1;
+    source.base = base;
+    return start_child(unpacker, &source, is_strict, err) < 0 ? -1
+                                                              : await_done(unpacker, &report, err);
+}
+
 int unpacker_convert(struct unpacker *unpacker, int image_fd, const char *beside, struct error *err)
 {
     AUTO_CLOSE int spool_fd = draft_create(beside, err);

@@ -26,6 +26,10 @@ struct unpacker {
 int unpacker_open(struct unpacker *unpacker, int fd, const char *name, const char *tag,
                   bool is_strict, struct progress *progress, struct error *err);
 
+/* Likewise for the tar stream of a guest's root. The image gets the settings of `base`. */
+int unpacker_open_root(struct unpacker *unpacker, int fd, const struct image *base, bool is_strict,
+                       struct progress *progress, struct error *err);
+
 /*
  * Fills the empty file `image_fd`, with a temporary file in the directory that holds `beside`. The
  * unpacker is gone when this returns, so the image can no longer change.

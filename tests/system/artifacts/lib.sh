@@ -50,3 +50,28 @@ unpack_debian_root() {
     tar --create --owner 0 --group 0 --file "$tar" --directory "$tree" .
     rm -rf "$tree"
 }
+
+# unpack_small_root DIR PACKAGE...: those packages, with BusyBox for the shell and the usual tools.
+unpack_small_root() {
+    local tree=$1 applet
+    shift
+    unpack_debian "$tree" base-passwd busybox-static "$@"
+    cp "$tree/usr/share/base-passwd/passwd.master" "$tree/etc/passwd"
+    cp "$tree/usr/share/base-passwd/group.master" "$tree/etc/group"
+    rm -rf "$tree"/usr/{include,bin/{awk,cc,perl*},lib/*/{*.a,gconv,perl*,libperl*,libdb-*}} \
+        "$tree"/usr/share/{doc,info,lintian,locale,man,perl*}
+    for applet in $(busybox --list); do
+        [[ -e $tree/usr/bin/$applet ]] || ln -sf busybox "$tree/usr/bin/$applet"
+    done
+    mkdir -p "$tree"/{root,tmp,usr/local/bin}
+    chmod 1777 "$tree/tmp"
+}
+
+# pack_layer TREE DIR: turns TREE into DIR/layer, and its digests as stored and as expanded.
+pack_layer() {
+    mkdir "$2"
+    tar --create --owner 0 --group 0 --file "$2/tar" --directory "$1" .
+    zstd -q -6 "$2/tar" -o "$2/layer"
+    sha256sum "$2/layer" "$2/tar" | cut -d ' ' -f 1 >"$2/digests"
+    rm -rf "$1" "$2/tar"
+}
