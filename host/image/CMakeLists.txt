@@ -24,6 +24,7 @@ add_library(importer STATIC
     tool/cpu_${THIMBLE_ARCH}.c
     tool/digest.c
     tool/draft.c
+    tool/feeder.c
     tool/folder.c
     tool/format_docker.c
     tool/format_oci.c

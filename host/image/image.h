@@ -17,7 +17,7 @@
  *     rm REF...                 removes names, and prints what `prune` does
  *     prune [--older-than TIME] empties the cache, and prints {"removed": N, "freed_bytes": N}
  *     scratch FILE SIZE         makes an empty scratch disk (SIZE as for --memory); FILE must not
- *                               exist; prints nothing
+ *                               exist; prints nothing; with --temporary, syncs nothing
  *
  * SOURCE is a directory, a tar file, an image archive or layout, or a ready image, and may be a
  * pipe.

@@ -230,6 +230,7 @@ enum step_result storage_add_others(struct storage *storage, struct error *err)
     size_bytes = size_bytes ? size_bytes : DEFAULT_WORKSPACE_BYTES;
     snprintf(size, sizeof(size), "%" PRIu64 "K", align_up(size_bytes, KIB) / KIB);
     storage->then = workspace ? add_workspace : add_scratch;
-    const char *arguments[] = {"scratch", workspace ? workspace : SCRATCH_NAME, size, NULL};
+    const char *arguments[] = {"scratch", workspace ? workspace : SCRATCH_NAME, size,
+                               workspace ? NULL : "--temporary", NULL};
     return image_tool_run(&storage->tool, arguments, -1, -1, err);
 }

@@ -37,6 +37,7 @@ LONG_MODULES = [
     "test_thimble_net",
     "test_console",
     "test_images",
+    "test_image_guests",
     "test_like_docker",
     "test_stock_kernel",
     "test_patience",

@@ -1,6 +1,8 @@
 """Guests that start from an image by name, and commits, as an ordinary user meets them."""
 
 import json
+import os
+import struct
 
 import pytest
 
@@ -9,6 +11,10 @@ from harness.process import AS_TESTER, run
 
 GIB = 1 << 30
 SLOW_S = 3000
+XATTRS = {
+    "security.capability": struct.pack("<5I", 0x02000001, 1 << 13, 0, 0, 0),
+    "user.a": b"\n\0",
+}
 SETTINGS = {
     "Env": [PATH, "FROM=image"],
     "User": "7",
@@ -20,7 +26,8 @@ SETTINGS = {
 
 @pytest.fixture(scope="module")
 def user(module_lab, image_registry):
-    image_registry.add("tiny:1", [busybox_layer(), layer_of({"gone": b""})], **SETTINGS)
+    marked = layer_of({"gone": b"", "marked": b""}, xattrs=XATTRS)
+    image_registry.add("tiny:1", [busybox_layer(), marked], **SETTINGS)
     user = image_registry.sandbox(module_lab, **AS_TESTER)
     assert user("run", "--image", "tiny:1", "--events", "events") == "default 7 /work image unset"
     return user
@@ -52,7 +59,7 @@ stat -c '%n %A %u:%g' / */; md5sum hard; cat /manifest.json; test ! -e /gone
 """
 
 
-def test_a_commit_keeps_the_files_and_settings_but_no_mount_or_secret(user):
+def test_a_commit_keeps_the_files_and_settings_but_no_mount_or_secret(lab, user):
     """It is of a fork, whose variables come from its parent's snapshot."""
     small = ["--memory", "128M"]
     user.start("box", "--image", "tiny:1", "--pull", "never", *small, "-e", "TOKEN=hunter2")
@@ -66,6 +73,8 @@ def test_a_commit_keeps_the_files_and_settings_but_no_mount_or_secret(user):
     listing = run("unsquashfs", "-ls", "-d", "", entry["path"], errors="replace").splitlines()
     outside = [name for name in listing if name.startswith(("/proc", "/sys", "/dev", "/mnt/"))]
     assert outside == ["/dev", "/mnt/bound", "/mnt/memory", "/proc", "/sys"]
+    run("unsquashfs", "-d", lab.dir / "out", entry["path"], "marked")
+    assert {name: os.getxattr(lab.dir / "out/marked", name) for name in XATTRS} == XATTRS
     with open(entry["path"], "rb") as image:
         assert b"hunter2" not in image.read()
 
@@ -117,8 +126,8 @@ def test_python_and_node_images(lab, image_registry, python_layer, node_layer):
     image_registry.add_python(python_layer)
     image_registry.add_node(node_layer)
     user = image_registry.sandbox(lab, timeout=SLOW_S, **AS_TESTER)
-    tools = """cd /tmp; echo 'def test_it(): pass' >test_it.py; pytest -q; pip --version; git init -q
-        make --version; sqlite3 :memory: 'select 6 * 7'"""
+    tools = """cd /tmp; echo 'def test_it(): pass' >test_it.py; pytest -q; pip --version
+        git init -q; make --version; sqlite3 :memory: 'select 6 * 7'"""
     output = user("run", "--image", "python:3.12", "--", "sh", "-ec", tools)
     assert "1 passed" in output
     assert output.endswith("42")

@@ -42,7 +42,7 @@ def user(lab, image_registry, digests):
 
 
 class Mock(http.server.ThreadingHTTPServer):
-    """Serves the registry's files. `faults` maps a part of a path to what answers in their place."""
+    """Serves the registry's files. `faults` maps a part of a path to another answer."""
 
     def __init__(self, registry):
         super().__init__(("127.0.0.1", 0), MockHandler)

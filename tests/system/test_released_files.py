@@ -62,6 +62,7 @@ def test_the_snapshots_guest_runs_copies_forwards_and_sleeps(thimble, lab, relea
     assert (result.returncode, result.stderr) == (7, "piped")
     assert fetch(web, "changed") == b"from the snapshot\n"
     thimble("cp", "in", "old:copied")
+    assert "earlier release of Thimble" in thimble.refusal("commit", "old", "kept")
 
     thimble("sleep", "old")
     assert thimble.guests()["old"]["state"] == "asleep"

@@ -27,6 +27,7 @@ struct image_request {
     bool wants_text;
     bool is_thimble;
     bool is_strict;
+    bool is_temporary;
     bool has_owner;
     const char *tag;
     const char *stdin_name;
@@ -327,6 +328,8 @@ static int run_scratch(struct image_request *request, struct error *err)
 
     if (parse_size(request->operands[1], &size_bytes, err) < 0)
         return -1;
+    if (request->is_temporary)
+        return scratch_create_temporary(request->operands[0], size_bytes, err);
     return scratch_create(request->operands[0], size_bytes, err);
 }
 
@@ -355,6 +358,7 @@ static int parse_options(int argc, char **argv, struct image_request *request, s
         {"tag", required_argument, NULL, 't'},
         {"stdin-name", required_argument, NULL, 'n'},
         {"older-than", required_argument, NULL, 'o'},
+        {"temporary", no_argument, NULL, 'm'},
         {"owner", required_argument, NULL, 'w'},
         {0},
     };
@@ -378,6 +382,8 @@ static int parse_options(int argc, char **argv, struct image_request *request, s
             request->tag = optarg;
         else if (option == 'n')
             request->stdin_name = optarg;
+        else if (option == 'm')
+            request->is_temporary = true;
         else if (option == 'w')
             follow_owner(request, optarg);
         else if (option != 'o')

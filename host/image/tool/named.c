@@ -1,8 +1,8 @@
 #include "host/image/tool/named.h"
 
-#include "host/common/file_helpers.h"
 #include "host/common/public_error.h"
 #include "host/image/image.h"
+#include "host/image/tool/feeder.h"
 #include "host/image/tool/skopeo.h"
 
 #include <fcntl.h>
@@ -90,48 +90,23 @@ static bool has_sound_image(const struct image_store *store, const char *id)
     return true;
 }
 
-/* The unpacker's jail shows it one folder, in which it follows no symbolic link. */
-static int link_blobs(int blobs_fd, int layout_fd, json_t *digests, struct error *err)
-{
-    const char *digest;
-    json_t *unused;
-
-    mkdirat(layout_fd, STORE_BLOBS, S_IRWXU);
-    AUTO_CLOSE int fd = mkdirat(layout_fd, STORE_DIGESTS, S_IRWXU) < 0 && errno != EEXIST
-                            ? -1
-                            : open_directory(layout_fd, STORE_DIGESTS);
-    if (fd < 0)
-        return error_host(err, "cannot make a folder in the cache: %m");
-    json_object_foreach(digests, digest, unused)
-    {
-        if (linkat(blobs_fd, digest, fd, digest, 0) < 0 && errno != ENOENT)
-            return error_host(err, "cannot make a hard link in the cache: %m");
-    }
-    return 0;
-}
-
 static int unpack_pulled(struct image_store *store, const struct named_request *request,
                          const char *id, struct error *err)
 {
-    __attribute__((cleanup(unpacker_close))) struct unpacker unpacker = UNPACKER_NONE;
-    AUTO_CLOSE int blobs_fd = open_directory(store->fd, STORE_DIGESTS);
-    AUTO_CLOSE int layout_fd = open_directory(store->fd, store->work);
-    json_auto_t *digests = json_object();
+    static const char mismatch[] = "does not match its digest " IMAGE_DIGEST_PREFIX;
+    AUTO_FEEDER struct feeder feeder = FEEDER_NONE;
+    AUTO_UNPACKER struct unpacker unpacker = UNPACKER_NONE;
 
-    store_find_blobs(store, id, digests);
-    if (link_blobs(blobs_fd, layout_fd, digests, err) < 0)
-        return store_explain_failure(store, err);
-    if (unpacker_open(&unpacker, layout_fd, "the download", NULL, request->is_strict,
+    if (feeder_open(&feeder, store, id, err) == 0 &&
+        unpacker_open(&unpacker, feeder.fd, "the download", NULL, request->is_strict,
                       request->progress, err) == 0 &&
         store_add_image(store, &unpacker, id, err) == 0)
         return 0;
 
     /* Skopeo trusts a blob that is there, so one that has decayed would spoil every later pull. */
-    static const char mismatch[] = "does not match its digest " IMAGE_DIGEST_PREFIX;
     const char *found = strstr(err->message, mismatch);
-    char digest[STORE_ID_BYTES] = "";
     if (found && image_has_digits(found + strlen(mismatch)))
-        unlinkat(blobs_fd, memcpy(digest, found + strlen(mismatch), IMAGE_DIGEST_DIGITS), 0);
+        store_remove_blob(store, found + strlen(mismatch));
     return -1;
 }
 
@@ -175,7 +150,7 @@ int named_pull(const struct named_request *request, bool if_missing, struct name
 static int unpack_root(struct image_store *store, const struct named_request *request, int tar_fd,
                        int base_fd, const char *id, struct error *err)
 {
-    __attribute__((cleanup(unpacker_close))) struct unpacker unpacker = UNPACKER_NONE;
+    AUTO_UNPACKER struct unpacker unpacker = UNPACKER_NONE;
     __attribute__((cleanup(image_free))) struct image base = {0};
 
     int found = image_read_open(base_fd, "of the guest", &base, err);

@@ -1,11 +1,14 @@
 #include "host/image/tool/scratch.h"
 
+#include "host/common/file_helpers.h"
+#include "host/common/own_paths.h"
 #include "host/image/tool/draft.h"
 
 #include <ext2fs/ext2fs.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 
@@ -125,14 +128,16 @@ static errcode_t format(int fd, uint64_t size_bytes)
     return code;
 }
 
-int scratch_create(const char *path, uint64_t size_bytes, struct error *err)
+static int check_size(uint64_t size_bytes, struct error *err)
 {
     if (size_bytes < SCRATCH_MIN_BYTES || size_bytes > SCRATCH_MAX_BYTES)
         return error_config(err, "a scratch disk must have from %" PRIu64 "M to %" PRIu64 "G",
                             SCRATCH_MIN_BYTES / MIB, SCRATCH_MAX_BYTES / GIB);
-    AUTO_CLOSE int fd = draft_create(path, err);
-    if (fd < 0)
-        return -1;
+    return 0;
+}
+
+static int fill(int fd, const char *path, uint64_t size_bytes, struct error *err)
+{
     size_bytes = align_up(size_bytes, BLOCK_BYTES);
     if (ftruncate(fd, (off_t)size_bytes) < 0)
         return error_host(err, "cannot make %s so large: %m", path);
@@ -142,5 +147,29 @@ int scratch_create(const char *path, uint64_t size_bytes, struct error *err)
         initialize_ext2_error_table();
         return error_host(err, "cannot make a file system in %s: %s", path, error_message(code));
     }
+    return 0;
+}
+
+int scratch_create(const char *path, uint64_t size_bytes, struct error *err)
+{
+    AUTO_CLOSE int fd = check_size(size_bytes, err) < 0 ? -1 : draft_create(path, err);
+
+    if (fd < 0 || fill(fd, path, size_bytes, err) < 0)
+        return -1;
     return draft_publish(fd, path, S_IRUSR | S_IWUSR, false, err);
+}
+
+/* The library syncs its file three times, so it is given one in memory. */
+int scratch_create_temporary(const char *path, uint64_t size_bytes, struct error *err)
+{
+    AUTO_CLOSE int memory_fd = memfd_create("scratch", MFD_CLOEXEC);
+
+    if (check_size(size_bytes, err) < 0 || fill(memory_fd, path, size_bytes, err) < 0)
+        return -1;
+
+    AUTO_CLOSE int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    if (fd >= 0 && clone_file(memory_fd, fd) == 0)
+        return 0;
+    error_set(err, ERROR_HOST, "cannot make %s: %m", path);
+    return blame_state_directory(err);
 }

@@ -98,17 +98,24 @@ void store_close(struct image_store *store)
     store->work[0] = '\0';
 }
 
-int store_begin_adding(struct image_store *store, const char *name, struct error *err)
+static int lock_name(const struct image_store *store, int command, short type, const char *name)
 {
-    char hex[DIGEST_HEX_BYTES], work[PATH_MAX];
+    char hex[DIGEST_HEX_BYTES];
     struct digest digest;
 
     digest_start(&digest);
     digest_add(&digest, name, strlen(name));
     digest_finish(&digest, hex);
     hex[2 * sizeof(uint32_t)] = '\0';
+    return set_lock(store, command, type, 1 + strtol(hex, NULL, 16), 1);
+}
+
+int store_begin_adding(struct image_store *store, const char *name, struct error *err)
+{
+    char work[PATH_MAX];
+
     if (set_lock(store, F_OFD_SETLKW, F_RDLCK, 0, 1) < 0 ||
-        set_lock(store, F_OFD_SETLKW, F_WRLCK, 1 + strtol(hex, NULL, 16), 1) < 0)
+        lock_name(store, F_OFD_SETLKW, F_WRLCK, name) < 0)
         return error_host(err, "cannot lock %.700s: %m; keep the cache on a local disk",
                           store->directory);
     if (path_format(work, err, "%s/" STORE_WORK "/XXXXXX", store->directory) < 0)
@@ -180,6 +187,13 @@ void store_find_blobs(const struct image_store *store, const char *id, json_t *d
         if (image_has_digits(next))
             json_object_set_new(digests, memcpy(hex, next, IMAGE_DIGEST_DIGITS), json_true());
     }
+}
+
+void store_remove_blob(struct image_store *store, const char *digits)
+{
+    char hex[STORE_ID_BYTES] = "";
+
+    unlinkat(store->fd, path_in(STORE_DIGESTS, memcpy(hex, digits, IMAGE_DIGEST_DIGITS)).text, 0);
 }
 
 /* An object with a key for each file of a folder, or NULL. */
@@ -283,6 +297,24 @@ void store_sweep(struct image_store *store, bool takes_strays, struct prune_tota
     set_lock(store, F_OFD_SETLK, F_UNLCK, 0, 1);
 }
 
+/* A name that is being added is in use, and may be a commit's in a moment. */
+static int prune_name(struct image_store *store, const char *name, uint64_t age_ms,
+                      struct error *err)
+{
+    char id[STORE_ID_BYTES];
+    struct stat status;
+
+    if (lock_name(store, F_OFD_SETLK, F_WRLCK, name) < 0)
+        return 0;
+
+    bool is_due = store_read_tag(store, name, id) && !skip_prefix(id, STORE_COMMIT_PREFIX) &&
+                  (fstatat(store->fd, path_in(STORE_TAGS, name).text, &status, 0) < 0 ||
+                   cache_unused_ms(&status) >= age_ms);
+    int result = is_due ? store_remove_tag(store, name, err) : 0;
+    lock_name(store, F_OFD_SETLK, F_UNLCK, name);
+    return result;
+}
+
 int store_prune(uint64_t age_ms, struct prune_totals *totals, struct error *err)
 {
     AUTO_STORE struct image_store store = STORE_CLOSED;
@@ -297,13 +329,7 @@ int store_prune(uint64_t age_ms, struct prune_totals *totals, struct error *err)
     json_auto_t *tags = store_open(&store, err) < 0 ? NULL : store_list_tags(&store, err);
     json_object_foreach(tags, name, id)
     {
-        struct stat status;
-
-        if (skip_prefix(json_string_value(id), STORE_COMMIT_PREFIX) ||
-            (fstatat(store.fd, path_in(STORE_TAGS, name).text, &status, 0) == 0 &&
-             cache_unused_ms(&status) < age_ms))
-            continue;
-        if (store_remove_tag(&store, name, err) < 0)
+        if (prune_name(&store, name, age_ms, err) < 0)
             return -1;
     }
     if (!tags)

@@ -5,7 +5,7 @@
  *     images/ID          an image; ID is the digits of its manifest's digest, or "commit-" and more
  *     blobs/sha256/HEX   the manifests, configurations and layers of the pulled images
  *     work/              a folder for each pull or commit that is under way
- *     lock               byte 0 is shared by all who add, and is a sweeper's alone
+ *     lock               byte 0 is shared by all who add, or is a sweeper's; each name has one too
  *
  * Nothing has its name until it is whole, and a tag comes last. So readers need no lock, and a
  * writer may be killed at any time.
@@ -18,7 +18,7 @@
 #include <jansson.h>
 
 #define STORE_BLOBS         "blobs"
-#define STORE_DIGESTS       STORE_BLOBS "/sha256"
+#define STORE_DIGESTS       "blobs/sha256"
 #define STORE_COMMIT_PREFIX "commit-"
 #define STORE_ID_BYTES      (IMAGE_DIGEST_DIGITS + 1)
 
@@ -47,6 +47,8 @@ int store_remove_tag(struct image_store *store, const char *name, struct error *
 
 /* Adds to the keys of `digests` the manifest `id` and every blob that it names. */
 void store_find_blobs(const struct image_store *store, const char *id, json_t *digests);
+/* `digits` begins with those of its digest. */
+void store_remove_blob(struct image_store *store, const char *digits);
 
 /* An object whose keys are the full names, and whose values are their images' IDs. */
 json_t *store_list_tags(const struct image_store *store, struct error *err);

@@ -18,6 +18,7 @@ struct unpacker {
 };
 
 #define UNPACKER_NONE ((struct unpacker){.channel_fd = -1})
+#define AUTO_UNPACKER __attribute__((cleanup(unpacker_close)))
 
 /*
  * Starts it on `fd`, which may be a pipe, and waits for its survey. With `is_strict`, fails if the

@@ -42,13 +42,15 @@ class Layer:
     diff_id: str
 
 
-def layer_of(files, links=()):
+def layer_of(files, links=(), xattrs=()):
     """`files` maps names to the contents of executable files, and `links` names to targets."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, content in files.items():
             member = tarfile.TarInfo(name)
             member.size, member.mode = len(content), 0o755
+            for key, value in dict(xattrs).items():
+                member.pax_headers[f"SCHILY.xattr.{key}"] = value.decode()
             archive.addfile(member, io.BytesIO(content))
         for name, target in dict(links).items():
             member = tarfile.TarInfo(name)

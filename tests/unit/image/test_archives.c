@@ -153,6 +153,25 @@ START_TEST(a_root_may_have_a_manifest_of_its_own)
     ck_assert_str_eq(imported_names("in.tar"), "app app/manifest.json");
 }
 
+#define COMMIT(tar) "image commit kept <" tar " 4<out.img"
+
+START_TEST(what_a_guest_sends_is_only_ever_a_plain_root)
+{
+    write_oci("in", &(struct container){{MEMBERS({"file", ""})}, "{\"Cmd\": [\"inner\"]}"});
+    write_tar("base.tar", MEMBERS({"base", ""}));
+    imported_names("base.tar");
+    succeed("tar -cf root.tar -C in .; " COMMIT("root.tar"));
+    assert_contains(succeed("image resolve kept"), "\"cmd\": []");
+    assert_contains(succeed("unsquashfs -ls $(image resolve --path kept)"), "/oci-layout");
+
+    assert_contains(fail_with_1("gzip -k root.tar; " COMMIT("root.tar.gz")), "no tar stream");
+    assert_contains(fail_with_1(COMMIT("out.img")), "no tar stream");
+    assert_contains(fail_with_1("head -c 512 root.tar >cut.tar; " COMMIT("cut.tar")), "cut short");
+    succeed("truncate -s 200G in/huge; tar --sparse -cf sparse.tar -C in .");
+    assert_contains(fail_with_1(COMMIT("sparse.tar")), "a sparse file");
+    ck_assert_str_eq(succeed("ls state/.images/named/images | wc -l"), "1");
+}
+
 void add_archive_tests(TCase *tests)
 {
     tcase_add_test(tests, the_image_for_this_host_is_chosen);
@@ -164,4 +183,5 @@ void add_archive_tests(TCase *tests)
                         ARRAY_SIZE(spellings));
     tcase_add_loop_test(tests, a_damaged_archive_is_not_taken_for_a_root, 0, ARRAY_SIZE(damages));
     tcase_add_test(tests, a_root_may_have_a_manifest_of_its_own);
+    tcase_add_test(tests, what_a_guest_sends_is_only_ever_a_plain_root);
 }
