@@ -30,6 +30,10 @@ add_executable(thimble-init
     init/cgroup.c
     init/channel.c
     init/command.c
+    init/detached.c
+    init/kept_output.c
+    init/reports.c
+    init/watcher.c
     init/environment.c
     init/forward.c
     init/identity.c

@@ -18,24 +18,30 @@ add_library(client_common OBJECT
     common/labels.c
     common/own_paths.c
     common/publish.c
+    common/record_files.c
     common/registry.c
     common/settings.c
+    common/signal_names.c
     common/spawn.c
     common/values.c
 )
 target_link_libraries(client_common PUBLIC base wire)
 
 add_library(client_objects OBJECT
+    common/json_values.c
     lib/command_spec.c
     lib/describe.c
     lib/guest_config.c
     lib/guest_copy.c
+    lib/guest_detached.c
     lib/guest_fork.c
     lib/exchange.c
     lib/guest.c
     lib/image_calls.c
     lib/list.c
     lib/policy_file.c
+    lib/notes.c
+    lib/record_reader.c
     lib/guest_process.c
     lib/stop_each.c
     lib/stream_relay.c
@@ -65,14 +71,17 @@ add_library(reactor STATIC common/reactor.c)
 target_link_libraries(reactor PUBLIC base)
 
 add_library(keeper STATIC
+    keeper/activity.c
     keeper/agent.c
     keeper/argument_list.c
     keeper/clients.c
     keeper/clock_steps.c
     keeper/clone.c
+    keeper/connection_event.c
     keeper/disks.c
     keeper/forwards.c
     keeper/guest_plan.c
+    keeper/guest_reports.c
     keeper/guest_views.c
     keeper/huge_pages.c
     keeper/image_tool.c
@@ -89,6 +98,7 @@ add_library(keeper STATIC
     keeper/monitor_process.c
     keeper/passt.c
     keeper/record.c
+    keeper/record_store.c
     keeper/relay_process.c
     keeper/resolvers.c
     keeper/snapshot_job.c
@@ -122,11 +132,14 @@ add_executable(thimble
     cli/attach.c
     cli/commit.c
     cli/cp.c
+    cli/detached_commands.c
     cli/doctor.c
     cli/doctor_facts.c
     cli/doctor_guest.c
     cli/doctor_host.c
     cli/doctor_self_test.c
+    cli/events_command.c
+    cli/json_show.c
     cli/image_command.c
     cli/inspect.c
     cli/ls.c

@@ -97,9 +97,9 @@ enum frame_type {
      *   [user]         USER[:GROUP], by name or number; otherwise root
      *   [stdin]        a flag: STDIN frames will come; otherwise the input is empty
      *   [terminal]     a flag, with [rows] and [columns]; all output is then STDOUT
-     *   [detach]       a flag: OK ends the connection; the command has no input or output
+     *   [detach]       a flag: OK ends the connection; see protocol/detached_protocol.h
      * OK also has [earlier_out_of_memory...]: the names of at most PROTOCOL_VICTIMS_MAX processes
-     * outside every attached command that were killed for lack of memory since the last such OK.
+     * outside every command that were killed for lack of memory since the last such OK.
      */
     FRAME_EXEC = 19,
     /*
@@ -139,6 +139,19 @@ enum frame_type {
      */
     FRAME_SHUTDOWN = 25,
 
+    /* For detached commands, which protocol/detached_protocol.h describes. */
+    FRAME_LIST = 28,
+    FRAME_WATCH = 29,
+    FRAME_ENTRY = 52,
+    FRAME_DROPPED = 53, /* bytes: so much output is missing here. */
+    FRAME_ENDED = 54,
+    FRAME_VICTIM = 55,
+    /*
+     * EXEC with [memory_bytes] and [pids], which limit all that the command starts. It is a request
+     * of its own so that an older init refuses it, and does not ignore the limits.
+     */
+    FRAME_EXEC_LIMITED = 30,
+
     /*
      * From the host, during EXEC. Init has room for the whole window and so always reads on: a
      * command that takes no input, or a host that takes no output, never holds up a SIGNAL.
@@ -158,6 +171,7 @@ enum frame_type {
      *   status         0 to 255; 128 + N after signal N
      *   [signal]       N
      *   [out_of_memory]  the name of a process of the command that was killed for lack of memory
+     *   [at_limit]     a flag: the memory that it lacked was the command's own limit
      */
     FRAME_EXIT = 51,
 

@@ -84,6 +84,34 @@ void wire_add_number(struct wire_buffer *buffer, const char *key, uint64_t value
     wire_add_text(buffer, key, first);
 }
 
+bool wire_add_cut_text(struct wire_buffer *buffer, const char *key, const char *value,
+                       size_t max_bytes)
+{
+    if (!value)
+        return true;
+
+    size_t length = strnlen(value, max_bytes);
+    wire_add_bytes(buffer, key, strlen(key));
+    wire_add_bytes(buffer, "=", 1);
+    wire_add_bytes(buffer, value, length);
+    wire_add_bytes(buffer, "", 1);
+    return !value[length];
+}
+
+bool wire_add_values(struct wire_buffer *buffer, const struct frame *from, const char *key,
+                     size_t max_bytes)
+{
+    size_t overhead_bytes = strlen(key) + sizeof("=");
+
+    for (const char *value = NULL; (value = frame_next(from, key, value));) {
+        if (max_bytes <= overhead_bytes ||
+            !wire_add_cut_text(buffer, key, value, max_bytes - overhead_bytes))
+            return false;
+        max_bytes -= overhead_bytes + strlen(value);
+    }
+    return true;
+}
+
 void wire_buffer_free(struct wire_buffer *buffer)
 {
     free(buffer->data);

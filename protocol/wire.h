@@ -49,6 +49,14 @@ const char *frame_text(const struct frame *frame, const char *key);
 /* `fallback` if the key is absent or its value is no number. */
 uint64_t frame_number(const struct frame *frame, const char *key, uint64_t fallback);
 
+/* Adds the values of `key` in `from`, cut off after `max_bytes`. Returns whether they all fitted.
+ */
+bool wire_add_values(struct wire_buffer *buffer, const struct frame *from, const char *key,
+                     size_t max_bytes);
+/* Likewise for one value, which may be NULL. */
+bool wire_add_cut_text(struct wire_buffer *buffer, const char *key, const char *value,
+                       size_t max_bytes);
+
 /* Sets `err` to the message of an ERROR frame, with its control characters replaced. Returns -1. */
 int frame_error(const struct frame *frame, struct error *err);
 

@@ -9,11 +9,12 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define NAME_PREFIX      "thimble-"
-#define EVENTS_FILE      "cgroup.events"
-#define EVENTS_BYTES     64
-#define MEMBERSHIP_BYTES 1024
-#define NO_CGROUP        ((struct cgroup){.fd = -1})
+#define NAME_PREFIX         "thimble-"
+#define EVENTS_FILE         "cgroup.events"
+#define EVENTS_BYTES        64
+#define MEMBERSHIP_BYTES    1024
+#define MEMORY_EVENTS_BYTES 256
+#define NO_CGROUP           ((struct cgroup){.fd = -1})
 
 struct name {
     char text[sizeof(NAME_PREFIX "18446744073709551615")];
@@ -76,10 +77,21 @@ static void retire(struct cgroup *cgroup)
     cgroup->number = 0;
 }
 
-struct cgroup cgroup_acquire(void)
+static struct cgroup make_cgroup(void)
 {
     static uint64_t last_number;
     int root_fd = system_fd(SYSTEM_CGROUPS);
+    struct name name = name_of(++last_number);
+    struct cgroup cgroup = NO_CGROUP;
+
+    if (mkdirat(root_fd, name.text, 0755) == 0)
+        cgroup.fd = openat(root_fd, name.text, O_PATH | O_CLOEXEC);
+    cgroup.number = cgroup.fd >= 0 ? last_number : 0;
+    return cgroup;
+}
+
+struct cgroup cgroup_acquire(void)
+{
     AUTO_CLOSE int events_fd = spare.number ? open_events(&spare) : -1;
     struct cgroup cgroup = spare;
 
@@ -87,16 +99,43 @@ struct cgroup cgroup_acquire(void)
     if (events_fd >= 0 && is_populated(events_fd) == 0)
         return cgroup;
     retire(&cgroup);
+    return make_cgroup();
+}
 
-    struct name name = name_of(++last_number);
-    if (mkdirat(root_fd, name.text, 0755) == 0)
-        cgroup.fd = openat(root_fd, name.text, O_PATH | O_CLOEXEC);
-    cgroup.number = cgroup.fd >= 0 ? last_number : 0;
-    return cgroup;
+/* A controller is turned on only now, since its counting slows every command that follows. */
+int cgroup_acquire_limited(struct cgroup *cgroup, const struct frame *request, struct error *err)
+{
+    static const struct {
+        const char *key, *controller, *file, *subject, *option;
+    } limits[] = {
+        {"memory_bytes", "+memory", "memory.max", "memory", "CONFIG_MEMCG"},
+        {"pids", "+pids", "pids.max", "processes", "CONFIG_CGROUP_PIDS"},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(limits); i++) {
+        const char *value = frame_text(request, limits[i].key);
+
+        if (!value)
+            continue;
+        if (system_write(system_fd(SYSTEM_CGROUPS), "cgroup.subtree_control",
+                         limits[i].controller) < 0)
+            return error_config(err,
+                                "the guest's kernel cannot limit a command's %s, since it lacks "
+                                "%s or has it turned off; use the default kernel",
+                                limits[i].subject, limits[i].option);
+        if (!cgroup->number)
+            *cgroup = make_cgroup();
+        cgroup->is_limited = true;
+        if (!cgroup->number || system_write(cgroup->fd, limits[i].file, value) < 0)
+            return error_host(err, "cannot limit the command's %s: %m", limits[i].subject);
+    }
+    return 0;
 }
 
 void cgroup_release(struct cgroup *cgroup)
 {
+    if (cgroup->is_limited)
+        retire(cgroup);
     if (!cgroup->number)
         return;
     retire(&spare);
@@ -124,4 +163,13 @@ bool cgroup_find(pid_t pid, uint64_t *number)
     const char *line = strstr(membership, ours);
     *number = line ? strtoull(line + strlen(ours), NULL, 10) : 0;
     return true;
+}
+
+bool cgroup_has_victim(uint64_t number)
+{
+    AUTO_CLOSE int fd = openat(system_fd(SYSTEM_CGROUPS), name_of(number).text, O_PATH | O_CLOEXEC);
+    char events[MEMORY_EVENTS_BYTES];
+
+    return system_read(fd, "memory.events", events, sizeof(events)) == 0 &&
+           !strstr(events, "\noom_kill 0\n");
 }

@@ -1,8 +1,6 @@
 #include "guest/init/command.h"
 
-#include "guest/init/init_loop.h"
 #include "guest/init/launcher.h"
-#include "guest/init/oom.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -73,10 +71,10 @@ static void end_input(struct command *command)
 }
 
 /* Once the command is reaped, its number may be another's. */
-static void send_signal(const struct command *command, int number)
+void command_signal(const struct task *task, int number)
 {
-    if (command->task.child != 0 && kill(-command->task.child, number) < 0)
-        kill(command->task.child, number);
+    if (task->child != 0 && kill(-task->child, number) < 0)
+        kill(task->child, number);
 }
 
 static void serve_host(struct command *command)
@@ -89,7 +87,7 @@ static void serve_host(struct command *command)
         else if (frame.type == FRAME_STDIN_END)
             end_input(command);
         else if (frame.type == FRAME_SIGNAL)
-            send_signal(command, (int)frame_number(&frame, "signal", 0));
+            command_signal(&command->task, (int)frame_number(&frame, "signal", 0));
         else if (frame.type == FRAME_RESIZE && command->process.has_terminal)
             process_resize(command->process.outputs[0], &frame);
     }
@@ -160,20 +158,24 @@ static bool pass_remaining_output(struct command *command)
     return true;
 }
 
+void command_add_status(struct wire_buffer *frames, int wait_status, const struct oom_account *oom)
+{
+    if (WIFSIGNALED(wait_status)) {
+        wire_add_number(frames, "status", SIGNAL_STATUS_BASE + WTERMSIG(wait_status));
+        wire_add_number(frames, "signal", WTERMSIG(wait_status));
+    } else {
+        wire_add_number(frames, "status", WEXITSTATUS(wait_status));
+    }
+    wire_add_text(frames, "out_of_memory", oom->victim[0] ? oom->victim : NULL);
+    wire_add_text(frames, "at_limit", oom->was_at_limit ? "1" : NULL);
+}
+
 static void report_exit(struct command *command)
 {
-    int status = command->task.child_status;
     struct wire_buffer frames = {0};
 
     wire_begin(&frames, FRAME_EXIT);
-    if (WIFSIGNALED(status)) {
-        wire_add_number(&frames, "status", SIGNAL_STATUS_BASE + WTERMSIG(status));
-        wire_add_number(&frames, "signal", WTERMSIG(status));
-    } else {
-        wire_add_number(&frames, "status", WEXITSTATUS(status));
-    }
-    if (command->oom.victim[0])
-        wire_add_text(&frames, "out_of_memory", command->oom.victim);
+    command_add_status(&frames, command->task.child_status, &command->oom);
     channel_send(&command->channel, &frames);
     channel_finish(&command->channel);
     cgroup_release(&command->process.cgroup);
@@ -184,7 +186,7 @@ static void note_host_gone(struct command *command)
 {
     command->host_has_gone = true;
     if (!command->channel.was_restored) {
-        send_signal(command, SIGKILL);
+        command_signal(&command->task, SIGKILL);
         cgroup_kill(&command->process.cgroup);
         close_input(command);
     }
@@ -236,12 +238,14 @@ static void run_command(struct task *task)
     watch_command(command);
 }
 
-static void report_start(struct channel *channel, pid_t pid)
+void command_confirm_start(struct channel *channel, pid_t pid, uint64_t id)
 {
     struct wire_buffer frames = {0};
 
     wire_begin(&frames, FRAME_OK);
     wire_add_number(&frames, "pid", (uint64_t)pid);
+    if (id)
+        wire_add_number(&frames, "id", id);
     oom_take_others(&frames, "earlier_out_of_memory");
     channel_send(channel, &frames);
 }
@@ -249,7 +253,6 @@ static void report_start(struct channel *channel, pid_t pid)
 int command_start(struct channel *channel, const struct frame *request, struct error *err)
 {
     struct command *command = task_create(sizeof(*command), run_command);
-    bool is_detached = frame_text(request, "detach");
     unsigned status;
 
     if (!command)
@@ -259,16 +262,10 @@ int command_start(struct channel *channel, const struct frame *request, struct e
         channel_fail(channel, err, status);
         return 0;
     }
-    report_start(channel, command->process.pid);
-    if (is_detached) {
-        channel_finish(channel);
-        return 0;
-    }
+    command_confirm_start(channel, command->process.pid, 0);
     command->task.is_finished = false;
     command->task.child = command->process.pid;
     command->channel = channel_take(channel);
-    command->oom.pid = command->process.pid;
-    command->oom.cgroup_number = command->process.cgroup.number;
-    oom_open_account(&command->oom);
+    oom_open_account(&command->oom, command->process.pid, &command->process.cgroup);
     return 0;
 }

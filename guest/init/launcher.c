@@ -164,15 +164,14 @@ static int open_stream(struct command_launch *launch, int stream, int *ours)
 static int open_streams(const struct frame *request, struct command_launch *launch,
                         struct process *process)
 {
-    bool is_attached = !frame_text(request, "detach");
-    bool has_input = is_attached && frame_text(request, "stdin");
+    bool has_input = !frame_text(request, "detach") && frame_text(request, "stdin");
 
     if (launch->has_terminal)
         return open_terminal(request, launch, process);
     if (open_stream(launch, STDIN_FILENO, has_input ? &process->input : NULL) < 0 ||
-        open_stream(launch, STDOUT_FILENO, is_attached ? &process->outputs[0] : NULL) < 0)
+        open_stream(launch, STDOUT_FILENO, &process->outputs[0]) < 0)
         return -1;
-    return open_stream(launch, STDERR_FILENO, is_attached ? &process->outputs[1] : NULL);
+    return open_stream(launch, STDERR_FILENO, &process->outputs[1]);
 }
 
 /* By system call, since the C library's wrappers would act on init's threads, not the child. */
@@ -214,7 +213,7 @@ static void run_child(void *argument)
     _exit(EXIT_FAILURE);
 }
 
-/* Root may have made the cgroup unfit for processes; then the command runs outside it. */
+/* Root may have made the cgroup unfit for processes; then a command with no limit runs outside. */
 static pid_t start_child(struct command_launch *launch, struct cgroup *cgroup)
 {
     struct clone_args plain = {.flags = CLONE_VM | CLONE_VFORK, .exit_signal = SIGCHLD};
@@ -225,7 +224,7 @@ static pid_t start_child(struct command_launch *launch, struct cgroup *cgroup)
     inside.cgroup = (uint64_t)cgroup->fd;
     if (cgroup->number)
         result = vfork_with(&inside, run_child, launch);
-    if (result < 0) {
+    if (result < 0 && !cgroup->is_limited) {
         cgroup_kill(cgroup);
         result = vfork_with(&plain, run_child, launch);
     }
@@ -267,8 +266,10 @@ static int launch_command(const struct frame *request, struct command_launch *la
             0 ||
         open_streams(request, launch, process) < 0)
         return error_host(err, "cannot prepare to run %s: %m", launch->arguments[0]);
-    if (!frame_text(request, "detach"))
+    if (request->type != FRAME_EXEC_LIMITED)
         process->cgroup = cgroup_acquire();
+    else if (cgroup_acquire_limited(&process->cgroup, request, err) < 0)
+        return -1;
     process->pid = start_child(launch, &process->cgroup);
     if (process->pid < 0)
         return error_host(err, "the guest cannot start another process: %m");

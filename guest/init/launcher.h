@@ -19,7 +19,7 @@ int process_hand_over(const struct frame *request, struct error *err);
 /* Init's non-blocking ends of a command's streams; -1 for those that it lacks. */
 struct process {
     pid_t pid;
-    struct cgroup cgroup; /* None if it is detached. */
+    struct cgroup cgroup;
     int input;
     int outputs[2];
     bool has_terminal;

@@ -1,6 +1,5 @@
 #include "guest/init/oom.h"
 
-#include "guest/init/cgroup.h"
 #include "guest/init/init_loop.h"
 #include "guest/init/system.h"
 
@@ -13,8 +12,9 @@
 #define RECORDS_PER_TURN 4096
 /* An error of the kernel's own; what programs write to the log has another facility. */
 #define KERNEL_ERROR "3,"
-/* The victim of a memory cgroup's limit has another text, and more memory would not have helped. */
-#define KILL_TEXT ";Out of memory: Killed process "
+#define KILL_TEXT    ";Out of memory: Killed process "
+/* This counts only for a command with a limit. Other cgroups are the guest's own business. */
+#define LIMIT_TEXT ";Memory cgroup out of memory: Killed process "
 
 static struct oom_account *accounts;
 
@@ -32,8 +32,13 @@ static bool is_first_process(pid_t pid)
     return false;
 }
 
-/* A victim that its parent has reaped already could have been any command's. */
-static void note_victim(pid_t pid, const char *name)
+/* A victim that its parent has reaped already could have been any attached command's. */
+static bool may_own_unknown(const struct oom_account *account, bool at_limit)
+{
+    return at_limit ? cgroup_has_victim(account->cgroup_number) : !account->on_victim;
+}
+
+static void note_victim(pid_t pid, const char *name, bool at_limit)
 {
     uint64_t cgroup_number = 0;
     bool is_first = is_first_process(pid);
@@ -41,14 +46,21 @@ static void note_victim(pid_t pid, const char *name)
     bool is_claimed = false;
 
     for (struct oom_account *account = accounts; account; account = account->next) {
-        if (!is_unknown && account->pid != pid &&
-            (cgroup_number == 0 || account->cgroup_number != cgroup_number))
+        bool is_own =
+            account->pid == pid || (cgroup_number && account->cgroup_number == cgroup_number);
+
+        if ((at_limit && !account->is_limited) ||
+            !(is_unknown ? may_own_unknown(account, at_limit) : is_own))
             continue;
-        if (!account->victim[0])
+        if (!account->victim[0]) {
             (void)snprintf(account->victim, sizeof(account->victim), "%s", name);
+            account->was_at_limit = at_limit;
+        }
+        if (account->on_victim)
+            account->on_victim(account, name);
         is_claimed = true;
     }
-    if (!is_claimed && others.count < ARRAY_SIZE(others.names))
+    if (!is_claimed && !at_limit && others.count < ARRAY_SIZE(others.names))
         (void)snprintf(others.names[others.count++], OOM_NAME_BYTES, "%s", name);
 }
 
@@ -57,15 +69,18 @@ static void take_record(char *record)
 {
     char *text = strchr(record, ';');
 
-    if (strncmp(record, KERNEL_ERROR, strlen(KERNEL_ERROR)) != 0 || !text ||
-        strncmp(text, KILL_TEXT, strlen(KILL_TEXT)) != 0)
+    if (strncmp(record, KERNEL_ERROR, strlen(KERNEL_ERROR)) != 0 || !text)
         return;
 
-    pid_t pid = (pid_t)strtol(text + strlen(KILL_TEXT), &text, 10);
+    bool at_limit = strncmp(text, LIMIT_TEXT, strlen(LIMIT_TEXT)) == 0;
+    if (!at_limit && strncmp(text, KILL_TEXT, strlen(KILL_TEXT)) != 0)
+        return;
+
+    pid_t pid = (pid_t)strtol(text + strlen(at_limit ? LIMIT_TEXT : KILL_TEXT), &text, 10);
     char *name = strchr(text, '('), *name_end = strrchr(text, ')');
     if (name && name_end && name < name_end) {
         *name_end = '\0';
-        note_victim(pid, name[1] ? name + 1 : "?");
+        note_victim(pid, name[1] ? name + 1 : "?", at_limit);
     }
 }
 
@@ -99,8 +114,11 @@ void oom_watch(void)
         task_create(sizeof(struct task), run_reader);
 }
 
-void oom_open_account(struct oom_account *account)
+void oom_open_account(struct oom_account *account, pid_t pid, const struct cgroup *cgroup)
 {
+    account->pid = pid;
+    account->cgroup_number = cgroup->number;
+    account->is_limited = cgroup->is_limited;
     account->next = accounts;
     accounts = account;
 }

@@ -1,6 +1,7 @@
 #include "guest/init/session.h"
 
 #include "guest/init/command.h"
+#include "guest/init/detached.h"
 #include "guest/init/forward.h"
 #include "guest/init/identity.h"
 #include "guest/init/init_loop.h"
@@ -8,10 +9,12 @@
 #include "guest/init/network.h"
 #include "guest/init/new_disks.h"
 #include "guest/init/oom.h"
+#include "guest/init/reports.h"
 #include "guest/init/root_mount.h"
 #include "guest/init/sockets.h"
 #include "guest/init/thrashing.h"
 #include "guest/init/transfer.h"
+#include "guest/init/watcher.h"
 #include "guest/init/write_out.h"
 
 #include <signal.h>
@@ -56,6 +59,7 @@ static int set_up(const struct frame *request, struct error *err)
 
 static int refresh(const struct frame *request, struct error *err)
 {
+    reports_restart();
     return identity_renew(request, err) < 0 ? -1 : identity_name(request, err);
 }
 
@@ -98,7 +102,14 @@ static int serve_request(struct channel *channel, const struct frame *request, s
     case FRAME_REFRESH:
         return confirm(channel, refresh(request, err));
     case FRAME_EXEC:
-        return command_start(channel, request, err);
+    case FRAME_EXEC_LIMITED:
+        return (frame_text(request, "detach") ? detached_start : command_start)(channel, request,
+                                                                                err);
+    case FRAME_LIST:
+        detached_list(channel);
+        return 0;
+    case FRAME_WATCH:
+        return watcher_start(channel, request, err);
     case FRAME_PUT:
     case FRAME_GET:
     case FRAME_GET_ROOT:

@@ -139,6 +139,17 @@ static bool make_raw(struct termios *before)
     return tcsetattr(STDIN_FILENO, TCSANOW, &raw) == 0;
 }
 
+static void print_id(thimble_process *process)
+{
+    unsigned long long id = thimble_process_id(process);
+
+    if (id)
+        printf("%llu\n", id);
+    else
+        complain("warning: the command runs, but has no ID and its output is not kept, because "
+                 "the guest comes from a snapshot of an earlier release");
+}
+
 int attach_and_wait(thimble_guest *guest, const thimble_command *command,
                     const struct invocation *invocation, bool is_main)
 {
@@ -158,6 +169,8 @@ int attach_and_wait(thimble_guest *guest, const thimble_command *command,
     int result = relay(&attached, has_terminal, &status, &error);
     if (raw)
         tcsetattr(STDIN_FILENO, TCSANOW, &terminal);
+    if (result > 0 && status.code == 0 && invocation_flag(invocation, "detach"))
+        print_id(attached.process);
     thimble_process_close(attached.process);
     if (attached.ending_signal)
         alarm(0);

@@ -11,6 +11,10 @@ int command_run(int argc, char **argv);
 int command_start(int argc, char **argv);
 int command_fork(int argc, char **argv);
 int command_exec(int argc, char **argv);
+int command_ps(int argc, char **argv);
+int command_logs(int argc, char **argv);
+int command_kill(int argc, char **argv);
+int command_events(int argc, char **argv);
 int command_cp(int argc, char **argv);
 int command_ls(int argc, char **argv);
 int command_wait(int argc, char **argv);
@@ -28,6 +32,10 @@ int command_commit(int argc, char **argv);
 int command_doctor(int argc, char **argv);
 /* Becomes libexec/thimble/thimble-NAME, where NAME is argv[0], with the same arguments. */
 int command_tool(int argc, char **argv);
+
+/* `thimble wait NAME ID`. */
+struct invocation;
+int wait_for_detached(const struct invocation *invocation);
 
 /* Prints "thimble: " and one line on stderr, with no control characters. Returns EXIT_FAILED. */
 int complain(const char *format, ...) PRINTF_LIKE(1);

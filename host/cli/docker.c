@@ -14,13 +14,12 @@ struct advice {
 #define MAKERS "run start "
 
 static const struct advice commands[] = {
-    {"ps list port ", "use `thimble ls`, or `thimble inspect NAME` for all the details"},
+    {"list port ", "use `thimble ls`, or `thimble inspect NAME` for all the details"},
     {"top ", "use `thimble exec NAME -- ps`"},
-    {"rm kill ", "use `thimble stop`, which also removes the guest"},
+    {"rm ", "use `thimble stop`, which also removes the guest"},
     {"create restart ", "use `thimble start`; a guest that has stopped is gone"},
     {"unpause ", "use `thimble resume`"},
     {"attach ", "use `thimble exec -it NAME -- sh`"},
-    {"logs events ", "start the guest with --console FILE or --events FILE"},
     {"checkpoint ", "use `thimble snapshot`"},
     {"export ", "use `thimble cp NAME:PATH -`"},
     {"images ", "use `thimble image ls`"},
@@ -50,6 +49,10 @@ static const struct advice flags[] = {
     {"filter f ", "use --label KEY[=VALUE]", "ls stop "},
     {"no-stream ", "leave it out: the figures are printed once", "stats "},
     {"all a ", "leave it out: every guest is listed, and one that has ended is gone", "ls "},
+    {"pids-limit ", "limit one command with `thimble exec --pids-limit`", MAKERS},
+    {"all a ", "leave it out: commands that have ended are listed too", "ps "},
+    {"tail n ", "pipe the output into `tail`", "logs "},
+    {"format filter since until ", "use --json, with a tool such as jq", "ps events "},
     {"archive a ", "leave it out: modes, times and links are always kept", "cp "},
 };
 

@@ -49,8 +49,10 @@ int command_wake(int argc, char **argv)
 int command_wait(int argc, char **argv)
 {
     static const struct syntax syntax = {
-        "NAME", "Wait until a guest ends. Exit with 124 after its timeout, 125 after a failure.",
-        .least = 1, .most = 1};
+        "NAME [ID]",
+        "Wait until a guest ends. Exit with 124 after its timeout, 125 after a failure.\n"
+        "With an ID, wait until that detached command ends, and exit with its status.",
+        .least = 1, .most = 2};
     AUTO_INVOCATION struct invocation invocation;
     struct thimble_error error;
     struct thimble_end end;
@@ -58,6 +60,8 @@ int command_wait(int argc, char **argv)
     int status = invocation_parse(&invocation, &syntax, argc, argv);
     if (status >= 0)
         return status;
+    if (invocation.operand_count > 1)
+        return wait_for_detached(&invocation);
 
     thimble_guest *guest = thimble_open(invocation.operands[0], &error);
     int ended = guest ? thimble_wait(guest, -1, &end, &error) : -1;

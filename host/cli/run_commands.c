@@ -139,12 +139,14 @@ int command_exec(int argc, char **argv)
     static const struct command_flag flags[] = {
         FLAG_INTERACTIVE,
         FLAG_TTY,
-        {"detach", NULL, "leave the command running, with no input or output"},
+        {"detach", NULL, "leave the command running, and print its ID"},
         {"env", "NAME[=VALUE]", "set a variable, or pass the host's"},
         {"env-file", "FILE", "set the variables in FILE; --env overrides them"},
         {"workdir", "DIR", "the working directory"},
         {"user", "USER[:GROUP]", "who runs the command"},
         {"timeout", "TIME", "kill the command after this long"},
+        {"memory", "SIZE", "the most memory that the command and its children may use"},
+        {"pids-limit", "N", "the most processes and threads that it may have"},
         {0},
     };
     static const struct syntax syntax = {"NAME [--] COMMAND...",

@@ -48,6 +48,18 @@ enum control_type {
      * which stays until the socket pair is closed.
      */
     CONTROL_FORK = 140,
+    /*
+     * Notes for the record, likewise on an attachment's socket pair, if its OK had [notes]. The
+     * first is sent before the guest gets the request, and has [truncated] if it is not whole.
+     *   COMMAND   arg..., env... (names only), and EXEC's dir, user, detach, tag and limits
+     *   COPY      [inward], [host_path], guest_path
+     *   DETACHED  id: the command runs on; 0 if the guest gave none, and so will not report its end
+     *   END       outcome, [status], [signal], [out_of_memory], [entries], [bytes], [message]
+     */
+    CONTROL_NOTE_COMMAND = 141,
+    CONTROL_NOTE_COPY = 142,
+    CONTROL_NOTE_DETACHED = 143,
+    CONTROL_NOTE_END = 144,
     /* To thimble-relay, with the host's and the guest's socket: [answer_due]. See its protocol. */
     CONTROL_RELAY = 150,
     /* OK comes with the image that is the guest's root, and has [strict] (so is its jail). */

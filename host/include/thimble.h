@@ -259,8 +259,11 @@ void thimble_command_free(thimble_command *command);
  *   "stdin"       "true" to keep its input open; else the input is empty
  *   "terminal"    "COLUMNSxROWS" to run it on a terminal, which merges stderr into stdout
  *   "entrypoint"  "true" to put the image's entry point before the arguments
- *   "detach"      "true" to leave it running with no input or output; its status is 0 as soon
- *                 as it has started
+ *   "detach"      "true" to leave it running with no input; its status is 0 as soon as it has
+ *                 started, and the guest keeps its output (see "Detached commands" below)
+ *   "memory"      SIZE that the command, with all that it starts, may use
+ *   "pids-limit"  how many processes and threads it may have at once
+ * A guest that cannot enforce a limit refuses the command, and the first read fails.
  */
 int thimble_command_set(thimble_command *command, const char *name, const char *value,
                         struct thimble_error *error);
@@ -328,6 +331,57 @@ int thimble_process_resize(thimble_process *process, unsigned columns, unsigned 
 int thimble_process_relay(thimble_process *process, int stdin_fd, int stdout_fd, int stderr_fd,
                           int interrupt_fd, struct thimble_status *status,
                           struct thimble_error *error);
+
+/* Detached commands. The functions that take a guest wake it if it sleeps. */
+
+/*
+ * After THIMBLE_EVENT_EXIT: the ID of the detached command that was started or watched. It is 0 for
+ * any other, and in a guest from a snapshot of release 0.1.0, which keeps no output or status.
+ */
+unsigned long long thimble_process_id(thimble_process *process);
+
+/* The guest's detached commands as a JSON array of objects, oldest first. Release it with free().
+ */
+char *thimble_detached_list(thimble_guest *guest, struct thimble_error *error);
+
+/* Read the command's output, from the oldest that the guest has kept. */
+#define THIMBLE_WATCH_OUTPUT 1U
+/* Go on until the command has ended, and have its status. Otherwise the status is 0. */
+#define THIMBLE_WATCH_WAIT 2U
+
+/*
+ * A process to read, relay or signal like any other, but closing it leaves the command running. An
+ * `id` of 0 means the latest. If there is none, the first read fails with THIMBLE_ERROR_NOT_FOUND.
+ */
+thimble_process *thimble_detached_watch(thimble_guest *guest, unsigned long long id, unsigned flags,
+                                        struct thimble_error *error);
+
+/* How much output the reads so far have missed, because the guest no longer had it. */
+unsigned long long thimble_process_dropped_bytes(thimble_process *process);
+
+/*
+ * Signals the command's process group. SIGKILL ends all that the command started, and is waited
+ * for. An `id` of 0 means the latest that runs. Fails with THIMBLE_ERROR_NOT_FOUND if it has ended.
+ */
+int thimble_detached_kill(thimble_guest *guest, unsigned long long id, int signal_number,
+                          struct thimble_error *error);
+
+/* The record (see docs/record.md) */
+
+typedef struct thimble_record thimble_record;
+
+/* The events of the latest guest of that name, running or ended. One thread at a time reads it. */
+thimble_record *thimble_record_open(const char *name, struct thimble_error *error);
+void thimble_record_close(thimble_record *record);
+
+enum thimble_record_result {
+    THIMBLE_RECORD_NONE = 0,  /* The timeout passed. */
+    THIMBLE_RECORD_EVENT = 1, /* *event is one JSON object, which is valid until the next call. */
+    THIMBLE_RECORD_END = 2,   /* The guest has ended, and all its events have been read. */
+};
+
+int thimble_record_read(thimble_record *record, const char **event, int timeout_ms,
+                        struct thimble_error *error);
 
 #pragma GCC visibility pop
 

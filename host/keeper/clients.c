@@ -14,13 +14,17 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+/* More than an attachment ever sends. */
+#define MESSAGES_PER_TURN 16
+
 /* A handle, or the socket pair of an attachment or a fork. */
 struct client {
     struct clients *clients;
     struct fd_watch watch;
     bool is_attachment;
     struct client *next;
-    char *fork_path; /* The snapshot that goes with it, or NULL. */
+    char *fork_path;           /* The snapshot that goes with it, or NULL. */
+    uint64_t operation_number; /* For activity.h. */
 };
 
 struct client_request {
@@ -60,6 +64,7 @@ static void remove_client(struct client *client)
     *link = client->next;
     if (client == clients->starter)
         clients->starter = NULL;
+    activity_take_leave(clients->activity, client->operation_number);
     reactor_close(clients->reactor, &client->watch);
     if (client->fork_path)
         remove_tree(AT_FDCWD, client->fork_path);
@@ -96,6 +101,7 @@ static int attach(struct clients *clients, int *answer_fd, struct error *err)
     wire_add_text(&answer, "greeting", grant.greeting_due ? "1" : NULL);
     wire_add_number(&answer, "deadline_ns", grant.deadline_ns);
     wire_add_number(&answer, "copy_limit_bytes", grant.copy_limit_bytes);
+    wire_add_text(&answer, "notes", record_is_wanted(clients->activity->record) ? "1" : NULL);
     if (control_send(*answer_fd, &answer, (int[]){fd, grant.defaults_fd}, 2, MSG_DONTWAIT) < 0)
         return error_host(err, "cannot pass on the connection to the guest: %m");
     add_client(clients, take_fd(answer_fd), true);
@@ -228,22 +234,48 @@ static int carry_out(struct clients *clients, struct control_message *message, s
     }
 }
 
-static void serve(struct fd_watch *watch)
+/* Returns as control_receive() does. */
+static int serve_message(struct client *client)
 {
-    struct client *client = CONTAINER_OF(watch, struct client, watch);
     struct control_message message;
     struct error err;
-    int received = control_receive(watch->fd, &message, MSG_DONTWAIT);
+    int result = 0, received = control_receive(client->watch.fd, &message, MSG_DONTWAIT);
 
-    if (received == 0)
-        remove_client(client);
     if (received <= 0)
-        return;
-
-    int result = carry_out(client->clients, &message, &err);
+        return received;
+    if (!activity_take_note(client->clients->activity, &client->operation_number, &message.frame))
+        result = carry_out(client->clients, &message, &err);
     if (message.fds[0] >= 0)
         control_answer(message.fds[0], result < 0 ? &err : NULL);
     control_close_fds(&message);
+    return received;
+}
+
+/* An attachment's notes are all taken at once, so that no later request passes them. */
+static int serve_messages(struct client *client)
+{
+    int received = serve_message(client);
+
+    for (unsigned i = 1; client->is_attachment && received > 0 && i < MESSAGES_PER_TURN; i++)
+        received = serve_message(client);
+    return received;
+}
+
+static void serve(struct fd_watch *watch)
+{
+    struct client *client = CONTAINER_OF(watch, struct client, watch);
+
+    if (serve_messages(client) == 0)
+        remove_client(client);
+}
+
+void clients_close_activity(struct clients *clients)
+{
+    for (struct client *client = clients->first; client; client = client->next) {
+        if (client->is_attachment && serve_messages(client) == 0)
+            activity_take_leave(clients->activity, client->operation_number);
+    }
+    activity_close(clients->activity);
 }
 
 static bool accept_one(struct clients *clients)
@@ -259,9 +291,9 @@ static void accept_client(struct fd_watch *listener)
 }
 
 void clients_init(struct clients *clients, struct reactor *reactor, struct life *life,
-                  const struct clients_rules *rules)
+                  const struct clients_rules *rules, struct activity *activity)
 {
-    *clients = (struct clients){reactor, life, rules, {-1, accept_client}};
+    *clients = (struct clients){reactor, life, rules, {-1, accept_client}, .activity = activity};
 }
 
 int clients_add_starter(struct clients *clients, int fd, struct error *err)

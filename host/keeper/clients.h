@@ -4,6 +4,7 @@
 
 #include "host/common/keeper_protocol.h"
 #include "host/common/reactor.h"
+#include "host/keeper/activity.h"
 #include "host/keeper/guest_plan.h"
 #include "host/keeper/life.h"
 
@@ -40,10 +41,11 @@ struct clients {
     bool owner_is_exiting;  /* It should not have to wait for the teardown. */
     unsigned fork_count;
     const struct guest_plan *plan; /* The keeper sets it. */
+    struct activity *activity;
 };
 
 void clients_init(struct clients *clients, struct reactor *reactor, struct life *life,
-                  const struct clients_rules *rules);
+                  const struct clients_rules *rules, struct activity *activity);
 /* It begins as the owner. */
 int clients_add_starter(struct clients *clients, int fd, struct error *err);
 /* In the guest's directory. */
@@ -51,6 +53,8 @@ int clients_listen(struct clients *clients, struct error *err);
 
 /* Sends and frees `answer`. If the guest is `detached`, it has no owner from now on. */
 void clients_tell_start(struct clients *clients, struct wire_buffer *answer, bool detached);
+/* Takes the notes that have come, and ends the record of each command and copy that is left. */
+void clients_close_activity(struct clients *clients);
 /* `loss` is why writes were lost, or NULL. A starter that still waits gets that, or `failure`. */
 void clients_tell_end(struct clients *clients, const struct thimble_end *end,
                       const struct error *loss, const struct error *failure);

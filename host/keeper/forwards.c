@@ -5,6 +5,7 @@
 #include "host/common/keeper_protocol.h"
 #include "host/common/publish.h"
 #include "host/keeper/agent.h"
+#include "host/keeper/connection_event.h"
 #include "host/keeper/monitor_process.h"
 
 #include <arpa/inet.h>
@@ -140,12 +141,15 @@ static void pass_connection(struct forward *forward)
     AUTO_CLOSE int fd = reactor_accept(forwards->reactor, forward->listener.fd);
     struct error ignored;
 
-    if (fd < 0 || relay_process_open_count(&forwards->relay) >= RELAY_CONNECTIONS_MAX)
+    if (fd < 0)
         return;
 
     bool outward = forward->spec.guest_listens;
+    bool has_room = relay_process_open_count(&forwards->relay) < RELAY_CONNECTIONS_MAX;
     AUTO_CLOSE int other_fd =
-        (outward ? connect_to_host : connect_to_guest)(&forward->spec, &ignored);
+        has_room ? (outward ? connect_to_host : connect_to_guest)(&forward->spec, &ignored) : -1;
+    const char *failure = has_room ? strerrordesc_np(errno) : "too many connections are open";
+    record_connection(forwards->record, &forward->spec, fd, other_fd < 0 ? failure : NULL);
     if (other_fd < 0)
         return;
 
@@ -196,10 +200,14 @@ static void take_relay_failure(struct relay_process *relay, const struct error *
 }
 
 void forwards_init(struct forwards *forwards, struct reactor *reactor, struct life *life,
-                   void (*eased)(struct forwards *forwards))
+                   struct event_record *record, void (*eased)(struct forwards *forwards))
 {
-    *forwards = (struct forwards){reactor, life, eased, .wake = {REQUEST_WAKE, take_wake},
-                                  .relay = {reactor, take_relay_news, take_relay_failure}};
+    *forwards = (struct forwards){reactor,
+                                  life,
+                                  eased,
+                                  .wake = {REQUEST_WAKE, take_wake},
+                                  .relay = {reactor, take_relay_news, take_relay_failure},
+                                  .record = record};
     relay_process_init(&forwards->relay);
 }
 

@@ -3,6 +3,7 @@
 
 #include "host/common/settings.h"
 #include "host/keeper/life.h"
+#include "host/keeper/record.h"
 #include "host/keeper/relay_process.h"
 
 #include <jansson.h>
@@ -26,10 +27,11 @@ struct forwards {
     struct life_request wake;
     struct forward *waker; /* Whose connection `wake` is for; NULL unless that is under way. */
     struct relay_process relay;
+    struct event_record *record;
 };
 
 void forwards_init(struct forwards *forwards, struct reactor *reactor, struct life *life,
-                   void (*eased)(struct forwards *forwards));
+                   struct event_record *record, void (*eased)(struct forwards *forwards));
 /* Opens the listeners on the host. */
 int forwards_open(struct forwards *forwards, const struct settings *settings, struct error *err);
 /* Those that lead from a TCP port to a TCP port, as `thimble ls --json` has them. */

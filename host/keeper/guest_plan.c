@@ -86,15 +86,6 @@ json_t *plan_describe_policy(const struct guest_plan *plan)
     return description;
 }
 
-static json_t *json_time(time_t time)
-{
-    char text[sizeof("1970-01-01T00:00:00Z")];
-    struct tm parts;
-
-    strftime(text, sizeof(text), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&time, &parts));
-    return json_string(text);
-}
-
 json_t *plan_describe_guest(const struct guest_plan *plan, const struct guest_facts *facts)
 {
     uint64_t left_ns = facts->deadline_ns - min_u64(monotonic_ns(), facts->deadline_ns);

@@ -1,23 +1,6 @@
 #include "host/keeper/json.h"
 
-#include <limits.h>
 #include <string.h>
-
-json_t *json_prefix(const char *text, size_t length)
-{
-    json_t *exact = json_stringn(text, length);
-    char line[PATH_MAX];
-
-    if (exact)
-        return exact;
-    text_sanitize(line, sizeof(line), text, length);
-    return json_string(line);
-}
-
-json_t *json_text(const char *text)
-{
-    return text ? json_prefix(text, strlen(text)) : NULL;
-}
 
 json_t *json_texts(const struct text_list *list, const char *stop)
 {

@@ -9,6 +9,7 @@
 #include "host/keeper/clone.h"
 #include "host/keeper/forwards.h"
 #include "host/keeper/guest_files.h"
+#include "host/keeper/guest_reports.h"
 #include "host/keeper/guest_views.h"
 #include "host/keeper/json.h"
 #include "host/keeper/keeper_process.h"
@@ -58,6 +59,8 @@ struct keeper {
     bool told_end;
 
     struct event_record record;
+    struct activity activity;
+    struct guest_reports reports;
     struct clients clients;
     struct forwards forwards;
     struct meter meter;
@@ -100,6 +103,8 @@ static enum step_result claim(struct keeper *keeper, struct error *err)
         return errno == EAGAIN ? retry_after(keeper, RETRY_MS) : STEP_FAILED;
     if (fchdir(keeper->directory_fd) < 0)
         return error_host(err, "cannot enter the guest's directory: %m");
+    if (keeper->plan.settings.name || !keeper->plan.one_shot)
+        record_keep(&keeper->record, keeper->registry_fd);
     if (clients_listen(&keeper->clients, err) < 0 ||
         forwards_open(&keeper->forwards, &keeper->plan.settings, err) < 0)
         return STEP_FAILED;
@@ -161,6 +166,8 @@ static enum step_result await_disks(struct keeper *keeper, struct error *err)
 static int prepare_monitor(struct keeper *keeper, struct error *err)
 {
     if (monitor_prepare(err) < 0 || forwards_listen_for_guest(&keeper->forwards, err) < 0)
+        return -1;
+    if (guest_reports_listen(&keeper->reports, err) < 0)
         return -1;
     return keeper->plan.link.kind == LINK_USER ? passt_listen(&keeper->passt, err) : 0;
 }
@@ -437,6 +444,7 @@ static void tell_end(struct keeper *keeper)
         if (registry_release(keeper->registry_fd, plan->name) == 0)
             close_fd(&keeper->directory_fd);
     }
+    clients_close_activity(&keeper->clients);
     record_end(&keeper->record, &keeper->life.end);
     clients_tell_end(&keeper->clients, &keeper->life.end, loss, &keeper->life.failure);
 }
@@ -729,9 +737,11 @@ static void join_modules(struct keeper *keeper, const struct keeper_files *files
     wire_begin(&keeper->start_answer, FRAME_OK);
 
     record_init(&keeper->record, reactor, files->events_fd, keeper->plan.name);
-    clients_init(&keeper->clients, reactor, &keeper->life, &rules);
+    keeper->activity.record = &keeper->record;
+    guest_reports_init(&keeper->reports, reactor, &keeper->activity);
+    clients_init(&keeper->clients, reactor, &keeper->life, &rules, &keeper->activity);
     keeper->clients.plan = &keeper->plan;
-    forwards_init(&keeper->forwards, reactor, &keeper->life, on_connection_ended);
+    forwards_init(&keeper->forwards, reactor, &keeper->life, &keeper->record, on_connection_ended);
     written_init(&keeper->written);
     template_init(&keeper->template);
     job_init(&keeper->job, reactor, listener);
@@ -775,5 +785,7 @@ int keeper_main(void)
     life_begin(&keeper.life, &world, keeper.plan.name);
     while (life_phase(&keeper.life) != LIFE_ENDED)
         reactor_turn(&keeper.reactor, NEVER_NS);
+    if (keeper.record.store.written_bytes > 0)
+        records_prune(keeper.registry_fd, keeper.record.store.written_bytes);
     return EXIT_SUCCESS;
 }

@@ -153,7 +153,7 @@ static void warn_of_weak_jail(struct monitor_process *process, json_t *missing)
 static void take_start_event(struct monitor_process *process, const char *line, size_t length)
 {
     process->started = true;
-    if (!process->plan->settings.events && is_event(line, length, "\"missing\":{}"))
+    if (!record_is_wanted(process->record) && is_event(line, length, "\"missing\":{}"))
         return;
 
     json_t *event = json_loadb(line, length, 0, NULL);

@@ -7,6 +7,12 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/random.h>
+
+/* With less, the kernel cannot even load a program. */
+#define MEMORY_LIMIT_MIN_BYTES MIB
+/* Linux's own. */
+#define PIDS_LIMIT_MAX (4 * MIB)
 
 static int too_large(struct error *err)
 {
@@ -78,6 +84,18 @@ static int add_env_file(thimble_command *command, const char *path, struct error
     return command->files.failed ? error_memory(err) : 0;
 }
 
+static int set_memory(thimble_command *command, const char *text, struct error *err)
+{
+    uint64_t size_bytes;
+
+    if (parse_size(text, &size_bytes, err) < 0)
+        return -1;
+    if (size_bytes < MEMORY_LIMIT_MIN_BYTES)
+        return error_config(err, "%.100s is too little for any program; give at least 1M", text);
+    command->memory_bytes = size_bytes;
+    return 0;
+}
+
 static int set_option(thimble_command *command, const char *name, const char *text,
                       struct error *err)
 {
@@ -106,8 +124,12 @@ static int set_option(thimble_command *command, const char *name, const char *te
         return parse_switch(text, &command->entrypoint, err);
     if (strcmp(name, "detach") == 0)
         return parse_switch(text, &command->detach, err);
+    if (strcmp(name, "memory") == 0)
+        return set_memory(command, text, err);
+    if (strcmp(name, "pids-limit") == 0)
+        return parse_number(text, 1, PIDS_LIMIT_MAX, &command->pids_limit, err);
     return error_config(err, "a command has no such option; it takes env, env-file, workdir, user, "
-                             "timeout, stdin, terminal, entrypoint and detach");
+                             "timeout, stdin, terminal, entrypoint, detach, memory and pids-limit");
 }
 
 int thimble_command_set(thimble_command *command, const char *name, const char *value,
@@ -130,6 +152,15 @@ static bool add_values(struct wire_buffer *request, const char *as_key, const st
     return frame_text(from, key) != NULL;
 }
 
+/* By this the keeper knows the guest's reports of the command, also among those of a parent's. */
+static void add_tag(struct wire_buffer *request)
+{
+    uint64_t tag = monotonic_ns();
+
+    (void)!getrandom(&tag, sizeof(tag), GRND_NONBLOCK);
+    wire_add_number(request, "tag", tag >> 1 | 1);
+}
+
 int command_encode(const thimble_command *command, const struct frame *defaults,
                    struct wire_buffer *request, struct error *err)
 {
@@ -141,7 +172,12 @@ int command_encode(const thimble_command *command, const struct frame *defaults,
     if (command->detach && (command->pass_stdin || command->terminal || command->timeout_ms))
         return error_config(err, "a detached command can have no input, terminal or timeout");
 
-    wire_begin(request, FRAME_EXEC);
+    wire_begin(request,
+               command->memory_bytes || command->pids_limit ? FRAME_EXEC_LIMITED : FRAME_EXEC);
+    if (command->memory_bytes)
+        wire_add_number(request, "memory_bytes", command->memory_bytes);
+    if (command->pids_limit)
+        wire_add_number(request, "pids", command->pids_limit);
     if (command->entrypoint)
         runnable |= add_values(request, "arg", defaults, "entrypoint");
     if (!own_arguments)
@@ -157,6 +193,8 @@ int command_encode(const thimble_command *command, const struct frame *defaults,
     wire_add_text(request, "user", command->user ? command->user : frame_text(defaults, "user"));
     wire_add_text(request, "stdin", command->pass_stdin ? "1" : NULL);
     wire_add_text(request, "detach", command->detach ? "1" : NULL);
+    if (command->detach)
+        add_tag(request);
     if (command->terminal) {
         wire_add_text(request, "terminal", "1");
         wire_add_number(request, "columns", command->columns);

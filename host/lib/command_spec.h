@@ -11,6 +11,7 @@ struct thimble_command {
     uint64_t timeout_ms;       /* 0 for none. */
     bool pass_stdin, entrypoint, detach, terminal;
     uint64_t columns, rows;
+    uint64_t memory_bytes, pids_limit; /* 0 for none. */
 };
 
 /* Adds FRAME_EXEC to `request`. `defaults` is the guest's CONTROL_DEFAULTS. */

@@ -9,6 +9,9 @@
 #define EXIT_SIGNALLED  128
 #define EXIT_MAX        255
 
+/* The words of every init, from the first release on. */
+#define UNKNOWN_REQUEST_TEXT ", knows no request "
+
 void exchange_init(struct exchange *exchange, int fd)
 {
     memset(exchange, 0, offsetof(struct exchange, incoming));
@@ -70,15 +73,29 @@ void exchange_finish(struct exchange *exchange, int code, int signal_number, con
                   strlen(message));
 }
 
+int exchange_take_error(const struct frame *frame, const char *purpose, struct error *err)
+{
+    const char *message = frame_text(frame, "message") ?: "the guest refused the request";
+
+    if (strstr(message, UNKNOWN_REQUEST_TEXT))
+        return error_guest(err,
+                           "the guest comes from a snapshot of an earlier release, which cannot "
+                           "%s; start a fresh guest, and make the snapshot again",
+                           purpose);
+    if (frame_text(frame, "not_found"))
+        return error_coded(err, THIMBLE_ERROR_NOT_FOUND, "%s", message);
+    return error_guest(err, "%s", message);
+}
+
 static int take_refusal(struct exchange *exchange, const struct frame *frame, struct error *err)
 {
     uint64_t code = frame_number(frame, "status", 0);
-    const char *message = frame_text(frame, "message");
 
-    message = message ? message : "the guest refused the command";
     if (code != EXIT_CANNOT_RUN && code != EXIT_NOT_FOUND)
-        return error_guest(err, "%s", message);
-    exchange_finish(exchange, (int)code, 0, message);
+        return exchange_take_error(
+            frame, exchange->watches ? "keep track of detached commands" : "limit a command", err);
+    exchange_finish(exchange, (int)code, 0,
+                    frame_text(frame, "message") ?: "the guest refused the command");
     return 0;
 }
 
@@ -92,7 +109,12 @@ static int take_exit(struct exchange *exchange, const struct frame *frame, struc
     if (code > EXIT_MAX || signal_number > EXIT_MAX ||
         (signal_number && code != EXIT_SIGNALLED + signal_number))
         return error_guest(err, "the guest sent an impossible exit status");
-    if (victim)
+    if (victim && frame_text(frame, "at_limit"))
+        snprintf(message, sizeof(message),
+                 "the command reached its memory limit, so the guest killed %.*s; give `exec` a "
+                 "larger --memory",
+                 PROGRAM_NAME_BYTES, victim);
+    else if (victim)
         snprintf(message, sizeof(message),
                  "the guest ran out of memory and killed %.*s; give it more with --memory",
                  PROGRAM_NAME_BYTES, victim);
@@ -110,6 +132,7 @@ static void take_start(struct exchange *exchange, const struct frame *frame)
         text_sanitize(exchange->earlier_victims[exchange->earlier_victim_count++],
                       PROGRAM_NAME_BYTES, name, strlen(name));
     exchange->started = true;
+    exchange->id = frame_number(frame, "id", 0);
     if (exchange->detached)
         exchange_finish(exchange, 0, 0, "");
 }
@@ -142,6 +165,9 @@ static int take_frame(struct exchange *exchange, const struct frame *frame, stru
         return 0;
     case FRAME_CREDIT:
         return take_credit(exchange, frame, err);
+    case FRAME_DROPPED:
+        exchange->dropped_bytes += frame_number(frame, "bytes", 0);
+        return 0;
     case FRAME_EXIT:
         return take_exit(exchange, frame, err);
     default:

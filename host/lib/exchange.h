@@ -15,7 +15,9 @@
 struct exchange {
     int fd;
     struct greeting greeting;
-    bool detached; /* OK is the last frame. */
+    bool detached;              /* OK is the last frame. */
+    bool watches;               /* The request is a WATCH, not an EXEC. */
+    uint64_t id, dropped_bytes; /* Of a detached command. */
     bool started, exited;
     bool broken; /* A failure came from the connection's end, not from what was sent on it. */
     struct thimble_status status;
@@ -55,3 +57,6 @@ int exchange_step(struct exchange *exchange, void *buffer, size_t size, size_t *
 
 /* Ends it from the host's side. */
 void exchange_finish(struct exchange *exchange, int code, int signal_number, const char *message);
+
+/* Sets `err` from an ERROR. `purpose` is what the request was to do, in case init is too old. */
+int exchange_take_error(const struct frame *frame, const char *purpose, struct error *err);

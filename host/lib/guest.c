@@ -297,6 +297,7 @@ int guest_attach(const thimble_guest *guest, uint64_t deadline_ns, struct attach
     attachment->greeting = frame_text(&answer.frame, "greeting") != NULL;
     attachment->deadline_ns = frame_number(&answer.frame, "deadline_ns", NEVER_NS);
     attachment->copy_limit_bytes = frame_number(&answer.frame, "copy_limit_bytes", 0);
+    attachment->wants_notes = frame_text(&answer.frame, "notes") != NULL;
     return frame_from_file(defaults_fd, CONTROL_DEFAULTS, &attachment->defaults,
                            &attachment->storage, err);
 }

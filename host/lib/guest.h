@@ -46,6 +46,7 @@ struct attachment {
     bool greeting;        /* The monitor's line comes before init's frames. */
     uint64_t deadline_ns; /* The end of the guest's lifetime. */
     uint64_t copy_limit_bytes;
+    bool wants_notes;
     struct frame defaults; /* CONTROL_DEFAULTS. */
     char *storage;
 };

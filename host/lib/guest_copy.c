@@ -2,13 +2,13 @@
 
 #include "host/common/deadline.h"
 #include "host/common/greeting.h"
-#include "host/lib/guest.h"
+#include "host/lib/notes.h"
 
 /* How long a guest may send and take nothing before a copy is given up. */
 #define COPY_IDLE_MS 120000
 
-static int read_greeting(const struct attachment *attachment, struct wire_link *link,
-                         struct error *err)
+int attachment_read_greeting(const struct attachment *attachment, struct wire_link *link,
+                             struct error *err)
 {
     uint64_t deadline_ns = min_u64(deadline_after(COPY_IDLE_MS), attachment->deadline_ns);
 
@@ -21,9 +21,8 @@ static int read_greeting(const struct attachment *attachment, struct wire_link *
     return 0;
 }
 
-/* Gives `err` its public code. Returns -1. */
-static int classify(const thimble_guest *guest, const struct attachment *attachment,
-                    enum wire_failure failure, struct error *err)
+int attachment_explain(const thimble_guest *guest, const struct attachment *attachment,
+                       enum wire_failure failure, struct error *err)
 {
     bool may_be_ending = failure == WIRE_BROKEN || deadline_passed(attachment->deadline_ns);
 
@@ -49,10 +48,16 @@ static int copy_attached(const thimble_guest *guest, const struct attachment *at
     request.max_bytes = attachment->copy_limit_bytes;
     if (link.deadline_ns == NEVER_NS)
         link.deadline_ns = 0;
-    if (path_absolute(given, workdir ? workdir : "/", path, err) < 0 ||
-        (attachment->greeting && read_greeting(attachment, &link, err) < 0) ||
-        copy(&link, &request, &totals, err) < 0)
-        return classify(guest, attachment, link.failure, err);
+    if (path_absolute(given, workdir ? workdir : "/", path, err) < 0)
+        return -1;
+    note_copy(attachment, is_inward, is_inward ? request.source : request.destination, path);
+    if ((attachment->greeting && attachment_read_greeting(attachment, &link, err) < 0) ||
+        copy(&link, &request, &totals, err) < 0) {
+        attachment_explain(guest, attachment, link.failure, err);
+        note_failure(attachment, err);
+        return -1;
+    }
+    note_copied(attachment, &totals);
     return (int)min_u64(totals.skipped, INT_MAX);
 }
 

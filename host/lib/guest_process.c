@@ -3,6 +3,7 @@
 #include "host/common/deadline.h"
 #include "host/lib/command_spec.h"
 #include "host/lib/guest_config.h"
+#include "host/lib/notes.h"
 
 #include <signal.h>
 #include <string.h>
@@ -48,10 +49,10 @@ static int open_poll_fd(thimble_process *process, struct error *err)
     return 0;
 }
 
-thimble_process *process_start(const thimble_guest *guest, const thimble_command *command,
-                               struct attachment *attachment, struct error *err)
+/* Takes over the attachment, also when it fails. */
+static thimble_process *new_process(const thimble_guest *guest, struct attachment *attachment,
+                                    uint64_t own_deadline_ns, struct error *err)
 {
-    uint64_t own_deadline_ns = command->timeout_ms ? deadline_after(command->timeout_ms) : NEVER_NS;
     thimble_process *process = malloc(sizeof(*process));
 
     if (!process) {
@@ -66,14 +67,42 @@ thimble_process *process_start(const thimble_guest *guest, const thimble_command
     process->deadline_ns = min_u64(own_deadline_ns, attachment->deadline_ns);
     process->deadline_is_guests = attachment->deadline_ns <= own_deadline_ns;
     process->attachment = *attachment;
+    exchange_init(&process->exchange, attachment->fd);
+    process->exchange.greeting.due = attachment->greeting;
+    if (open_poll_fd(process, err) == 0)
+        return process;
+    thimble_process_close(process);
+    return NULL;
+}
+
+thimble_process *process_watch(const thimble_guest *guest, struct wire_buffer *request,
+                               struct attachment *attachment, struct error *err)
+{
+    thimble_process *process = new_process(guest, attachment, NEVER_NS, err);
+
+    if (!process) {
+        wire_buffer_free(request);
+        return NULL;
+    }
+    process->exchange.watches = true;
+    process->exchange.outgoing = *request;
+    flush(process);
+    return process;
+}
+
+thimble_process *process_start(const thimble_guest *guest, const thimble_command *command,
+                               struct attachment *attachment, struct error *err)
+{
+    uint64_t own_deadline_ns = command->timeout_ms ? deadline_after(command->timeout_ms) : NEVER_NS;
+    thimble_process *process = new_process(guest, attachment, own_deadline_ns, err);
+
+    if (!process)
+        return NULL;
 
     struct exchange *exchange = &process->exchange;
-    exchange_init(exchange, attachment->fd);
-    exchange->greeting.due = attachment->greeting;
     exchange->detached = command->detach;
     exchange->stdin_open = command->pass_stdin;
-    if (command_encode(command, &attachment->defaults, &exchange->outgoing, err) < 0 ||
-        open_poll_fd(process, err) < 0) {
+    if (command_encode(command, &attachment->defaults, &exchange->outgoing, err) < 0) {
         thimble_process_close(process);
         return NULL;
     }
@@ -81,6 +110,7 @@ thimble_process *process_start(const thimble_guest *guest, const thimble_command
     struct frame request = buffered_frame(&exchange->outgoing);
     const char *program = frame_text(&request, "arg");
     text_sanitize(process->program, sizeof(process->program), program, strlen(program));
+    note_command(attachment, &request);
     flush(process);
     return process;
 }
@@ -137,9 +167,24 @@ int thimble_process_fd(const thimble_process *process)
     return process->poll_fd;
 }
 
+static void note_outcome(const thimble_process *process)
+{
+    const struct exchange *exchange = &process->exchange;
+
+    if (process->failed)
+        note_failure(&process->attachment, &process->failure);
+    else if (exchange->detached && exchange->started)
+        note_detached(&process->attachment, exchange->id);
+    else
+        note_exit_status(&process->attachment, &exchange->status, exchange->out_of_memory);
+}
+
 /* Kills the command if it runs, leaves poll_fd readable for good, and lets the guest sleep. */
 static void hang_up(thimble_process *process)
 {
+    if (process->attachment.wants_notes && !process->exchange.watches)
+        note_outcome(process);
+    process->attachment.wants_notes = false;
     shutdown(process->exchange.fd, SHUT_RDWR);
     if (process->explained_by_ns)
         watch(process, EPOLL_CTL_ADD, process->exchange.fd, EPOLLIN);
@@ -206,7 +251,7 @@ static void tell_keeper(thimble_process *process)
     for (unsigned i = 0; i < exchange->earlier_victim_count; i++)
         tell_out_of_memory(process, exchange->earlier_victims[i]);
     exchange->earlier_victim_count = 0;
-    if (exchange->out_of_memory)
+    if (exchange->out_of_memory && !exchange->watches)
         tell_out_of_memory(process, process->program);
 }
 
@@ -224,7 +269,7 @@ static int next_event(thimble_process *process, void *buffer, size_t size, size_
     tell_keeper(process);
     if (!process->explained_by_ns && deadline_passed(process->deadline_ns)) {
         /* Nothing more comes in, but what has come is still read: it may have ended in time. */
-        hang_up(process);
+        shutdown(exchange->fd, SHUT_RDWR);
         /* The end of the guest's lifetime kills the command, which is a timeout too. */
         if (event < 0 || (exchange->exited && exchange->status.signal == SIGKILL)) {
             time_out(process);
@@ -290,6 +335,22 @@ int thimble_process_out_of_memory(thimble_process *process)
     bool out_of_memory = process->exchange.out_of_memory;
     pthread_mutex_unlock(&process->lock);
     return out_of_memory;
+}
+
+unsigned long long thimble_process_id(thimble_process *process)
+{
+    pthread_mutex_lock(&process->lock);
+    uint64_t id = process->exchange.id;
+    pthread_mutex_unlock(&process->lock);
+    return id;
+}
+
+unsigned long long thimble_process_dropped_bytes(thimble_process *process)
+{
+    pthread_mutex_lock(&process->lock);
+    uint64_t dropped_bytes = process->exchange.dropped_bytes;
+    pthread_mutex_unlock(&process->lock);
+    return dropped_bytes;
 }
 
 int thimble_process_stop_signal(const thimble_process *process)

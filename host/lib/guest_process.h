@@ -30,6 +30,10 @@ struct thimble_process {
 thimble_process *process_start(const thimble_guest *guest, const thimble_command *command,
                                struct attachment *attachment, struct error *err);
 
+/* Likewise for a WATCH, whose `request` it takes over too. */
+thimble_process *process_watch(const thimble_guest *guest, struct wire_buffer *request,
+                               struct attachment *attachment, struct error *err);
+
 /* Kills the command unless it has ended, and gives it the status of this signal. */
 void process_cut_short(thimble_process *process, int signal_number);
 

@@ -55,9 +55,17 @@ def test_a_childs_death_is_reported_whatever_the_status(thimble, expect_events):
     expect_events("sh")
 
 
-def test_a_detached_hog_has_an_event_by_the_next_command(thimble, expect_events):
-    thimble("exec", "-d", "g", "sh", "-c", f"echo $$ >/pid; exec {HOG}")
-    script = "until test -s /pid && test ! -e /proc/$(cat /pid); do sleep 0.1; done"
+def test_a_detached_hog_has_an_event_at_once(thimble, expect_events):
+    number = thimble("exec", "-d", "g", *HOG.split())
+    expect_events("dd")
+    result = thimble.attempt("wait", "g", number)
+    assert (result.returncode, result.stderr) == (137, complaint("dd"))
+
+
+def test_a_hog_in_the_background_has_an_event_by_the_next_command(thimble, expect_events):
+    thimble.sh("g", f"mkfifo /go; (read _ </go; exec {HOG}) & echo $! >/pid")
+    thimble("exec", "-d", "g", "sh", "-c", "echo >/go")
+    script = "until test ! -e /proc/$(cat /pid); do sleep 0.1; done"
     assert thimble.attempt("exec", "g", "sh", "-c", script).stderr == ""
     thimble("exec", "g", "true")
     expect_events("dd")

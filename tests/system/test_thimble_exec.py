@@ -163,7 +163,7 @@ def test_a_full_output_is_an_error(thimble):
 
 
 def test_a_detached_command_lives_on(thimble):
-    assert thimble("exec", "-d", "g", "sh", "-c", "echo unseen; exec sleep 1004") == ""
+    assert thimble("exec", "-d", "g", "sh", "-c", "echo unseen; exec sleep 1004").isdigit()
     thimble.sh("g", "until ps | grep -q '[s]leep 1004'; do sleep 0.1; done")
 
 

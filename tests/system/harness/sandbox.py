@@ -103,6 +103,10 @@ class Sandbox:
         """What `ls` says, by name."""
         return {guest["name"]: guest for guest in json.loads(self("ls", "--json"))}
 
+    def events(self, name):
+        """The guest's record."""
+        return [json.loads(line) for line in self("events", "--json", name).splitlines()]
+
     def processes(self):
         """The IDs of all living processes that came from this sandbox's commands."""
         mark = f"THIMBLE_STATE_DIR={self.state}\0".encode()
@@ -120,7 +124,7 @@ class Sandbox:
         """What the state directory holds beside its caches."""
         return sorted(
             {path.name for path in self.state.glob("*")}
-            - {".ended", ".images", ".swept", ".templates", ".written"}
+            - {".ended", ".images", ".records", ".swept", ".templates", ".written"}
         )
 
     def wait_until_clean(self):

@@ -1,5 +1,6 @@
 thimble_unit_test(keeper-parts SOURCES test_parts.c LIBRARIES keeper relay)
 thimble_unit_test(keeper-life SOURCES test_life.c LIBRARIES keeper)
+thimble_unit_test(keeper-record SOURCES test_record.c LIBRARIES keeper)
 
 # A tree like an installed one, in which the keeper finds a scripted monitor. The tests that start
 # keepers are in it too, since the library finds the keeper relative to itself.
