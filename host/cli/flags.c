@@ -14,10 +14,9 @@ static const struct {
     char letter;
     const char *name;
 } letters[] = {
-    {'d', "detach"},  {'e', "env"},   {'h', "help"},  {'i', "interactive"},
-    {'m', "memory"},  {'q', "quiet"}, {'t', "tty"},   {'u', "user"},
-    {'w', "workdir"}, {'a', "all"},   {'l', "label"}, {'p', "publish"},
-    {'f', "follow"},  {'s', "signal"},
+    {'d', "detach"}, {'e', "env"},     {'h', "help"},   {'i', "interactive"}, {'m', "memory"},
+    {'q', "quiet"},  {'t', "tty"},     {'u', "user"},   {'w', "workdir"},     {'a', "all"},
+    {'l', "label"},  {'p', "publish"}, {'f', "follow"}, {'s', "signal"},
 };
 
 struct parser {

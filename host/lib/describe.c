@@ -1,6 +1,7 @@
 #include "host/lib/describe.h"
 
 #include "host/common/deadline.h"
+#include "host/common/json_values.h"
 
 json_t *guest_describe(const thimble_guest *guest, const char *view, uint64_t deadline_ns,
                        struct error *err)
@@ -25,17 +26,13 @@ json_t *guest_describe(const thimble_guest *guest, const char *view, uint64_t de
 
 char *export_json(json_t *value, struct error *err, struct thimble_error *error)
 {
-    /* Not json_dumps(): the caller may have given Jansson another allocator than free()'s. */
-    size_t length = json_dumpb(value, NULL, 0, 0);
-    char *text = length > 0 ? calloc(1, length + 1) : NULL;
+    bool has_value = value != NULL;
+    char *text = json_take_export(value, 0);
 
-    if (text)
-        json_dumpb(value, text, length, 0);
-    else if (value)
+    if (!text && has_value)
         error_memory(err);
     if (!text)
         error_export(err, error);
-    json_decref(value);
     return text;
 }
 

@@ -55,11 +55,11 @@ def test_a_childs_death_is_reported_whatever_the_status(thimble, expect_events):
     expect_events("sh")
 
 
-def test_a_detached_hog_has_an_event_at_once(thimble, expect_events):
+def test_a_detached_hog_has_an_event_with_no_next_command(thimble, expect_events):
     number = thimble("exec", "-d", "g", *HOG.split())
-    expect_events("dd")
     result = thimble.attempt("wait", "g", number)
     assert (result.returncode, result.stderr) == (137, complaint("dd"))
+    expect_events("dd")
 
 
 def test_a_hog_in_the_background_has_an_event_by_the_next_command(thimble, expect_events):

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+import time
 
 import pytest
 
@@ -120,24 +121,26 @@ def test_a_run_is_recorded_only_if_asked(scripted, lab):
 
 def test_old_and_surplus_records_go_but_a_living_guests_stays(scripted):
     records = scripted.state / ".records"
+
+    def records_after(name):
+        """The keeper prunes as its last act."""
+        (records / ".pruned").unlink(missing_ok=True)
+        scripted("start", name)
+        keeper = scripted.guests()[name]["keeper_pid"]
+        scripted("stop", name)
+        wait_until(lambda: keeper not in scripted.processes(), "the keeper to end")
+        return {path.name for path in records.iterdir()} - {".pruned"}
+
     scripted("start", "alive")
-    for name in ("ancient", "older", "large"):
-        scripted("run", "--name", name, "count")
-    wait_until(lambda: (records / ".pruned").exists(), "the first pruning")
+    records_after("ancient")
+    assert records_after("older") == {"alive", "ancient", "older"}
     for path in (*records.glob("alive/*.*"), *records.glob("ancient/*.*")):
         os.utime(path, (0, 0))
-
-    def after_pruning(expected):
-        wait_until(lambda: len(scripted.processes()) <= 2, "the other keepers to end")
-        (records / ".pruned").unlink()
-        scripted("start", "last")
-        scripted("stop", "last")
-        wait_until(lambda: len(scripted.processes()) <= 2, "the keeper to end")
-        assert {path.name for path in records.iterdir() if path.name.isalpha()} == expected
-
-    after_pruning({"alive", "older", "large", "last"})
+    assert records_after("large") == {"alive", "older", "large"}
     os.truncate(records / "large/life.0", 256 * MIB)
-    after_pruning({"alive", "last"})
+    for name, age_s in (("older", 200), ("large", 100)):
+        os.utime(records / name / "life.0", (time.time() - age_s,) * 2)
+    assert records_after("last") == {"alive", "last"}
 
 
 def test_a_later_format_is_refused(scripted):
