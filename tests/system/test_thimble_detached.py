@@ -80,7 +80,8 @@ def test_a_command_has_an_id_output_and_a_status(shared):
 
 
 def test_kill_sends_a_signal_or_ends_all_that_the_command_started(shared):
-    number = detach(shared, "trap 'echo caught' USR1; setsid sleep 1717 & echo up; wait; wait")
+    child = "setsid sh -c 'echo up; exec sleep 1717'"
+    number = detach(shared, f"trap 'echo caught' USR1; {child} & wait; wait")
     follower = shared.spawn("logs", "-f", "g", number)
     follower.stdout.wait_for("up\n")
     shared("kill", "-s", "usr1", "g", number)
@@ -133,7 +134,7 @@ def test_a_memory_limit_binds_only_its_command(shared):
 
 
 def test_a_limit_on_processes_counts_children(shared):
-    script = "for i in 1 2 3 4; do sleep 1 >&- 2>&- & echo $i; done"
+    script = "for i in 1 2 3 4; do sleep 999 >&- 2>&- & echo $i; done"
     result = shared.attempt("exec", "--pids-limit", 3, "g", "sh", "-c", script)
     assert result.stdout.split() == ["1", "2"]
     assert "can't fork" in result.stderr
