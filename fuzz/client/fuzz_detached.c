@@ -13,6 +13,8 @@
 /* Less than a socket holds. */
 #define INPUT_MAX_BYTES (32 * KIB)
 
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes);
+
 static void open_pair(int pair[2])
 {
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) < 0)
