@@ -27,6 +27,7 @@ get_target_property(wire_sources wire SOURCES)
 list(TRANSFORM wire_sources PREPEND ../protocol/)
 add_executable(thimble-init
     init/send_queue.c
+    init/carrier.c
     init/cgroup.c
     init/channel.c
     init/command.c
@@ -42,10 +43,12 @@ add_executable(thimble-init
     init/network.c
     init/new_disks.c
     init/oom.c
+    init/overlay_changes.c
     init/launcher.c
     init/root_mount.c
     init/root_tar.c
     init/session.c
+    init/shares.c
     init/sockets.c
     init/system.c
     init/thrashing.c

@@ -17,6 +17,7 @@ add_library(client_common OBJECT
     common/image_reference.c
     common/labels.c
     common/own_paths.c
+    common/path_rules.c
     common/publish.c
     common/record_files.c
     common/registry.c
@@ -24,13 +25,21 @@ add_library(client_common OBJECT
     common/signal_names.c
     common/spawn.c
     common/values.c
+    common/versions.c
+    common/volume.c
 )
 target_link_libraries(client_common PUBLIC base wire)
 
 add_library(client_objects OBJECT
+    changes/change_list.c
+    changes/changes_apply.c
+    changes/changes_compare.c
+    changes/changes_patch.c
+    changes/changes_receive.c
     common/json_values.c
     lib/command_spec.c
     lib/describe.c
+    lib/guest_changes.c
     lib/guest_config.c
     lib/guest_copy.c
     lib/guest_detached.c
@@ -86,7 +95,6 @@ add_library(keeper STATIC
     keeper/huge_pages.c
     keeper/image_tool.c
     keeper/job.c
-    keeper/json.c
     keeper/keeper.c
     keeper/keeper_process.c
     keeper/life.c
@@ -101,6 +109,8 @@ add_library(keeper STATIC
     keeper/record_store.c
     keeper/relay_process.c
     keeper/resolvers.c
+    keeper/share_plan.c
+    keeper/share_process.c
     keeper/snapshot_job.c
     keeper/storage.c
     keeper/tail.c
@@ -115,14 +125,16 @@ thimble_jails(relay_jail relay/relay_jail_spec.c relay_jail)
 add_library(relay STATIC relay/splice.c)
 target_link_libraries(relay PUBLIC client reactor relay_jail)
 
-foreach(program keeper relay)
+add_subdirectory(share)
+
+foreach(program keeper relay share)
     add_executable(thimble-${program} ${program}/main.c)
     target_link_libraries(thimble-${program} PRIVATE ${program})
     set_target_properties(thimble-${program} PROPERTIES
         RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/thimble)
     thimble_link_static(thimble-${program})
 endforeach()
-add_dependencies(thimble-keeper thimble-relay)
+add_dependencies(thimble-keeper thimble-relay thimble-share)
 
 # Command lines and complaints, for `thimble` and the programs in tools/.
 add_library(cli STATIC cli/complain.c cli/docker.c cli/flags.c cli/host_file.c)
@@ -131,6 +143,7 @@ target_link_libraries(cli PUBLIC api_client client)
 add_executable(thimble
     cli/attach.c
     cli/commit.c
+    cli/changes_commands.c
     cli/cp.c
     cli/detached_commands.c
     cli/doctor.c

@@ -120,10 +120,11 @@ static void enter_other_namespaces(struct jail_outcome *outcome, const struct ja
 
 /*
  * Root builds the rest first, with its full rights to the directories, and takes the user
- * namespace last. Anyone else needs that namespace to build the rest.
+ * namespace last; or not at all if it keeps capabilities, which would be void there. Anyone else
+ * needs that namespace to build the rest.
  */
-static int enter_namespaces(struct jail_outcome *outcome, const struct jail_site *site, int proc_fd,
-                            struct error *err)
+static int enter_namespaces(const struct jail_spec *spec, struct jail_outcome *outcome,
+                            const struct jail_site *site, int proc_fd, struct error *err)
 {
     const struct view *view = &site->view;
     int mount_cause = enter_mount_namespace();
@@ -138,19 +139,18 @@ static int enter_namespaces(struct jail_outcome *outcome, const struct jail_site
     record(outcome, LAYER_MOUNT_NAMESPACE, "unshare", mount_cause);
     enter_other_namespaces(outcome, site);
 
-    int root_cause = mount_cause;
+    int root_cause = mount_cause || !site->before_root ? mount_cause : site->before_root(site->context);
     if (!view->whole && !root_cause)
-        root_cause = privileged || proc_fd >= 0 ? view_make_root(view, err) : ENOENT;
+        root_cause = privileged || proc_fd >= 0 ? view_make_root(site->before_root ? &(struct view){0} : view, err) : ENOENT;
     if (root_cause < 0)
         return -1;
     if (!view->whole)
         record(outcome, LAYER_ROOT, proc_fd >= 0 ? "mount" : "/proc", root_cause);
 
-    if (privileged) {
-        if (change_user(site, err) < 0)
-            return -1;
+    if (privileged && change_user(site, err) < 0)
+        return -1;
+    if (privileged && spec->capability_count == 0)
         record(outcome, LAYER_USER_NAMESPACE, "unshare", enter_user_namespace(proc_fd));
-    }
     return 0;
 }
 
@@ -184,7 +184,7 @@ int jail_enter(const struct jail *jail, const struct jail_site *site, struct jai
         outcome->layers[i] = (struct jail_layer){jail_layer_names[i]};
     outcome->pagemap_fd = -1;
     record(outcome, LAYER_LIMITS, "setrlimit", set_limits(jail->spec));
-    if (jail->spec->has_namespaces ? enter_namespaces(outcome, site, proc_fd, err) < 0
+    if (jail->spec->has_namespaces ? enter_namespaces(jail->spec, outcome, site, proc_fd, err) < 0
                                    : change_user(site, err) < 0)
         return -1;
     record(outcome, LAYER_NO_CAPABILITIES, "capset", drop_capabilities(jail->spec));

@@ -17,6 +17,12 @@ struct jail_site {
     uint32_t uid, gid;
     bool keeps_network; /* It has joined a network namespace already. */
     bool wants_pagemap;
+    /*
+     * For a view of descriptors, whose root stays empty. It runs in the new mount namespace while
+     * that has the old root, and returns 0 or an errno.
+     */
+    int (*before_root)(void *context);
+    void *context;
 };
 
 struct jail_layer {

@@ -32,6 +32,7 @@ enum jail_use {
     JAIL_FOR_SOCKETS, /* Connecting to them, and removing them. */
     JAIL_FOR_READING,
     JAIL_FOR_FILES, /* Reading, writing, making and removing. */
+    JAIL_FOR_SHARING, /* The same, with links, FIFOs, sockets and moves between directories. */
 };
 
 /* A kind of directory that stays in reach. Which ones those are is known only at run time. */

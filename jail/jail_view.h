@@ -22,7 +22,7 @@ struct view {
 /* `kind` is one of the spec's. Free the view even if this fails. */
 int view_add_path(struct view *view, const struct jail_directory *kind, const char *path,
                   struct error *err);
-/* Only for a jail without namespaces. The descriptor stays the caller's. */
+/* For a jail without namespaces, or with `before_root`. The descriptor stays the caller's. */
 void view_add_open(struct view *view, const struct jail_directory *kind, int fd);
 void view_free(struct view *view);
 

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <linux/landlock.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #define ACCESS_FS_VERSION_1 (BIT(13) - 1)
@@ -14,14 +15,15 @@
 #define SCOPE_SIGNALS       BIT(1)
 
 #define ACCESS_FS_READ (LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR)
+#define ACCESS_FS_FILES (ACCESS_FS_READ | LANDLOCK_ACCESS_FS_WRITE_FILE | LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_MAKE_DIR | LANDLOCK_ACCESS_FS_REMOVE_FILE | LANDLOCK_ACCESS_FS_REMOVE_DIR | ACCESS_FS_TRUNCATE)
+/* What a rule may allow if it is about one file. */
+#define ACCESS_FS_ONE_FILE (LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_WRITE_FILE | ACCESS_FS_TRUNCATE)
 
 static const uint64_t access_for[] = {
     [JAIL_FOR_SOCKETS] = LANDLOCK_ACCESS_FS_REMOVE_FILE,
     [JAIL_FOR_READING] = ACCESS_FS_READ,
-    [JAIL_FOR_FILES] = ACCESS_FS_READ | LANDLOCK_ACCESS_FS_WRITE_FILE |
-                       LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_MAKE_DIR |
-                       LANDLOCK_ACCESS_FS_REMOVE_FILE | LANDLOCK_ACCESS_FS_REMOVE_DIR |
-                       ACCESS_FS_TRUNCATE | ACCESS_FS_IOCTL_DEV,
+    [JAIL_FOR_FILES] = ACCESS_FS_FILES | ACCESS_FS_IOCTL_DEV,
+    [JAIL_FOR_SHARING] = ACCESS_FS_FILES | LANDLOCK_ACCESS_FS_MAKE_SYM | LANDLOCK_ACCESS_FS_MAKE_FIFO | LANDLOCK_ACCESS_FS_MAKE_SOCK | ACCESS_FS_REFER,
 };
 
 /* An older kernel takes the longer struct as long as what it does not know is zero. */
@@ -47,10 +49,17 @@ static int allow(int ruleset_fd, const struct view_dir *dir, uint64_t handled)
         .allowed_access = access_for[dir->kind->use] & handled,
         .parent_fd = dir->real ? fd : dir->fd,
     };
+    struct stat info;
 
     /* A directory that this user cannot reach needs no rule. */
     if (rule.parent_fd < 0)
         return errno == EACCES ? 0 : -1;
+    if (!dir->real && fstat(dir->fd, &info) == 0 && !S_ISDIR(info.st_mode))
+        rule.allowed_access &= ACCESS_FS_ONE_FILE;
+    /* Version 1 forbids every move between directories. */
+    errno = EOPNOTSUPP;
+    if (dir->kind->use == JAIL_FOR_SHARING && !(handled & ACCESS_FS_REFER))
+        return -1;
     return (int)syscall(SYS_landlock_add_rule, ruleset_fd, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
 }
 

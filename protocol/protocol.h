@@ -138,6 +138,9 @@ enum frame_type {
      * whose disks are all thrown away needs no SHUTDOWN: just end its monitor.
      */
     FRAME_SHUTDOWN = 25,
+    /* For shared folders; see protocol/share.h. CHANGES is the last request of its connection. */
+    FRAME_SHARES = 26,
+    FRAME_CHANGES = 27,
 
     /* For detached commands, which protocol/detached_protocol.h describes. */
     FRAME_LIST = 28,

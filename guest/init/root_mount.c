@@ -44,8 +44,9 @@ static const struct {
 
 static struct {
     bool is_entered;
-    int scratch_fd;
-} root = {.scratch_fd = -1};
+    bool has_scratch;
+    int layer_fd;
+} root = {.layer_fd = -1};
 
 int root_prepare(struct error *err)
 {
@@ -91,8 +92,8 @@ static int mount_layer(const struct frame *request, struct error *err)
     if (scratch) {
         if (mount(scratch, "/layer", "ext4", MS_NOATIME, SCRATCH_OPTIONS) < 0)
             return error_config(err, "cannot mount the scratch disk, which must hold ext4: %m");
-        root.scratch_fd = open("/layer", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        return root.scratch_fd < 0 ? error_host(err, "cannot open the scratch disk: %m") : 0;
+        root.has_scratch = true;
+        return 0;
     }
     if (size_bytes > 0)
         (void)snprintf(options, sizeof(options), "size=%" PRIu64, size_bytes);
@@ -108,7 +109,8 @@ static bool ensure_directory(const char *path)
 
 static int mount_overlay(struct error *err)
 {
-    if (!ensure_directory(LAYOUT) || !ensure_directory(LAYOUT "/upper") ||
+    root.layer_fd = open("/layer", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (root.layer_fd < 0 || !ensure_directory(LAYOUT) || !ensure_directory(LAYOUT "/upper") ||
         !ensure_directory(LAYOUT "/work"))
         return error_host(err, "cannot prepare the writable layer: %m");
     if (mount("overlay", "/root", "overlay", MS_NOATIME, OVERLAY_OPTIONS) < 0)
@@ -153,7 +155,12 @@ bool root_is_entered(void)
     return root.is_entered;
 }
 
+int root_layer_fd(void)
+{
+    return root.layer_fd;
+}
+
 int root_scratch_fd(void)
 {
-    return root.scratch_fd;
+    return root.has_scratch ? root.layer_fd : -1;
 }

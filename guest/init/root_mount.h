@@ -10,5 +10,8 @@ int root_prepare(struct error *err);
 int root_enter(const struct frame *request, struct error *err);
 bool root_is_entered(void);
 
+/* The top of the file system that holds the writable layer. The descriptor stays open. */
+int root_layer_fd(void);
+
 /* The top of the scratch disk, or -1 without one. The descriptor stays open. */
 int root_scratch_fd(void);

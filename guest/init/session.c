@@ -11,6 +11,7 @@
 #include "guest/init/oom.h"
 #include "guest/init/reports.h"
 #include "guest/init/root_mount.h"
+#include "guest/init/shares.h"
 #include "guest/init/sockets.h"
 #include "guest/init/thrashing.h"
 #include "guest/init/transfer.h"
@@ -52,6 +53,8 @@ static int set_up(const struct frame *request, struct error *err)
         identity_name(request, err) < 0)
         return -1;
     identity_complete_etc();
+    if (shares_arrange(request, err) < 0)
+        return -1;
     oom_watch();
     thrashing_watch();
     return frame_text(request, "init") ? process_hand_over(request, err) : 0;
@@ -60,6 +63,8 @@ static int set_up(const struct frame *request, struct error *err)
 static int refresh(const struct frame *request, struct error *err)
 {
     reports_restart();
+    if (frame_text(request, "unshare"))
+        shares_arrange(request, err);
     return identity_renew(request, err) < 0 ? -1 : identity_name(request, err);
 }
 
@@ -67,10 +72,12 @@ static int shut_down(struct channel *channel, struct error *err)
 {
     struct linger linger = {true, LAST_ANSWER_WAIT_S};
 
+    /* First, since their carriers are killed with the rest. */
+    int shared = shares_write_out(err);
     kill(-1, SIGKILL);
     while (wait(NULL) > 0)
         continue;
-    if (write_out_and_seal(err) < 0)
+    if (write_out_and_seal(err) < 0 || shared < 0)
         return -1;
     channel_send_empty(channel, FRAME_OK);
     setsockopt(channel->fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger));
@@ -101,8 +108,11 @@ static int serve_request(struct channel *channel, const struct frame *request, s
         return confirm(channel, set_up(request, err));
     case FRAME_REFRESH:
         return confirm(channel, refresh(request, err));
+    case FRAME_SHARES:
+        return confirm(channel, shares_arrange(request, err));
     case FRAME_EXEC:
     case FRAME_EXEC_LIMITED:
+        shares_freshen();
         return (frame_text(request, "detach") ? detached_start : command_start)(channel, request,
                                                                                 err);
     case FRAME_LIST:
@@ -113,13 +123,15 @@ static int serve_request(struct channel *channel, const struct frame *request, s
     case FRAME_PUT:
     case FRAME_GET:
     case FRAME_GET_ROOT:
+    case FRAME_CHANGES:
+        shares_freshen();
         return transfer_start(channel, request, err);
     case FRAME_CONNECT:
         return forward_connect(channel, request, err);
     case FRAME_LISTEN:
         return confirm(channel, forward_listen(request, err));
     case FRAME_SYNC:
-        return confirm(channel, write_out_all(err));
+        return confirm(channel, shares_write_out(err) < 0 ? -1 : write_out_all(err));
     case FRAME_SHUTDOWN:
         return shut_down(channel, err);
     default:

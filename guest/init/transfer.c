@@ -2,13 +2,20 @@
 
 #include "guest/init/init_loop.h"
 #include "guest/init/launcher.h"
+#include "guest/init/overlay_changes.h"
 #include "guest/init/root_tar.h"
 #include "guest/init/user.h"
 #include "protocol/tree.h"
 
+#include <fcntl.h>
 #include <sys/syscall.h>
 
-#define WORKER_FD 3
+enum worker_fd {
+    WORKER_FD = 3,
+    WORKER_FD_UPPER_PARENT, /* These two are for CHANGES. */
+    WORKER_FD_MERGED,
+    WORKER_FD_COUNT,
+};
 
 struct transfer {
     struct task task;
@@ -34,29 +41,46 @@ static int receive_files(struct wire_link *link, const struct frame *request, st
     return tree_receive(link, &target, &totals, err);
 }
 
-static int send_files(struct wire_link *link, const struct frame *request, struct error *err)
+static int serve_transfer(struct wire_link *link, const struct frame *request, uint64_t since_ns,
+                          struct error *err)
 {
+    struct overlay_view view = {WORKER_FD_UPPER_PARENT, WORKER_FD_MERGED, since_ns};
+    const char *path = frame_text(request, "path");
     struct copy_totals totals;
 
+    if (request->type == FRAME_PUT)
+        return receive_files(link, request, err);
     if (request->type == FRAME_GET_ROOT)
         return root_tar_send(link, err);
-    return tree_send(link, frame_text(request, "path"), frame_number(request, "tree", 1) >= 2,
-                     &totals, err);
+    if (request->type == FRAME_CHANGES)
+        return overlay_changes_send(link, &view, path, err);
+    return tree_send(link, path, frame_number(request, "tree", 1) >= 2, &totals, err);
 }
 
 /* The worker must not keep init's pipes and sockets open, or their readers would see no end. */
-static int run_worker(int fd, const struct frame *request)
+static int keep_only(int fd, const struct overlay_view *view)
+{
+    int kept[] = {fd, view->upper_parent_fd, view->merged_fd};
+
+    for (size_t i = 0; i < ARRAY_SIZE(kept); i++)
+        kept[i] = fcntl(kept[i], F_DUPFD, WORKER_FD_COUNT);
+    for (int i = 0; i < (int)ARRAY_SIZE(kept); i++) {
+        if (dup2(kept[i], WORKER_FD + i) < 0)
+            return -1;
+    }
+    return (int)syscall(SYS_close_range, WORKER_FD_COUNT, UINT_MAX, 0);
+}
+
+static int run_worker(int fd, const struct frame *request, const struct overlay_view *view)
 {
     struct wire_link link = {.fd = WORKER_FD};
     struct wire_buffer answer = {0};
     struct error err;
 
-    if (dup2(fd, WORKER_FD) < 0 || syscall(SYS_close_range, WORKER_FD + 1, UINT_MAX, 0) < 0)
-        return EXIT_FAILURE;
     process_become_ordinary();
-    int result = request->type == FRAME_PUT ? receive_files(&link, request, &err)
-                                            : send_files(&link, request, &err);
-    if (result < 0) {
+    if (keep_only(fd, view) < 0)
+        return EXIT_FAILURE;
+    if (serve_transfer(&link, request, view->since_ns, &err) < 0) {
         error_prefix(&err, "in the guest");
         wire_begin(&answer, FRAME_ERROR);
         wire_add_text(&answer, "message", err.message);
@@ -76,15 +100,19 @@ static void run_transfer(struct task *task)
 
 int transfer_start(struct channel *channel, const struct frame *request, struct error *err)
 {
+    struct overlay_view view = {STDIN_FILENO, STDIN_FILENO};
+
     if (request->type != FRAME_GET_ROOT && !frame_text(request, "path"))
         return error_config(err, "a copy needs a path");
+    if (request->type == FRAME_CHANGES && shares_find_overlay(frame_text(request, "path"), &view, err) < 0)
+        return -1;
     struct transfer *transfer = task_create(sizeof(*transfer), run_transfer);
     if (!transfer)
         return error_host(err, "the guest has too many commands and connections");
 
     pid_t worker = fork();
     if (worker == 0)
-        _exit(run_worker(channel->fd, request));
+        _exit(run_worker(channel->fd, request, &view));
     if (worker < 0) {
         transfer->task.is_finished = true;
         return error_host(err, "the guest cannot start another process: %m");

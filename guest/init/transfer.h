@@ -3,5 +3,5 @@
 
 #include "guest/init/channel.h"
 
-/* Serves a PUT or a GET. On success it has taken the channel. */
+/* Serves a PUT, a GET or a CHANGES. On success it has taken the channel. */
 int transfer_start(struct channel *channel, const struct frame *request, struct error *err);

@@ -34,7 +34,7 @@ static const struct advice commands[] = {
 static const struct advice flags[] = {
     {"network ", "use --net, with an --allow for each destination", MAKERS},
     {"publish-all P expose ", "use a -p for each port", MAKERS},
-    {"volume v mount ", "copy files with `thimble cp`, or use --disk or --workspace", MAKERS},
+    {"mount ", "use -v HOST:GUEST[:MODE]", MAKERS},
     {"device ", "use --disk", MAKERS},
     {"rm ", "leave it out: a guest is always removed when it ends", MAKERS},
     {"detach d ", "use `thimble start NAME`, and then `thimble exec -d NAME -- COMMAND`", MAKERS},

@@ -19,6 +19,8 @@ static const struct subcommand {
     {"logs", command_logs, "print a detached command's output"},
     {"kill", command_kill, "kill or signal a detached command"},
     {"cp", command_cp, "copy files into or out of a guest"},
+    {"diff", command_diff, "show what a guest has changed in its overlay shares"},
+    {"apply", command_apply, "make those changes to the host's files"},
     {"ls", command_ls, "list guests"},
     {"wait", command_wait, "wait until a guest or a detached command ends"},
     {"events", command_events, "print the record of what happened in a guest"},

@@ -200,6 +200,16 @@ int registry_claim(int registry_fd, const char *name, struct error *err)
     return fd;
 }
 
+int registry_open_guest(const char *name, struct error *err)
+{
+    AUTO_CLOSE int registry_fd = registry_open(false, err);
+    int fd = registry_fd < 0 ? -1 : open_own_entry(registry_fd, name);
+
+    if (fd < 0 && registry_fd >= 0)
+        return error_host(err, "cannot open the directory of guest %s: %m", name);
+    return fd;
+}
+
 int registry_connect(int registry_fd, const char *name, struct error *err)
 {
     AUTO_CLOSE int directory_fd = open_own_entry(registry_fd, name);

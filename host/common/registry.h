@@ -35,6 +35,9 @@ int registry_open_tether(int *keepers_fd, struct error *err);
  */
 int registry_note_staging(const char *path, struct error *err);
 
+/* Opens the directory of a guest that has a keeper. */
+int registry_open_guest(const char *name, struct error *err);
+
 /* Returns a blocking connection to the guest's keeper. */
 int registry_connect(int registry_fd, const char *name, struct error *err);
 bool registry_keeps_writes(int registry_fd, const char *name);

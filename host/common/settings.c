@@ -6,7 +6,7 @@
 #include "host/common/image_reference.h"
 #include "host/common/labels.h"
 #include "host/common/publish.h"
-#include "host/common/values.h"
+#include "host/common/volume.h"
 
 #include <string.h>
 
@@ -37,6 +37,7 @@ struct option {
     enum need need;
     size_t most;        /* Of a list. */
     const char *passes; /* A fork inherits the values that begin with this. */
+    bool always_passes; /* Also beside values of its own. */
 };
 
 #define AT(field) offsetof(struct settings, field)
@@ -65,6 +66,12 @@ static const struct option options[] = {
      TEXT, AT(workspace), value_path, BOOT},
     {{"disk", "FILE[,ro][,direct][,raw]", "add a disk; the first is /dev/vdb"},
      LIST, AT(disks), value_disk, NOTHING, SETTINGS_DISKS_MAX},
+    {{"volume", "HOST:GUEST[:MODE]", "share a folder or a file: rw (the default), ro or overlay"},
+     LIST, AT(volumes), value_volume, NOTHING, SHARES_MAX, .passes = ""},
+    {{"hide", "GLOB", "keep these paths of the shares from the guest, such as .env"},
+     LIST, AT(hide), value_glob, NOTHING, SETTINGS_PATTERNS_MAX, .passes = "", .always_passes = true},
+    {{"protect", "GLOB", "keep the guest from changing these, such as .git/hooks"},
+     LIST, AT(protect), value_glob, NOTHING, SETTINGS_PATTERNS_MAX, .passes = "", .always_passes = true},
     {{"timeout", "TIME", "end the guest after this long, awake or asleep"},
      TIME, AT(timeout_ms), .passes = ""},
     {{"idle-sleep", "TIME", "sleep after this long with no command, copy or connection"},
@@ -237,7 +244,7 @@ void settings_inherit(struct wire_buffer *buffer, const struct frame *parent,
     for (const struct option *option = options; option < options + ARRAY_SIZE(options); option++) {
         const char *name = option->public.name;
 
-        if (!option->passes || frame_text(given, name) || (is_offline && option->need != NOTHING))
+        if (!option->passes || (frame_text(given, name) && !option->always_passes) || (is_offline && option->need != NOTHING))
             continue;
         for (const char *text = NULL; (text = frame_next(parent, name, text));)
             wire_add_text(buffer, name, skip_prefix(text, option->passes) ? text : NULL);

@@ -12,6 +12,7 @@
 #define SETTINGS_FORWARDS_MAX  64
 #define SETTINGS_RULES_MAX     64
 #define SETTINGS_ADDRESSES_MAX 4
+#define SETTINGS_PATTERNS_MAX  64
 #define SETTINGS_ENV_MAX       10000
 #define SETTINGS_ENV_FILES_MAX 64
 
@@ -28,6 +29,7 @@ struct settings {
     const char *image, *pull;
     const char *workspace;
     struct text_list disks;
+    struct text_list volumes, hide, protect;
     uint64_t timeout_ms, idle_sleep_ms;
     const char *net;
     struct text_list allow, addresses, gateways, dns, forwards;

@@ -17,6 +17,7 @@ struct copy_request {
     uint64_t max_bytes;   /* Out: the most that the guest may send; 0 for the default. */
     uint64_t max_entries; /* Out: likewise. */
     int tar_fd;           /* The host's side, for the copies of host/copy/tar.h. */
+    void *context;        /* Likewise, for any other kind. */
 };
 
 typedef int copy_function(struct wire_link *link, const struct copy_request *request,

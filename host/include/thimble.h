@@ -246,6 +246,27 @@ int thimble_image_remove(const char *reference, struct thimble_error *error);
 char *thimble_commit(thimble_guest *guest, const char *reference, int progress_fd,
                      struct thimble_error *error);
 
+/*
+ * What the guest has changed in its overlay shares (see docs/shares.md), as a JSON array of objects.
+ * Release it with free(). `paths` ends with NULL, and chooses what lies at or below those paths,
+ * each in the guest or from a share's top. If it is NULL or empty, all is chosen.
+ */
+char *thimble_diff(thimble_guest *guest, const char *const *paths, struct thimble_error *error);
+
+/* Writes the same to `fd` as a patch for `git apply`. It runs git, as a child process of yours. */
+int thimble_diff_patch(thimble_guest *guest, const char *const *paths, int fd,
+                       struct thimble_error *error);
+
+/* Also replaces the files that have changed on the host. */
+#define THIMBLE_APPLY_FORCE 1U
+
+/*
+ * Makes those changes to the host's files, and returns them as thimble_diff() does. If one of the
+ * files has changed on the host too, it fails with THIMBLE_ERROR_BUSY before it writes any.
+ */
+char *thimble_apply(thimble_guest *guest, const char *const *paths, unsigned flags,
+                    struct thimble_error *error);
+
 /* Commands */
 
 /* `argv` ends with NULL, and is copied. If it is empty, the image's own command is run. */

@@ -148,9 +148,18 @@ enum step_result agent_introduce(struct agent *agent, const struct guest_plan *p
     if (!settings->from) {
         disks_add_setup(&plan->disks, plan->origin == ORIGIN_TEMPLATE, request);
         wire_add_text(request, "init", settings->init);
+        share_plan_add_mounts(&plan->shares, plan->user, false, request);
     }
+    wire_add_text(request, "unshare", settings->from && plan->shares.count == 0 ? "1" : NULL);
     wire_add_text(request, "hostname", settings->hostname ? settings->hostname : plan->name);
     link_add_identity(&plan->link, request);
+    /* A request of its own, which an init that is too old refuses. */
+    if (settings->from && plan->shares.count > 0) {
+        wire_begin(request, FRAME_SHARES);
+        wire_add_number(request, "time_ns", clock_ns(CLOCK_REALTIME));
+        share_plan_add_mounts(&plan->shares, plan->user, plan->parent != NULL, request);
+        listen_count++;
+    }
     wire_add_frames(request, listens->data, listens->length);
     request->failed |= listens->failed;
     wire_buffer_free(listens);

@@ -199,6 +199,18 @@ static int lend_root_image(struct clients *clients, int *answer_fd, struct error
     return 0;
 }
 
+static int lend_shares(struct clients *clients, int *answer_fd)
+{
+    const struct share_plan *shares = &clients->plan->shares;
+    struct wire_buffer answer = {0};
+
+    wire_begin(&answer, FRAME_OK);
+    control_send(*answer_fd, &answer, (int[]){KEEPER_FD_SETTINGS, shares->versions_fd},
+                 shares->count > 0 ? 2 : 1, MSG_DONTWAIT);
+    close_fd(answer_fd);
+    return 0;
+}
+
 /* A message that is answered elsewhere gives up its first descriptor. */
 static int carry_out(struct clients *clients, struct control_message *message, struct error *err)
 {
@@ -207,6 +219,8 @@ static int carry_out(struct clients *clients, struct control_message *message, s
         return describe(clients, frame_text(&message->frame, "view"), &message->fds[0], err);
     case CONTROL_ROOT_IMAGE:
         return lend_root_image(clients, &message->fds[0], err);
+    case CONTROL_SHARES:
+        return lend_shares(clients, &message->fds[0]);
     case CONTROL_ATTACH:
         return submit(clients, REQUEST_ATTACH, message, err);
     case CONTROL_PAUSE:

@@ -2,8 +2,10 @@
 
 #include "host/common/keeper_protocol.h"
 #include "host/keeper/json.h"
+#include "host/lib/guest_config.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <sys/random.h>
 
 #define DEFAULT_MEMORY_BYTES (128 * MIB)
@@ -49,6 +51,12 @@ int plan_settle_defaults(struct guest_plan *plan, struct wire_buffer *inherited,
     for (size_t i = 0; i < settings->env.count; i++)
         wire_add_text(&defaults, "env", settings->env.items[i]);
     plan->defaults_fd = frame_to_file(&defaults, err);
+    if (plan->defaults_fd >= 0) {
+        struct frame frame = buffered_frame(&defaults);
+        const char *user = frame_text(&frame, "user");
+
+        plan->user = user ? strdup(user) : NULL;
+    }
     wire_buffer_free(&defaults);
     wire_buffer_free(inherited);
     return plan->defaults_fd < 0 ? -1 : 0;

@@ -4,6 +4,7 @@
 #include "host/common/values.h"
 #include "host/keeper/disks.h"
 #include "host/keeper/link_plan.h"
+#include "host/keeper/share_plan.h"
 
 #include <jansson.h>
 
@@ -26,7 +27,9 @@ struct guest_plan {
     uint64_t cpus, memory_bytes;
     struct disks disks;
     struct link_plan link;
+    struct share_plan shares;
     int defaults_fd; /* CONTROL_DEFAULTS. */
+    char *user; /* As settled there; NULL for root. */
 };
 
 /* Takes the name from the options, or makes one up. */

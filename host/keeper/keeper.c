@@ -16,6 +16,7 @@
 #include "host/keeper/monitor_calls.h"
 #include "host/keeper/monitor_process.h"
 #include "host/keeper/passt.h"
+#include "host/keeper/share_process.h"
 #include "host/keeper/snapshot_job.h"
 #include "host/keeper/storage.h"
 #include "host/keeper/template_builder.h"
@@ -73,6 +74,7 @@ struct keeper {
     struct clock_steps clock;
     struct monitor_calls calls;
     struct passt passt;
+    struct share_process shares;
     struct monitor_process monitor;
 };
 
@@ -92,6 +94,11 @@ static enum step_result retry_after(struct keeper *keeper, uint64_t after_ms)
 static bool keeps_writes(const struct keeper *keeper)
 {
     return disks_any_persistent(&keeper->plan.disks);
+}
+
+static bool has_writes_to_finish(const struct keeper *keeper)
+{
+    return keeps_writes(keeper) || share_plan_any_writable(&keeper->plan.shares);
 }
 
 /* Starting */
@@ -128,6 +135,8 @@ static enum step_result import(struct keeper *keeper, struct error *err)
 
 static enum step_result make_disks(struct keeper *keeper, struct error *err)
 {
+    if (share_process_start(&keeper->shares, keeper->clone.directory_fd, err) < 0)
+        return STEP_FAILED;
     if (keeper->plan.settings.from)
         return clone_copy_disks(&keeper->clone, &keeper->job, err);
     return storage_add_others(&keeper->storage, err);
@@ -165,7 +174,7 @@ static enum step_result await_disks(struct keeper *keeper, struct error *err)
 
 static int prepare_monitor(struct keeper *keeper, struct error *err)
 {
-    if (monitor_prepare(err) < 0 || forwards_listen_for_guest(&keeper->forwards, err) < 0)
+    if (monitor_prepare(err) < 0 || forwards_listen_for_guest(&keeper->forwards, err) < 0 || share_process_listen(&keeper->shares, err) < 0)
         return -1;
     if (guest_reports_listen(&keeper->reports, err) < 0)
         return -1;
@@ -310,7 +319,7 @@ static enum step_result stage(struct keeper *keeper, struct error *err)
 /* Saved memory does not outlast the host, so a disk's writes must not wait there. */
 static enum step_result sync_disks(struct keeper *keeper, struct error *err)
 {
-    return keeps_writes(keeper) ? agent_write_out(&keeper->agent, FRAME_SYNC, err) : STEP_DONE;
+    return has_writes_to_finish(keeper) ? agent_write_out(&keeper->agent, FRAME_SYNC, err) : STEP_DONE;
 }
 
 static enum step_result save_memory(struct keeper *keeper, struct error *err)
@@ -358,7 +367,8 @@ static enum step_result reap(struct keeper *keeper, struct error *err)
 
     bool passt_is_gone = passt_remove(&keeper->passt);
     bool relay_is_gone = !is_last || relay_process_remove(&keeper->forwards.relay);
-    return monitor_remove(&keeper->monitor) && passt_is_gone && relay_is_gone ? STEP_DONE
+    bool shares_are_gone = !is_last || share_process_remove(&keeper->shares);
+    return monitor_remove(&keeper->monitor) && passt_is_gone && relay_is_gone && shares_are_gone ? STEP_DONE
                                                                               : STEP_PENDING;
 }
 
@@ -436,6 +446,7 @@ static void tell_end(struct keeper *keeper)
     const struct error *loss = settle_end(keeper, &storage);
 
     keeper->told_end = true;
+    share_process_attend(&keeper->shares);
     disks_set_locked(&plan->disks, false, &ignored);
     forwards_close(&keeper->forwards);
     if (keeper->directory_fd >= 0) {
@@ -575,7 +586,7 @@ static bool must_write_out(const struct life *life)
 {
     const struct keeper *keeper = KEEPER_OF(life, life);
 
-    return keeps_writes(keeper) && keeper->agent.is_set_up;
+    return has_writes_to_finish(keeper) && keeper->agent.is_set_up;
 }
 
 static const struct life_world world = {begin_step, cancel_step, set_alarm, follow_state,
@@ -696,6 +707,7 @@ static void on_detached(struct clients *clients)
 {
     struct keeper *keeper = KEEPER_OF(clients, clients);
 
+    share_process_attend(&keeper->shares);
     written_note_command(&keeper->written);
     restart_idleness(keeper);
 }
@@ -742,6 +754,7 @@ static void join_modules(struct keeper *keeper, const struct keeper_files *files
     clients_init(&keeper->clients, reactor, &keeper->life, &rules, &keeper->activity);
     keeper->clients.plan = &keeper->plan;
     forwards_init(&keeper->forwards, reactor, &keeper->life, &keeper->record, on_connection_ended);
+    share_process_init(&keeper->shares, reactor, &keeper->life, &keeper->plan, &keeper->record);
     written_init(&keeper->written);
     template_init(&keeper->template);
     job_init(&keeper->job, reactor, listener);

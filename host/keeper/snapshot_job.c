@@ -227,7 +227,7 @@ static int write_snapshot(void *context, int channel_fd, struct error *err)
     if (save_disks(task, true, fd, err) < 0 ||
         copy_into(fd, SNAPSHOT_DEFAULTS, plan->defaults_fd, err) < 0 ||
         save_manifest(plan, task->diff, fd, err) < 0 || job_checkpoint(channel_fd, err) < 0 ||
-        save_disks(task, false, fd, err) < 0 || job_checkpoint(channel_fd, err) < 0 ||
+        save_disks(task, false, fd, err) < 0 || (task->is_for_forks && share_plan_save(&plan->shares, fd, err) < 0) || job_checkpoint(channel_fd, err) < 0 ||
         take_from_monitor(fd, err) < 0 || (!task->is_for_forks && sync_files(fd, err) < 0))
         return -1;
 
@@ -259,6 +259,8 @@ enum step_result snapshot_job_start(struct job *job, const struct guest_plan *pl
     struct job_task task = {&snapshot, write_snapshot, prepare_snapshot, clean_up_snapshot};
 
     task.fds[task.fd_count++] = plan->defaults_fd;
+    if (plan->shares.count > 0)
+        task.fds[task.fd_count++] = plan->shares.channel_fd;
     for (size_t i = 0; i < plan->disks.count; i++)
         task.fds[task.fd_count++] = plan->disks.items[i].fd;
     return job_start(job, &task, err);

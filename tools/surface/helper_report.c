@@ -1,6 +1,7 @@
 /* The jails of the programs beside the monitor that read a guest's or a stranger's bytes. */
 #include "host/image/tool/unpack_jail.h"
 #include "host/relay/relay_jail.h"
+#include "host/share/share_jail.h"
 #include "tools/surface/surface_report.h"
 
 static const struct {
@@ -9,6 +10,7 @@ static const struct {
 } helpers[] = {
     {"relay", "forwarded connections", "both ends of each connection, and a socket to the keeper",
      &relay_jail},
+    {"share", "shared folders", "each shared folder or file, the guest's connections to them, and a socket to the keeper", &share_jail},
     {"unpack_archive", "importing a file or a pipe",
      "the source, two nameless files, and a socket to the importer", &unpack_archive_jail},
     {"unpack_tree", "importing a directory",

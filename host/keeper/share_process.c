@@ -1,0 +1,239 @@
+#include "host/keeper/share_process.h"
+
+#include "host/common/deadline.h"
+#include "host/common/keeper_protocol.h"
+#include "host/common/spawn.h"
+#include "host/common/json_values.h"
+#include "host/keeper/monitor_process.h"
+#include "host/share/share_protocol.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#define REPORTS_REST_MS 20
+/* A guest's kernel needs more than this for each file that it remembers. */
+#define GUEST_BYTES_PER_NODE 512
+
+static json_t *json_guest_path(const struct share_grant *grant, const char *path)
+{
+    char whole[2 * PATH_MAX];
+
+    if (!path)
+        return NULL;
+    snprintf(whole, sizeof(whole), "%s%s%s", grant->guest_path, path[0] ? "/" : "", path);
+    return json_text(whole);
+}
+
+static void record_change(const struct share_process *process, const struct frame *frame)
+{
+    const struct share_plan *plan = &process->plan->shares;
+    uint64_t index = frame_number(frame, "index", SHARES_MAX);
+
+    if (index >= plan->count)
+        return;
+
+    const struct share_grant *grant = &plan->items[index];
+    record_event(process->record, "share_change",
+                 json_pack("{so* so* so* so*}", "share", json_text(grant->guest_path), "operation",
+                           json_text(frame_text(frame, "operation")), "path",
+                           json_guest_path(grant, frame_text(frame, "path")), "to",
+                           json_guest_path(grant, frame_text(frame, "to"))));
+}
+
+/* The buffer is as large as a pipe. Returns false once nothing more can come. */
+static bool read_reports(struct share_process *process, int fd)
+{
+    ssize_t size = read(fd, process->report + process->report_bytes,
+                        sizeof(process->report) - process->report_bytes);
+    size_t start = 0;
+    struct error ignored;
+    struct frame frame;
+
+    if (size <= 0)
+        return size < 0;
+    process->report_bytes += (size_t)size;
+    while ((size = wire_parse(process->report + start, process->report_bytes - start,
+                              SHARE_REPORTS_BYTES / 2, &frame, &ignored)) > 0 &&
+           (size_t)size <= process->report_bytes - start) {
+        record_change(process, &frame);
+        start += (size_t)size;
+    }
+    process->report_bytes -= start;
+    memmove(process->report, process->report + start, process->report_bytes);
+    return size > 0;
+}
+
+static void take_reports(struct fd_watch *watch)
+{
+    struct share_process *process = CONTAINER_OF(watch, struct share_process, reports);
+
+    process->resting_fd = reactor_release(process->reactor, watch);
+    if (read_reports(process, process->resting_fd))
+        reactor_set_timer(process->reactor, &process->rest, deadline_after(REPORTS_REST_MS));
+    else
+        close_fd(&process->resting_fd);
+}
+
+static void end_rest(struct timer *timer)
+{
+    struct share_process *process = CONTAINER_OF(timer, struct share_process, rest);
+
+    reactor_watch(process->reactor, &process->reports, take_fd(&process->resting_fd), EPOLLIN);
+}
+
+void share_process_attend(struct share_process *process)
+{
+    int fd = process->reports.fd >= 0 ? process->reports.fd : process->resting_fd;
+
+    /* Twice, since the first may have had to complete a frame. */
+    if (fd >= 0 && read_reports(process, fd))
+        read_reports(process, fd);
+}
+
+static void take_end(struct child *child, int wait_status)
+{
+    struct share_process *process = CONTAINER_OF(child, struct share_process, child);
+    struct control_message last;
+    struct error err;
+
+    error_set(&err, ERROR_HOST, "%s",
+              WIFSIGNALED(wait_status) ? sigdescr_np(WTERMSIG(wait_status)) : "it gave no reason");
+    if (control_receive(process->plan->shares.channel_fd, &last, MSG_DONTWAIT) > 0) {
+        control_check_answer(&last.frame, &err);
+        control_close_fds(&last);
+    }
+    error_prefix(&err, "the helper of the guest's shares has ended");
+    life_stop(process->life, THIMBLE_END_ERROR, err.message);
+}
+
+void share_process_init(struct share_process *process, struct reactor *reactor, struct life *life,
+                        struct guest_plan *plan, struct event_record *record)
+{
+    process->reactor = reactor;
+    process->life = life;
+    process->plan = plan;
+    process->record = record;
+    process->child.ended = take_end;
+    process->resting_fd = -1;
+    process->reports = (struct fd_watch){-1, take_reports};
+    process->rest.expired = end_rest;
+}
+
+static void add_texts(struct wire_buffer *frame, const char *key, const struct text_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        wire_add_text(frame, key, list->items[i]);
+}
+
+/* Not the guest's own file of settings, which holds its variables. */
+static int write_settings(const struct guest_plan *plan, bool reports, struct error *err)
+{
+    const struct settings *settings = &plan->settings;
+    struct wire_buffer frame = {0};
+
+    control_begin(&frame, CONTROL_SETTINGS);
+    for (size_t i = 0; i < plan->shares.count; i++)
+        wire_add_text(&frame, "volume", plan->shares.items[i].text);
+    add_texts(&frame, "hide", &settings->hide);
+    add_texts(&frame, "protect", &settings->protect);
+    wire_add_number(&frame, "nodes", plan->memory_bytes / GUEST_BYTES_PER_NODE);
+    wire_add_text(&frame, "strict",
+                  settings->jail && strcmp(settings->jail, "strict") == 0 ? "1" : NULL);
+    wire_add_text(&frame, "reports", reports ? "1" : NULL);
+
+    int fd = frame_to_file(&frame, err);
+    wire_buffer_free(&frame);
+    return fd;
+}
+
+static int open_reports(struct share_process *process, int *its_fd)
+{
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return -1;
+    *its_fd = ends[1];
+    fcntl(ends[0], F_SETFL, O_NONBLOCK);
+    return reactor_watch(process->reactor, &process->reports, ends[0], EPOLLIN);
+}
+
+static int open_files(struct share_process *process, int snapshot_fd, int *fds, struct error *err)
+{
+    struct share_plan *plan = &process->plan->shares;
+    bool reports = record_is_wanted(process->record) && share_plan_any_writable(plan);
+    int pair[2];
+
+    for (size_t i = 0; i < plan->count; i++) {
+        fds[SHARE_FD_TOPS + i] = take_fd(&plan->items[i].fd);
+        if (process->plan->parent)
+            fds[SHARE_FD_SAVED + i] = share_plan_open_saved(&plan->items[i], snapshot_fd);
+    }
+    if ((plan->versions_fd = memfd_create("thimble-versions", MFD_CLOEXEC)) < 0 ||
+        fcntl(plan->versions_fd, F_SETFL, O_APPEND) < 0 ||
+        (fds[SHARE_FD_VERSIONS] = fcntl(plan->versions_fd, F_DUPFD_CLOEXEC, 0)) < 0 ||
+        (reports && open_reports(process, &fds[SHARE_FD_REPORTS]) < 0) ||
+        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_host(err, "cannot prepare the helper of the guest's shares: %m");
+    plan->channel_fd = pair[0];
+    fds[SHARE_FD_CHANNEL] = pair[1];
+    return fds[SHARE_FD_SETTINGS] = write_settings(process->plan, reports, err);
+}
+
+int share_process_start(struct share_process *process, int snapshot_fd, struct error *err)
+{
+    struct guest_plan *plan = process->plan;
+    int fds[SHARE_FD_COUNT];
+    char path[PATH_MAX];
+    pid_t pid = -1;
+
+    if (share_plan_make(&plan->shares, &plan->settings, plan->parent != NULL, err) < 0)
+        return -1;
+    if (plan->shares.count == 0)
+        return 0;
+    memset(fds, -1, sizeof(fds));
+    if (open_files(process, snapshot_fd, fds, err) >= 0 &&
+        installed_path(SHARE_HELPER_PATH, path, err) == 0)
+        pid = spawn_program(&(struct spawn){.argv = (const char *[]){path, NULL},
+                                            .fds = fds,
+                                            .fd_count = SHARE_FD_COUNT,
+                                            .directory = "/",
+                                            .faces_guest = true},
+                            err);
+    for (size_t i = 0; i < SHARE_FD_COUNT; i++)
+        close_fd(&fds[i]);
+    if (pid < 0)
+        return -1;
+    reactor_adopt(process->reactor, &process->child, pid);
+    return 0;
+}
+
+/* If the helper has ended, that is told with its reason a moment later. */
+int share_process_listen(struct share_process *process, struct error *err)
+{
+    const struct share_plan *plan = &process->plan->shares;
+
+    for (size_t i = 0; i < plan->count; i++) {
+        AUTO_CLOSE int fd = monitor_listen(plan->items[i].port, err);
+        struct wire_buffer message = {0};
+
+        if (fd < 0)
+            return -1;
+        control_begin(&message, CONTROL_SHARE_LISTEN);
+        wire_add_number(&message, "index", i);
+        if (control_send(plan->channel_fd, &message, &fd, 1, MSG_DONTWAIT) < 0 && errno == EAGAIN)
+            return error_host(err, "the helper of the guest's shares does not answer; a shared "
+                                   "file system may be stuck");
+    }
+    return 0;
+}
+
+bool share_process_remove(struct share_process *process)
+{
+    if (process->child.pid)
+        kill(process->child.pid, SIGKILL);
+    return !process->child.pid;
+}
