@@ -12,7 +12,7 @@
  *
  * Serving. For each share the guest connects to that vsock port of the host, and the connection
  * carries the messages of linux/fuse.h back to back. The first request is SHARE_HELLO. The host
- * answers in order, and may put a notification before an answer. A shared file is served as a
+ * answers in order, and sends nothing else. A shared file is served as a
  * folder that holds only SHARE_FILE_NAME.
  *
  * A restore resets the connection. The guest then makes another, and sends again each request that

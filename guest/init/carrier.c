@@ -137,8 +137,6 @@ static void pass_answers(struct carrier *carrier)
         if (header.len > carrier->input_bytes - start)
             break;
         write_full(FUSE_FD, carrier->input + start, header.len);
-        if (header.unique == 0)
-            continue;
         request_at(carrier, carrier->first)->header.len = 0;
         drop_finished(carrier);
         carrier->attempts = 0;

@@ -24,10 +24,12 @@
 
 /*
  * Beside the root's own layer, "shares/PORT" holds a share's mount points, and for an overlay
- * "upper", "work" and "since". Kept workspaces depend on those three, and on these options.
+ * "upper", "work" and "since". Kept workspaces depend on those three, and on these options. With
+ * all of them off, the overlay copies whatever it changes, and so does not rest on files that the
+ * host may remove.
  */
 #define STORES          "v1/shares"
-#define OVERLAY_OPTIONS "index=off,metacopy=off,redirect_dir=on,xino=on"
+#define OVERLAY_OPTIONS "index=off,metacopy=off,redirect_dir=off,xino=off"
 
 #define READ_AHEAD_KIB "1024"
 #define TEXT_BYTES     256
@@ -299,7 +301,7 @@ int shares_find_overlay(const char *path, struct overlay_view *view, struct erro
 {
     for (const struct share_mount *share = mounts; share < mounts + SHARES_MAX; share++) {
         if (share->port && share->merged_fd >= 0 && strcmp(share->path, path) == 0) {
-            *view = (struct overlay_view){share->store_fd, share->merged_fd, share->since_ns};
+            *view = (struct overlay_view){share->store_fd, share->since_ns};
             return 0;
         }
     }

@@ -12,10 +12,8 @@ void shares_freshen(void);
 /* Waits until the host has all that was written, through mappings too. */
 int shares_write_out(struct error *err);
 
-/* The descriptors stay the mount's. */
 struct overlay_view {
-    int upper_parent_fd; /* It holds "upper". */
-    int merged_fd;
+    int store_fd; /* It holds "upper", and stays the mount's. */
     uint64_t since_ns;
 };
 

@@ -4,18 +4,13 @@
 #include "guest/init/launcher.h"
 #include "guest/init/overlay_changes.h"
 #include "guest/init/root_tar.h"
+#include "guest/init/shares.h"
 #include "guest/init/user.h"
 #include "protocol/tree.h"
 
-#include <fcntl.h>
 #include <sys/syscall.h>
 
-enum worker_fd {
-    WORKER_FD = 3,
-    WORKER_FD_UPPER_PARENT, /* These two are for CHANGES. */
-    WORKER_FD_MERGED,
-    WORKER_FD_COUNT,
-};
+#define WORKER_FD 3
 
 struct transfer {
     struct task task;
@@ -44,7 +39,6 @@ static int receive_files(struct wire_link *link, const struct frame *request, st
 static int serve_transfer(struct wire_link *link, const struct frame *request, uint64_t since_ns,
                           struct error *err)
 {
-    struct overlay_view view = {WORKER_FD_UPPER_PARENT, WORKER_FD_MERGED, since_ns};
     const char *path = frame_text(request, "path");
     struct copy_totals totals;
 
@@ -53,24 +47,14 @@ static int serve_transfer(struct wire_link *link, const struct frame *request, u
     if (request->type == FRAME_GET_ROOT)
         return root_tar_send(link, err);
     if (request->type == FRAME_CHANGES)
-        return overlay_changes_send(link, &view, path, err);
+        return overlay_changes_send(link, "upper", path, since_ns, err);
     return tree_send(link, path, frame_number(request, "tree", 1) >= 2, &totals, err);
 }
 
-/* The worker must not keep init's pipes and sockets open, or their readers would see no end. */
-static int keep_only(int fd, const struct overlay_view *view)
-{
-    int kept[] = {fd, view->upper_parent_fd, view->merged_fd};
-
-    for (size_t i = 0; i < ARRAY_SIZE(kept); i++)
-        kept[i] = fcntl(kept[i], F_DUPFD, WORKER_FD_COUNT);
-    for (int i = 0; i < (int)ARRAY_SIZE(kept); i++) {
-        if (dup2(kept[i], WORKER_FD + i) < 0)
-            return -1;
-    }
-    return (int)syscall(SYS_close_range, WORKER_FD_COUNT, UINT_MAX, 0);
-}
-
+/*
+ * The worker must not keep init's pipes and sockets open, or their readers would see no end. For
+ * CHANGES it works in the overlay's store.
+ */
 static int run_worker(int fd, const struct frame *request, const struct overlay_view *view)
 {
     struct wire_link link = {.fd = WORKER_FD};
@@ -78,7 +62,7 @@ static int run_worker(int fd, const struct frame *request, const struct overlay_
     struct error err;
 
     process_become_ordinary();
-    if (keep_only(fd, view) < 0)
+    if ((request->type == FRAME_CHANGES && fchdir(view->store_fd) < 0) || dup2(fd, WORKER_FD) < 0 || syscall(SYS_close_range, WORKER_FD + 1, UINT_MAX, 0) < 0)
         return EXIT_FAILURE;
     if (serve_transfer(&link, request, view->since_ns, &err) < 0) {
         error_prefix(&err, "in the guest");
@@ -100,7 +84,7 @@ static void run_transfer(struct task *task)
 
 int transfer_start(struct channel *channel, const struct frame *request, struct error *err)
 {
-    struct overlay_view view = {STDIN_FILENO, STDIN_FILENO};
+    struct overlay_view view = {0};
 
     if (request->type != FRAME_GET_ROOT && !frame_text(request, "path"))
         return error_config(err, "a copy needs a path");

@@ -31,7 +31,7 @@ uint64_t guest_inode(const struct served *share, struct file_identity identity)
 static struct fuse_attr tell(const struct served *share, struct share_node *node,
                              const struct stat *status)
 {
-    node->told_version = version_key(status);
+    node->told_bytes = status->st_size;
     return (struct fuse_attr){
         .ino = guest_inode(share, identity_of(status)),
         .size = (uint64_t)status->st_size,

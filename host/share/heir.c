@@ -119,8 +119,9 @@ static void revive_handles(struct served *share, FILE *file, uint64_t count)
 
 void heir_revive(struct served *share, int fd)
 {
-    FILE *file = fdopen(fcntl(fd, F_DUPFD_CLOEXEC, 0), "r");
     struct saved_head head;
+    struct stat status;
+    FILE *file = fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? fdopen(fcntl(fd, F_DUPFD_CLOEXEC, 0), "r") : NULL;
 
     if (file && GET(file, head) && identity_equals(head.top, share->root->identity) &&
         revive_nodes(share, file, head.node_count)) {

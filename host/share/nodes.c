@@ -90,7 +90,7 @@ struct share_node *node_create(struct served *share, uint64_t id, struct file_id
     struct share_node *node = provide_buckets(share) ? malloc(sizeof(*node)) : NULL;
 
     if (node)
-        *node = (struct share_node){id, identity, type};
+        *node = (struct share_node){id, identity, type, .told_bytes = -1};
     if (!node || !enter_table(&share->nodes, &node->id, share->host->nodes_left)) {
         free(node);
         return NULL;

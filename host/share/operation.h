@@ -33,7 +33,6 @@ struct operation {
 
     uint8_t *answer; /* It has room for SHARE_TRANSFER_BYTES. */
     size_t answer_bytes;
-    bool is_outdated; /* The guest is to drop the node's attributes before it gets the answer. */
 };
 
 typedef int operation_function(struct operation *operation);

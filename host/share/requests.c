@@ -173,20 +173,6 @@ static int carry_out(struct operation *operation)
     return result < 0 ? result : form->serve(operation);
 }
 
-/* Puts a notification before the answer at `output`. Returns the length of both. */
-static size_t add_notification(const struct operation *operation, uint8_t *output, size_t length)
-{
-    struct {
-        struct fuse_out_header header;
-        struct fuse_notify_inval_inode_out inode;
-    } notice = {{sizeof(notice), FUSE_NOTIFY_INVAL_INODE},
-                {operation->header.nodeid, .off = -1 /* No content. */}};
-
-    memmove(output + sizeof(notice), output, length);
-    memcpy(output, &notice, sizeof(notice));
-    return sizeof(notice) + length;
-}
-
 static size_t answer(struct operation *operation, uint8_t *output)
 {
     struct served *share = operation->share;
@@ -209,13 +195,11 @@ static size_t answer(struct operation *operation, uint8_t *output)
     header.len = (uint32_t)(sizeof(header) + (header.error ? 0 : operation->answer_bytes));
     memcpy(output, &header, sizeof(header));
 
-    size_t length =
-        operation->is_outdated ? add_notification(operation, output, header.len) : header.len;
     struct kept_answer *kept = &share->answers[share->next_answer++ % SHARE_WINDOW];
     kept->unique = header.unique;
-    kept->length = length <= sizeof(kept->bytes) ? length : 0;
+    kept->length = header.len <= sizeof(kept->bytes) ? header.len : 0;
     memcpy(kept->bytes, output, kept->length);
-    return length;
+    return header.len;
 }
 
 ssize_t requests_serve_one(struct served *share, const uint8_t *bytes, size_t available,

@@ -41,6 +41,29 @@ static void note_version(struct served *share, const struct stat *status, uint64
     versions_add(host->versions_fd, version, 0);
 }
 
+/*
+ * The guest would read a file only up to the size that it has cached. After ESTALE its kernel asks
+ * for that again and repeats the open, but only once.
+ */
+static bool must_send_back(const struct operation *operation, const struct stat *status)
+{
+    struct served *share = operation->share;
+    uint32_t thread = operation->header.pid;
+    off_t told_bytes = operation->node->told_bytes;
+
+    for (size_t i = 0; i < SHARE_SENT_BACK_MAX; i++) {
+        if (share->sent_back[i] == thread) {
+            share->sent_back[i] = 0;
+            return false;
+        }
+    }
+    if (!S_ISREG(status->st_mode) || told_bytes < 0 || told_bytes == status->st_size ||
+        operation->in.open.flags & O_TRUNC || thread == 0)
+        return false;
+    share->sent_back[share->next_sent_back++ % SHARE_SENT_BACK_MAX] = thread;
+    return true;
+}
+
 int serve_open(struct operation *operation)
 {
     struct share_node *node = operation->node;
@@ -53,16 +76,21 @@ int serve_open(struct operation *operation)
     int fd = place_open(operation->share, node, flags, &status);
     if (fd < 0)
         return fd;
+    if (must_send_back(operation, &status)) {
+        close(fd);
+        return -ESTALE;
+    }
 
     uint64_t version = version_key(&status);
     bool is_cached = S_ISREG(node->type) && version == node->opened_version;
     if (!is_cached)
         note_version(operation->share, &status, version);
-    if (flags & O_TRUNC)
+    if (flags & O_TRUNC) {
         report_change(operation->share, "write", node, NULL, NULL);
+        node->told_bytes = -1;
+    }
     node->opened_version =
         changed_ns(&status) + SETTLED_NS < clock_ns(CLOCK_REALTIME_COARSE) ? version : 0;
-    operation->is_outdated = version != node->told_version;
     return answer_handle(operation, node, fd, flags, is_cached);
 }
 
@@ -115,6 +143,7 @@ static void note_write(struct operation *operation)
     if (!operation->handle->has_written)
         report_change(operation->share, "write", operation->node, NULL, NULL);
     operation->handle->has_written = true;
+    operation->node->told_bytes = -1;
 }
 
 /* The host decides where the end is, since it or another guest may be appending too. */

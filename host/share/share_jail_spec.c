@@ -50,7 +50,7 @@ static const struct jail_rule rules[] = {
     JAIL_CALL("preadv", "read a file"),
     JAIL_CALL("pwritev2", "write a file"),
     JAIL_CALL("read", "read what a fork inherits"),
-    JAIL_CALL("write", "report a change, or save what a fork inherits"),
+    JAIL_CALL("write", "save that, report a change, or note which version the guest has read"),
     JAIL_CALL("ftruncate", "set a file's size"),
     JAIL_CALL("fallocate", "reserve space, or punch a hole"),
     JAIL_CALL("fsync", "write a file out"),
