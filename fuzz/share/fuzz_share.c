@@ -1,5 +1,5 @@
 /*
- * A hostile FUSE client of a real folder. The input is its stream of requests. No answer may hold a
+ * A hostile FUSE client of a real folder. The input is its requests, with short headers. No answer may hold a
  * secret, and the arena must pass its judge. Numbers start at 3, so that an input can name them.
  * The opcode FORK_OPCODE moves the guest to a new helper, as a fork does; the request's payload, if
  * it has one, is written over the end of what the old one saved.
@@ -20,13 +20,20 @@
 #define INPUT_MAX_BYTES (16 * KIB)
 #define FILE_MAX_BYTES  MIB
 #define FORK_OPCODE     0
+#define HELLO_OPCODE 127
 #define NODES_MAX       24
 #define HANDLES_MAX     8
 #define LISTINGS_MAX    3
 #define FIRST_NUMBER    3
 
-/* The length in the input is the payload's, as the mutator wants it. The header is added here. */
-const struct record_format record_format = {0, sizeof(struct fuse_in_header), 0, sizeof(uint32_t)};
+struct short_header {
+    uint8_t opcode, node;
+    uint8_t unique; /* 0 for a new one. */
+    uint8_t thread;
+    uint16_t payload_bytes;
+};
+
+const struct record_format record_format = {0, sizeof(struct short_header), offsetof(struct short_header, payload_bytes), sizeof(uint16_t)};
 
 static void open_share(struct served *share, struct share_host *host, int top_fd)
 {
@@ -67,21 +74,24 @@ static void check_answer(const uint8_t *answer, size_t length, const struct fuse
 }
 
 /* A copy of its own size lets ASan see a read past the request. */
-static void serve(struct served *share, const uint8_t *record, size_t length)
+static void serve(struct served *share, const uint8_t *record, uint64_t position)
 {
     static uint8_t answer[SHARE_MESSAGE_BYTES];
-    AUTO_FREE uint8_t *request = malloc(length);
-    struct fuse_in_header header;
+    struct short_header given;
     size_t answer_bytes = 0;
 
-    memcpy(&header, record, sizeof(header));
-    if (header.opcode == FORK_OPCODE) {
-        fork_share(share, record + sizeof(header), length - sizeof(header));
+    memcpy(&given, record, sizeof(given));
+    if (given.opcode == FORK_OPCODE) {
+        fork_share(share, record + sizeof(given), given.payload_bytes);
         return;
     }
-    header.len = (uint32_t)length;
-    memcpy(mempcpy(request, &header, sizeof(header)), record + sizeof(header),
-           length - sizeof(header));
+
+    size_t length = sizeof(struct fuse_in_header) + given.payload_bytes;
+    struct fuse_in_header header = {
+        (uint32_t)length, given.opcode == HELLO_OPCODE ? SHARE_HELLO : given.opcode,
+        given.unique ? given.unique : position, given.node | (given.node < FIRST_NUMBER ? 0 : NEW_ID_BIT), .pid = given.thread};
+    AUTO_FREE uint8_t *request = malloc(length);
+    memcpy(mempcpy(request, &header, sizeof(header)), record + sizeof(given), given.payload_bytes);
     require(requests_serve_one(share, request, length - 1, answer, &answer_bytes) == 0 &&
                 requests_serve_one(share, request, length, answer, &answer_bytes) == (ssize_t)length,
             "a request's end is mistaken");
@@ -96,10 +106,11 @@ static void play(struct served *share, const uint8_t *data, size_t size_bytes)
 
     getrlimit(RLIMIT_FSIZE, &usual);
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){FILE_MAX_BYTES, usual.rlim_max});
-    for (size_t length; (length = record_bytes(data, size_bytes)); data += length) {
-        serve(share, data, length);
+    for (size_t length, position = 1; (length = record_bytes(data, size_bytes)); data += length) {
+        serve(share, data, position++);
         size_bytes -= length;
     }
+    /* What is left over goes in as it is. */
     require(requests_serve_one(share, data, size_bytes, answer, &answer_bytes) <= (ssize_t)size_bytes,
             "a request ends past the input");
     setrlimit(RLIMIT_FSIZE, &usual);

@@ -176,7 +176,10 @@ static int compare_existing(struct comparison *comparison, struct change *node, 
     if (add_deletion(comparison, node->path, host, !is_deleted) < 0 ||
         delete_below(comparison, first, !is_deleted) < 0)
         return -1;
+    /* What cannot make way wholly stays whole. */
     node->is_guarded = !is_deleted && comparison->keeps_something;
+    for (struct change_list *list = &comparison->changes->list; node->is_guarded && list->count > first;)
+        free(list->items[--list->count].path);
     return is_deleted ? 0 : add_change(comparison, *node, node->path, NULL);
 }
 

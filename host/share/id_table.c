@@ -1,8 +1,6 @@
 #include "host/share/id_table.h"
 
 #define FIRST_SIZE 64
-/* FUSE gives the lowest numbers a meaning. */
-#define NEW_ID_BIT BIT(62)
 
 static uint64_t **slot_of(const struct id_table *table, uint64_t id)
 {

@@ -7,6 +7,9 @@
 
 #include "base/util.h"
 
+/* Every new number has it, since FUSE gives the lowest ones a meaning. */
+#define NEW_ID_BIT BIT(62)
+
 /* An item begins with its number, a uint64_t. Set `next` to a random number, and zero the rest. */
 struct id_table {
     uint64_t next;

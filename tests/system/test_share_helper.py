@@ -51,7 +51,8 @@ def refusal(action, *arguments):
 
 
 def helper_of(sandbox, name):
-    return json.loads(sandbox("inspect", name))[0]["processes"].get("thimble-share")
+    processes = json.loads(sandbox("inspect", name))[0]["processes"]
+    return {process["program"]: process["pid"] for process in processes}.get("thimble-share")
 
 
 ATTACKS = {
