@@ -95,6 +95,7 @@ add_library(keeper STATIC
     keeper/huge_pages.c
     keeper/image_tool.c
     keeper/job.c
+    keeper/json.c
     keeper/keeper.c
     keeper/keeper_process.c
     keeper/life.c

@@ -139,9 +139,12 @@ static int enter_namespaces(const struct jail_spec *spec, struct jail_outcome *o
     record(outcome, LAYER_MOUNT_NAMESPACE, "unshare", mount_cause);
     enter_other_namespaces(outcome, site);
 
-    int root_cause = mount_cause || !site->before_root ? mount_cause : site->before_root(site->context);
+    int root_cause =
+        mount_cause || !site->before_root ? mount_cause : site->before_root(site->context);
     if (!view->whole && !root_cause)
-        root_cause = privileged || proc_fd >= 0 ? view_make_root(site->before_root ? &(struct view){0} : view, err) : ENOENT;
+        root_cause = privileged || proc_fd >= 0
+                         ? view_make_root(site->before_root ? &(struct view){0} : view, err)
+                         : ENOENT;
     if (root_cause < 0)
         return -1;
     if (!view->whole)

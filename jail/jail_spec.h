@@ -31,7 +31,7 @@ struct jail_limit {
 enum jail_use {
     JAIL_FOR_SOCKETS, /* Connecting to them, and removing them. */
     JAIL_FOR_READING,
-    JAIL_FOR_FILES, /* Reading, writing, making and removing. */
+    JAIL_FOR_FILES,   /* Reading, writing, making and removing. */
     JAIL_FOR_SHARING, /* The same, with links, FIFOs, sockets and moves between directories. */
 };
 

@@ -10,7 +10,7 @@
 
 #include <sys/mman.h>
 
-#define INPUT_MAX_BYTES (32 * KIB)
+#define INPUT_MAX_BYTES   (32 * KIB)
 #define CONTENT_MAX_BYTES 4096
 
 const struct record_format record_format = {
@@ -28,9 +28,9 @@ static bool apply(struct changes changes, const uint8_t *data, size_t size_bytes
             "the guest cannot be played");
     shutdown(ends[1], SHUT_WR);
 
-    bool is_applied =
-        changes_receive(&changes, &(struct wire_link){.fd = ends[0]}, CONTENT_MAX_BYTES, &err) == 0 &&
-        changes_compare(&changes, &err) == 0 && changes_apply(&changes, &err) == 0;
+    bool is_applied = changes_receive(&changes, &(struct wire_link){.fd = ends[0]},
+                                      CONTENT_MAX_BYTES, &err) == 0 &&
+                      changes_compare(&changes, &err) == 0 && changes_apply(&changes, &err) == 0;
     *count = 0;
     for (size_t i = 0; i < changes.list.count; i++)
         *count += !changes.list.items[i].is_guarded;

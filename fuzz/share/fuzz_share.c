@@ -1,8 +1,8 @@
 /*
- * A hostile FUSE client of a real folder. The input is its requests, with short headers. No answer may hold a
- * secret, and the arena must pass its judge. Numbers start at 3, so that an input can name them.
- * The opcode FORK_OPCODE moves the guest to a new helper, as a fork does; the request's payload, if
- * it has one, is written over the end of what the old one saved.
+ * A hostile FUSE client of a real folder. The input is its requests, with short headers. No answer
+ * may hold a secret, and the arena must pass its judge. Numbers start at 3, so that an input can
+ * name them. The opcode FORK_OPCODE moves the guest to a new helper, as a fork does; the request's
+ * payload, if it has one, is written over the end of what the old one saved.
  */
 #include "base/io.h"
 #include "fuzz/common/input.h"
@@ -20,7 +20,7 @@
 #define INPUT_MAX_BYTES (16 * KIB)
 #define FILE_MAX_BYTES  MIB
 #define FORK_OPCODE     0
-#define HELLO_OPCODE 127
+#define HELLO_OPCODE    127
 #define NODES_MAX       24
 #define HANDLES_MAX     8
 #define LISTINGS_MAX    3
@@ -33,7 +33,8 @@ struct short_header {
     uint16_t payload_bytes;
 };
 
-const struct record_format record_format = {0, sizeof(struct short_header), offsetof(struct short_header, payload_bytes), sizeof(uint16_t)};
+const struct record_format record_format = {
+    0, sizeof(struct short_header), offsetof(struct short_header, payload_bytes), sizeof(uint16_t)};
 
 static void open_share(struct served *share, struct share_host *host, int top_fd)
 {
@@ -89,11 +90,13 @@ static void serve(struct served *share, const uint8_t *record, uint64_t position
     size_t length = sizeof(struct fuse_in_header) + given.payload_bytes;
     struct fuse_in_header header = {
         (uint32_t)length, given.opcode == HELLO_OPCODE ? SHARE_HELLO : given.opcode,
-        given.unique ? given.unique : position, given.node | (given.node < FIRST_NUMBER ? 0 : NEW_ID_BIT), .pid = given.thread};
+        given.unique ? given.unique : position,
+        given.node | (given.node < FIRST_NUMBER ? 0 : NEW_ID_BIT), .pid = given.thread};
     AUTO_FREE uint8_t *request = malloc(length);
     memcpy(mempcpy(request, &header, sizeof(header)), record + sizeof(given), given.payload_bytes);
     require(requests_serve_one(share, request, length - 1, answer, &answer_bytes) == 0 &&
-                requests_serve_one(share, request, length, answer, &answer_bytes) == (ssize_t)length,
+                requests_serve_one(share, request, length, answer, &answer_bytes) ==
+                    (ssize_t)length,
             "a request's end is mistaken");
     check_answer(answer, answer_bytes, &header);
 }
@@ -111,7 +114,8 @@ static void play(struct served *share, const uint8_t *data, size_t size_bytes)
         size_bytes -= length;
     }
     /* What is left over goes in as it is. */
-    require(requests_serve_one(share, data, size_bytes, answer, &answer_bytes) <= (ssize_t)size_bytes,
+    require(requests_serve_one(share, data, size_bytes, answer, &answer_bytes) <=
+                (ssize_t)size_bytes,
             "a request ends past the input");
     setrlimit(RLIMIT_FSIZE, &usual);
 }
@@ -121,7 +125,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
     static struct share_host host;
     struct served share = {0};
 
-    if (size_bytes > INPUT_MAX_BYTES || memmem(data, size_bytes, ARENA_SECRET, strlen(ARENA_SECRET)))
+    if (size_bytes > INPUT_MAX_BYTES ||
+        memmem(data, size_bytes, ARENA_SECRET, strlen(ARENA_SECRET)))
         return -1;
     if (host.rules.count == 0) {
         host = (struct share_host){.own_fds_fd = open("/proc/self/fd", O_PATH | O_CLOEXEC),

@@ -1,6 +1,6 @@
 /*
- * Carries one share's requests from /dev/fuse to the host, as protocol/share.h says. It is a process
- * of its own, since init itself uses the mount, and would wait for its own answer.
+ * Carries one share's requests from /dev/fuse to the host, as protocol/share.h says. It is a
+ * process of its own, since init itself uses the mount, and would wait for its own answer.
  */
 #pragma once
 

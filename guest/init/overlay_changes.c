@@ -120,8 +120,8 @@ static int send_next(struct overlay_walk *walk)
     return write_node(walk, &(struct tree_node){FRAME_LEAVE}, NULL);
 }
 
-int overlay_changes_send(struct wire_link *link, const char *upper, const char *path, uint64_t since_ns,
-                         struct error *err)
+int overlay_changes_send(struct wire_link *link, const char *upper, const char *path,
+                         uint64_t since_ns, struct error *err)
 {
     AUTO_FREE struct overlay_walk *walk = calloc(1, sizeof(*walk));
     struct copy_totals totals = {0};
@@ -133,8 +133,7 @@ int overlay_changes_send(struct wire_link *link, const char *upper, const char *
     wire_add_number(&walk->writer.frames, "since_ns", since_ns);
     tree_trail_set(&walk->trail, 0, path);
 
-    int result =
-        enter(walk, AT_FDCWD, upper, &(struct tree_node){.name = "."});
+    int result = enter(walk, AT_FDCWD, upper, &(struct tree_node){.name = "."});
     while (result == 0 && walk->depth > 0)
         result = send_next(walk);
     return result < 0 ? -1 : tree_write_end(&walk->writer);

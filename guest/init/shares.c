@@ -97,7 +97,8 @@ static int open_store(struct share_mount *share)
     mkdirat(root_layer_fd(), name, S_IRWXU);
     share->store_fd = openat(root_layer_fd(), name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     for (size_t i = 0; i < (share->mode == SHARE_OVERLAY ? ARRAY_SIZE(names) : 1); i++) {
-        if (share->store_fd < 0 || (mkdirat(share->store_fd, names[i], 0755) < 0 && errno != EEXIST))
+        if (share->store_fd < 0 ||
+            (mkdirat(share->store_fd, names[i], 0755) < 0 && errno != EEXIST))
             return -1;
     }
     return 0;
@@ -109,7 +110,8 @@ static void settle_since(struct share_mount *share, const struct frame *request)
     const char *now = frame_text(request, "time_ns");
     char text[sizeof("18446744073709551615")] = "";
 
-    if (share->mode == SHARE_OVERLAY && now && (symlinkat(now, share->store_fd, "since") == 0 || errno == EEXIST) &&
+    if (share->mode == SHARE_OVERLAY && now &&
+        (symlinkat(now, share->store_fd, "since") == 0 || errno == EEXIST) &&
         readlinkat(share->store_fd, "since", text, sizeof(text) - 1) > 0)
         share->since_ns = strtoull(text, NULL, 10);
 }
@@ -163,7 +165,8 @@ static int attach(const struct share_mount *share, struct error *err)
                                               {"merged", "merged/" SHARE_FILE_NAME}};
     AUTO_FREE char *copy = strdup(share->path);
 
-    if (!copy || make_directories(share->is_file ? dirname(copy) : copy, 0755, OWNER_UNCHANGED) < 0 ||
+    if (!copy ||
+        make_directories(share->is_file ? dirname(copy) : copy, 0755, OWNER_UNCHANGED) < 0 ||
         (share->is_file && access(share->path, F_OK) < 0 &&
          mknod(share->path, S_IFREG | 0644, 0) < 0))
         return error_config(err, "cannot make that path: %m; %s",
@@ -272,7 +275,8 @@ void shares_freshen(void)
  */
 static int write_out_share(const struct share_mount *share, struct error *err)
 {
-    AUTO_CLOSE int fd = openat(share->store_fd, share->is_file ? "lower/" SHARE_FILE_NAME : "lower", O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int fd = openat(share->store_fd, share->is_file ? "lower/" SHARE_FILE_NAME : "lower",
+                               O_RDONLY | O_CLOEXEC);
     struct statfs system;
 
     if (fd < 0 || syncfs(fd) < 0 || fstatfs(fd, &system) < 0 || syncfs(fd) < 0)

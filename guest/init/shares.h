@@ -6,7 +6,8 @@
 /* Makes the mounts those of a SETUP or a SHARES. Any other request leaves none. */
 int shares_arrange(const struct frame *request, struct error *err);
 
-/* Drops what the kernel has cached and does not use, so that a command sees the host's last edit. */
+/* Drops what the kernel has cached and does not use, so that a command sees the host's last edit.
+ */
 void shares_freshen(void);
 
 /* Waits until the host has all that was written, through mappings too. */

@@ -62,7 +62,8 @@ static int run_worker(int fd, const struct frame *request, const struct overlay_
     struct error err;
 
     process_become_ordinary();
-    if ((request->type == FRAME_CHANGES && fchdir(view->store_fd) < 0) || dup2(fd, WORKER_FD) < 0 || syscall(SYS_close_range, WORKER_FD + 1, UINT_MAX, 0) < 0)
+    if ((request->type == FRAME_CHANGES && fchdir(view->store_fd) < 0) || dup2(fd, WORKER_FD) < 0 ||
+        syscall(SYS_close_range, WORKER_FD + 1, UINT_MAX, 0) < 0)
         return EXIT_FAILURE;
     if (serve_transfer(&link, request, view->since_ns, &err) < 0) {
         error_prefix(&err, "in the guest");
@@ -88,7 +89,8 @@ int transfer_start(struct channel *channel, const struct frame *request, struct 
 
     if (request->type != FRAME_GET_ROOT && !frame_text(request, "path"))
         return error_config(err, "a copy needs a path");
-    if (request->type == FRAME_CHANGES && shares_find_overlay(frame_text(request, "path"), &view, err) < 0)
+    if (request->type == FRAME_CHANGES &&
+        shares_find_overlay(frame_text(request, "path"), &view, err) < 0)
         return -1;
     struct transfer *transfer = task_create(sizeof(*transfer), run_transfer);
     if (!transfer)

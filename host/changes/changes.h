@@ -18,15 +18,15 @@ enum change_kind {
 
 /* Something in the guest's layer, or a change that follows from it. */
 struct change {
-    char *path;  /* From the share's top. */
-    mode_t mode; /* With the type. For a deletion, that of what is deleted. */
+    char *path;                  /* From the share's top. */
+    mode_t mode;                 /* With the type. For a deletion, that of what is deleted. */
     uint64_t offset, size_bytes; /* Of a file's content or a link's target, in the spool. */
     uint64_t state_key;          /* Stands for those three. */
     enum change_kind kind;
-    bool is_whole;   /* Of a folder: see protocol/share.h. */
-    bool is_new;     /* Of a folder: the host has none. */
-    bool is_guarded; /* By --hide or --protect, and so never applied. */
-    bool conflicts;  /* The host's file has changed, and the guest has not read that version. */
+    bool is_whole;     /* Of a folder: see protocol/share.h. */
+    bool is_new;       /* Of a folder: the host has none. */
+    bool is_guarded;   /* By --hide or --protect, and so never applied. */
+    bool conflicts;    /* The host's file has changed, and the guest has not read that version. */
     uint64_t host_key; /* Stands for the host's file, as it was compared; 0 for none. */
 };
 

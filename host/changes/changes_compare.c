@@ -178,7 +178,8 @@ static int compare_existing(struct comparison *comparison, struct change *node, 
         return -1;
     /* What cannot make way wholly stays whole. */
     node->is_guarded = !is_deleted && comparison->keeps_something;
-    for (struct change_list *list = &comparison->changes->list; node->is_guarded && list->count > first;)
+    for (struct change_list *list = &comparison->changes->list;
+         node->is_guarded && list->count > first;)
         free(list->items[--list->count].path);
     return is_deleted ? 0 : add_change(comparison, *node, node->path, NULL);
 }
@@ -215,7 +216,8 @@ static int compare_node(struct comparison *comparison, struct change *node)
                        (exists && changes->rules->count > 0 && path_is_alias(fd, name));
     if (exists && !node->is_guarded)
         return compare_existing(comparison, node, fd, name, &host);
-    if (node->kind == CHANGE_DELETED ? !exists : was_applied(comparison, node->path, node->state_key))
+    if (node->kind == CHANGE_DELETED ? !exists
+                                     : was_applied(comparison, node->path, node->state_key))
         return 0;
     if (exists && node->kind == CHANGE_ADDED)
         node->kind = CHANGE_MODIFIED;

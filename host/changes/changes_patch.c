@@ -75,11 +75,19 @@ static int lay_out(const struct changes *changes, int scratch_fd, struct error *
 int changes_write_patch(const struct changes *changes, int scratch_fd, int output_fd,
                         struct error *err)
 {
-    static const char *const arguments[] = {
-        "git",           "--git-dir=/dev/null", "diff",         "--no-index",
-        "--binary",      "--no-prefix",         "--no-renames", "--no-color",
-        "--no-ext-diff", "--no-textconv",       "a",            "b",
-        NULL};
+    static const char *const arguments[] = {"git",
+                                            "--git-dir=/dev/null",
+                                            "diff",
+                                            "--no-index",
+                                            "--binary",
+                                            "--no-prefix",
+                                            "--no-renames",
+                                            "--no-color",
+                                            "--no-ext-diff",
+                                            "--no-textconv",
+                                            "a",
+                                            "b",
+                                            NULL};
     int status = 0;
 
     if (lay_out(changes, scratch_fd, err) < 0)

@@ -111,8 +111,9 @@ int command_diff(int argc, char **argv)
     static const struct command_flag flags[] = {
         {"patch", NULL, "print a patch that `git apply` takes"}, FLAG_JSON, {0}};
     static const struct syntax syntax = {
-        "NAME [PATH...]", "List what a guest has added, modified and deleted in its overlay shares.",
-        flags, .least = 1, .most = UINT_MAX};
+        "NAME [PATH...]",
+        "List what a guest has added, modified and deleted in its overlay shares.", flags,
+        .least = 1, .most = UINT_MAX};
 
     return review_changes(&syntax, argc, argv, false);
 }
@@ -122,8 +123,8 @@ int command_apply(int argc, char **argv)
     static const struct command_flag flags[] = {
         {"force", NULL, "also replace files that have changed on the host"}, FLAG_JSON, {0}};
     static const struct syntax syntax = {
-        "NAME [PATH...]", "Make a guest's changes in its overlay shares to the host's files.", flags,
-        .least = 1, .most = UINT_MAX};
+        "NAME [PATH...]", "Make a guest's changes in its overlay shares to the host's files.",
+        flags, .least = 1, .most = UINT_MAX};
 
     return review_changes(&syntax, argc, argv, true);
 }

@@ -16,8 +16,7 @@ static const struct {
 } letters[] = {
     {'d', "detach"}, {'e', "env"},     {'h', "help"},   {'i', "interactive"}, {'m', "memory"},
     {'q', "quiet"},  {'t', "tty"},     {'u', "user"},   {'w', "workdir"},     {'a', "all"},
-    {'l', "label"},  {'p', "publish"}, {'f', "follow"}, {'s', "signal"},
-    {'v', "volume"},
+    {'l', "label"},  {'p', "publish"}, {'f', "follow"}, {'s', "signal"},      {'v', "volume"},
 };
 
 struct parser {

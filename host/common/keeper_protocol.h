@@ -66,7 +66,8 @@ enum control_type {
     CONTROL_ROOT_IMAGE = 160,
     /* OK comes with the file of CONTROL_SETTINGS, and the journal of host/common/versions.h. */
     CONTROL_SHARES = 151,
-    /* To thimble-share: index. With a listener; or with a file to fill and a socket to answer on. */
+    /* To thimble-share: index. With a listener; or with a file to fill and a socket to answer on.
+     */
     CONTROL_SHARE_LISTEN = 152,
     CONTROL_SHARE_SAVE = 153,
     CONTROL_SHARE_CHANGE = 154, /* From it: index, operation, [path], [to]. */

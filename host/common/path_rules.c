@@ -29,8 +29,8 @@ static void await(const struct path_rules *rules, struct path_state *state, size
 static void fold(char *folded, const char *name, size_t length)
 {
     static const char *const letters[][2] = {
-        {"\u017f", "s"},  {"\u212a", "k"},  {"\u00df", "ss"}, {"\u1e9e", "ss"},
-        {"\ufb00", "ff"}, {"\ufb01", "fi"}, {"\ufb02", "fl"}, {"\ufb03", "ffi"},
+        {"\u017f", "s"},   {"\u212a", "k"},  {"\u00df", "ss"}, {"\u1e9e", "ss"},
+        {"\ufb00", "ff"},  {"\ufb01", "fi"}, {"\ufb02", "fl"}, {"\ufb03", "ffi"},
         {"\ufb04", "ffl"}, {"\ufb05", "st"}, {"\ufb06", "st"},
     };
     const char *end = name + length;
@@ -82,8 +82,10 @@ int path_rules_add(struct path_rules *rules, const char *pattern, enum path_guar
         return error_config(err, "\"%.30s...\" is longer than the limit of %d bytes; shorten it",
                             pattern, PATTERN_MAX_BYTES);
     if (pattern[0] == '!')
-        return error_config(err, "\"%s\" cannot take back another pattern; name only what is to be "
-                                 "guarded, or write \\! for that character", pattern);
+        return error_config(err,
+                            "\"%s\" cannot take back another pattern; name only what is to be "
+                            "guarded, or write \\! for that character",
+                            pattern);
     if (pattern[0] != '/' && !starts_at_top && add_part(rules, "**", guard, err) < 0)
         return -1;
     for (const char *name; (name = strsep(&rest, "/"));) {

@@ -244,7 +244,8 @@ void settings_inherit(struct wire_buffer *buffer, const struct frame *parent,
     for (const struct option *option = options; option < options + ARRAY_SIZE(options); option++) {
         const char *name = option->public.name;
 
-        if (!option->passes || (frame_text(given, name) && !option->always_passes) || (is_offline && option->need != NOTHING))
+        if (!option->passes || (frame_text(given, name) && !option->always_passes) ||
+            (is_offline && option->need != NOTHING))
             continue;
         for (const char *text = NULL; (text = frame_next(parent, name, text));)
             wire_add_text(buffer, name, skip_prefix(text, option->passes) ? text : NULL);

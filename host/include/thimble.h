@@ -247,9 +247,9 @@ char *thimble_commit(thimble_guest *guest, const char *reference, int progress_f
                      struct thimble_error *error);
 
 /*
- * What the guest has changed in its overlay shares (see docs/shares.md), as a JSON array of objects.
- * Release it with free(). `paths` ends with NULL, and chooses what lies at or below those paths,
- * each in the guest or from a share's top. If it is NULL or empty, all is chosen.
+ * What the guest has changed in its overlay shares (see docs/shares.md), as a JSON array of
+ * objects. Release it with free(). `paths` ends with NULL, and chooses what lies at or below those
+ * paths, each in the guest or from a share's top. If it is NULL or empty, all is chosen.
  */
 char *thimble_diff(thimble_guest *guest, const char *const *paths, struct thimble_error *error);
 

@@ -29,7 +29,7 @@ struct guest_plan {
     struct link_plan link;
     struct share_plan shares;
     int defaults_fd; /* CONTROL_DEFAULTS. */
-    char *user; /* As settled there; NULL for root. */
+    char *user;      /* As settled there; NULL for root. */
 };
 
 /* Takes the name from the options, or makes one up. */

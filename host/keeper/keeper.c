@@ -174,7 +174,8 @@ static enum step_result await_disks(struct keeper *keeper, struct error *err)
 
 static int prepare_monitor(struct keeper *keeper, struct error *err)
 {
-    if (monitor_prepare(err) < 0 || forwards_listen_for_guest(&keeper->forwards, err) < 0 || share_process_listen(&keeper->shares, err) < 0)
+    if (monitor_prepare(err) < 0 || forwards_listen_for_guest(&keeper->forwards, err) < 0 ||
+        share_process_listen(&keeper->shares, err) < 0)
         return -1;
     if (guest_reports_listen(&keeper->reports, err) < 0)
         return -1;
@@ -319,7 +320,8 @@ static enum step_result stage(struct keeper *keeper, struct error *err)
 /* Saved memory does not outlast the host, so a disk's writes must not wait there. */
 static enum step_result sync_disks(struct keeper *keeper, struct error *err)
 {
-    return has_writes_to_finish(keeper) ? agent_write_out(&keeper->agent, FRAME_SYNC, err) : STEP_DONE;
+    return has_writes_to_finish(keeper) ? agent_write_out(&keeper->agent, FRAME_SYNC, err)
+                                        : STEP_DONE;
 }
 
 static enum step_result save_memory(struct keeper *keeper, struct error *err)
@@ -368,8 +370,9 @@ static enum step_result reap(struct keeper *keeper, struct error *err)
     bool passt_is_gone = passt_remove(&keeper->passt);
     bool relay_is_gone = !is_last || relay_process_remove(&keeper->forwards.relay);
     bool shares_are_gone = !is_last || share_process_remove(&keeper->shares);
-    return monitor_remove(&keeper->monitor) && passt_is_gone && relay_is_gone && shares_are_gone ? STEP_DONE
-                                                                              : STEP_PENDING;
+    return monitor_remove(&keeper->monitor) && passt_is_gone && relay_is_gone && shares_are_gone
+               ? STEP_DONE
+               : STEP_PENDING;
 }
 
 /* Its saved memory holds a view of the disks, which another guest's writes would falsify. */

@@ -1,9 +1,9 @@
 #include "host/keeper/share_process.h"
 
 #include "host/common/deadline.h"
+#include "host/common/json_values.h"
 #include "host/common/keeper_protocol.h"
 #include "host/common/spawn.h"
-#include "host/common/json_values.h"
 #include "host/keeper/monitor_process.h"
 #include "host/share/share_protocol.h"
 

@@ -14,7 +14,8 @@ struct share_process {
     struct event_record *record;
     struct child child;
 
-    /* After each reading the pipe rests, so that a busy guest does not wake the keeper each time. */
+    /* After each reading the pipe rests, so that a busy guest does not wake the keeper each time.
+     */
     struct fd_watch reports;
     struct timer rest;
     int resting_fd;

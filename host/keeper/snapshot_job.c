@@ -227,8 +227,10 @@ static int write_snapshot(void *context, int channel_fd, struct error *err)
     if (save_disks(task, true, fd, err) < 0 ||
         copy_into(fd, SNAPSHOT_DEFAULTS, plan->defaults_fd, err) < 0 ||
         save_manifest(plan, task->diff, fd, err) < 0 || job_checkpoint(channel_fd, err) < 0 ||
-        save_disks(task, false, fd, err) < 0 || (task->is_for_forks && share_plan_save(&plan->shares, fd, err) < 0) || job_checkpoint(channel_fd, err) < 0 ||
-        take_from_monitor(fd, err) < 0 || (!task->is_for_forks && sync_files(fd, err) < 0))
+        save_disks(task, false, fd, err) < 0 ||
+        (task->is_for_forks && share_plan_save(&plan->shares, fd, err) < 0) ||
+        job_checkpoint(channel_fd, err) < 0 || take_from_monitor(fd, err) < 0 ||
+        (!task->is_for_forks && sync_files(fd, err) < 0))
         return -1;
 
     AUTO_CLOSE int memory_fd = open_regular(fd, SNAPSHOT_MEMORY, err);

@@ -1,8 +1,9 @@
-/* thimble_diff(), thimble_diff_patch() and thimble_apply(), over all of a guest's overlay shares. */
+/* thimble_diff(), thimble_diff_patch() and thimble_apply(), over all of a guest's overlay shares.
+ */
 #include "host/changes/changes.h"
 #include "host/common/file_helpers.h"
-#include "host/common/registry.h"
 #include "host/common/json_values.h"
+#include "host/common/registry.h"
 #include "host/lib/describe.h"
 #include "host/lib/guest_copy.h"
 
@@ -300,7 +301,8 @@ char *thimble_apply(thimble_guest *guest, const char *const *paths, unsigned fla
     AUTO_REVIEW struct review *review = NULL;
     struct error err;
 
-    if (review_guest(guest, paths, &review, &err) == 0 && apply_all(review, paths, flags, &err) == 0)
+    if (review_guest(guest, paths, &review, &err) == 0 &&
+        apply_all(review, paths, flags, &err) == 0)
         return describe_changes(review, error);
     error_export(&err, error);
     return NULL;

@@ -24,8 +24,8 @@ uint64_t guest_inode(const struct served *share, struct file_identity identity)
 {
     if (identity.device == share->root->identity.device)
         return identity.inode;
-    return identity.inode ^
-           (key_add(KEY_START, &identity.device, sizeof(identity.device)) | 1) << DEVICE_SHIFT;
+    return identity.inode ^ (key_add(KEY_START, &identity.device, sizeof(identity.device)) | 1)
+                                << DEVICE_SHIFT;
 }
 
 static struct fuse_attr tell(const struct served *share, struct share_node *node,

@@ -55,8 +55,8 @@ static void search(struct served *share)
     struct search_level levels[SEARCH_DEPTH_MAX + 1];
     struct guarded_files *files = &share->guarded;
 
-    *files = (struct guarded_files){files->items, 0, files->capacity,
-                                    clock_ns(CLOCK_REALTIME_COARSE)};
+    *files =
+        (struct guarded_files){files->items, 0, files->capacity, clock_ns(CLOCK_REALTIME_COARSE)};
     levels[0] = (struct search_level){enter(files, share->top_fd, ".", 0), share->at_top};
     for (size_t depth = levels[0].listing != NULL; depth > 0;) {
         DIR *listing = levels[depth - 1].listing;

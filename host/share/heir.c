@@ -26,7 +26,7 @@ struct saved_handle {
     uint64_t id, node_id, flags;
 };
 
-#define PUT(file, ...) fwrite(&(__VA_ARGS__), sizeof(__VA_ARGS__), 1, file)
+#define PUT(file, ...)    fwrite(&(__VA_ARGS__), sizeof(__VA_ARGS__), 1, file)
 #define GET(file, record) (fread(&(record), sizeof(record), 1, file) == 1)
 
 static void save_nodes(const struct id_table *nodes, FILE *file)
@@ -43,7 +43,8 @@ static void save_nodes(const struct id_table *nodes, FILE *file)
         if (!node)
             continue;
         const char *name = node->parent ? node->name : "";
-        PUT(file, (struct saved_place){node->id, node->parent ? node->parent->id : 0, strlen(name)});
+        PUT(file,
+            (struct saved_place){node->id, node->parent ? node->parent->id : 0, strlen(name)});
         fputs(name, file);
     }
 }
@@ -81,10 +82,10 @@ static bool revive_nodes(struct served *share, FILE *file, uint64_t count)
         if (!GET(file, saved))
             return false;
 
-        struct share_node *node = saved.id > SHARE_FILE_ID && !share->is_file
-                                      ? node_create(share, saved.id, saved.identity,
-                                                    (mode_t)saved.type & S_IFMT)
-                                      : NULL;
+        struct share_node *node =
+            saved.id > SHARE_FILE_ID && !share->is_file
+                ? node_create(share, saved.id, saved.identity, (mode_t)saved.type & S_IFMT)
+                : NULL;
         if (node)
             node->lookups = saved.lookups;
     }
@@ -121,7 +122,9 @@ void heir_revive(struct served *share, int fd)
 {
     struct saved_head head;
     struct stat status;
-    FILE *file = fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? fdopen(fcntl(fd, F_DUPFD_CLOEXEC, 0), "r") : NULL;
+    FILE *file = fstat(fd, &status) == 0 && S_ISREG(status.st_mode)
+                     ? fdopen(fcntl(fd, F_DUPFD_CLOEXEC, 0), "r")
+                     : NULL;
 
     if (file && GET(file, head) && identity_equals(head.top, share->root->identity) &&
         revive_nodes(share, file, head.node_count)) {

@@ -26,7 +26,8 @@ bool node_move(struct served *share, struct share_node *node, struct share_node 
 void node_unlink(struct served *share, const struct share_node *parent, const char *name,
                  const struct stat *status);
 
-/* Writes the path of the node, or of `name` in it, from the share's top. Sets *path to its start. */
+/* Writes the path of the node, or of `name` in it, from the share's top. Sets *path to its start.
+ */
 int node_path(const struct served *share, const struct share_node *node, const char *name,
               char storage[PATH_MAX], const char **path);
 

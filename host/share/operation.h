@@ -1,4 +1,5 @@
-/* One FUSE request, after requests.c has checked its form; and the functions that carry them out. */
+/* One FUSE request, after requests.c has checked its form; and the functions that carry them out.
+ */
 #pragma once
 
 #include "host/share/place.h"

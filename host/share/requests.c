@@ -150,7 +150,8 @@ static int find_subjects(struct operation *operation, unsigned needs)
         return 0;
     if (!(operation->node = id_table_find(&share->nodes, operation->header.nodeid)))
         return -ESTALE;
-    if ((needs & NEEDS_FOLDER) == NEEDS_FOLDER && (!S_ISDIR(operation->node->type) || share->is_file))
+    if ((needs & NEEDS_FOLDER) == NEEDS_FOLDER &&
+        (!S_ISDIR(operation->node->type) || share->is_file))
         return -ENOTDIR;
     if ((needs & NEEDS_HANDLE) != NEEDS_HANDLE)
         return 0;

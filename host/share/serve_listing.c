@@ -11,9 +11,8 @@ static bool add_name(struct operation *operation, const struct place *folder,
     struct served *share = operation->share;
     bool is_plus = operation->header.opcode == FUSE_READDIRPLUS;
     size_t length = strlen(entry->d_name), padded = FUSE_DIRENT_ALIGN(FUSE_NAME_OFFSET + length);
-    struct stat status = {.st_dev = folder->status.st_dev,
-                          .st_ino = entry->d_ino,
-                          .st_mode = DTTOIF(entry->d_type)};
+    struct stat status = {
+        .st_dev = folder->status.st_dev, .st_ino = entry->d_ino, .st_mode = DTTOIF(entry->d_type)};
 
     if (operation->answer_bytes + (is_plus ? sizeof(no_entry) : 0) + padded >
         operation->in.read.size)

@@ -22,7 +22,7 @@
 #define SHARE_FILE_ID 2
 /* An answer that is longer does no harm if it is worked out twice. */
 #define SHARE_KEPT_ANSWER_BYTES 256
-#define SHARE_SENT_BACK_MAX 64
+#define SHARE_SENT_BACK_MAX     64
 
 /* What the shares of one guest have in common. */
 struct share_host {
@@ -49,7 +49,7 @@ struct share_node {
     LIST_HEAD(, share_handle) handles;
     struct share_node *next_in_bucket;
 
-    off_t told_bytes; /* The size that the guest believes; -1 if it has set that itself. */
+    off_t told_bytes;        /* The size that the guest believes; -1 if it has set that itself. */
     uint64_t opened_version; /* The version_key() of the content that it may have cached. */
     uint64_t reported_ns;
     nlink_t vetted_links; /* With so many names, it has the guard below through the others. */
@@ -102,7 +102,8 @@ struct served {
     struct guarded_files guarded;
     struct kept_answer answers[SHARE_WINDOW];
     unsigned next_answer;
-    uint32_t sent_back[SHARE_SENT_BACK_MAX]; /* The threads whose last open was; see serve_open(). */
+    uint32_t
+        sent_back[SHARE_SENT_BACK_MAX]; /* The threads whose last open was; see serve_open(). */
     unsigned next_sent_back;
 };
 

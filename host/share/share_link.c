@@ -26,9 +26,9 @@ static int serve_input(struct share_link *link)
     int progress = 0;
 
     while (link->output_end + SHARE_MESSAGE_BYTES <= sizeof(link->output)) {
-        ssize_t length =
-            requests_serve_one(link->share, link->input + link->input_start,
-                               link->input_end - link->input_start, link->output, &link->output_end);
+        ssize_t length = requests_serve_one(link->share, link->input + link->input_start,
+                                            link->input_end - link->input_start, link->output,
+                                            &link->output_end);
 
         if (length <= 0)
             return length < 0 ? -1 : progress;

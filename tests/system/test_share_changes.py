@@ -77,7 +77,9 @@ def test_changes_are_listed_patched_and_applied(box, lab):
 def test_a_file_that_the_host_changed_too_stops_all_of_it(box):
     box.edit("clash", "echo guest >>edited; echo guest >added; rm gone")
     (box.src / "clash/edited").write_text("host\n")
-    assert "/src/clash/edited has changed on the host" in box.thimble.refusal("apply", "box", "clash")
+    assert "/src/clash/edited has changed on the host" in box.thimble.refusal(
+        "apply", "box", "clash"
+    )
     assert read_tree(box.src / "clash") == BEFORE | {"edited": "host\n"}
     changes = json.loads(box.thimble("diff", "--json", "box", "clash"))
     assert [change["path"] for change in changes if change["conflict"]] == ["/src/clash/edited"]
@@ -106,7 +108,10 @@ def test_hidden_and_protected_paths_are_left_out(box):
     assert [line.split()[1] for line in listing if "left out" in line] == [
         f"/src/guarded/{name}" for name in (".env", ".git/hooks/", "moved/.git")
     ]
-    assert read_tree(box.src / "guarded") == BEFORE | {"sub/.env": "secret\n", ".git/hooks/x": "x\n"}
+    assert read_tree(box.src / "guarded") == BEFORE | {
+        "sub/.env": "secret\n",
+        ".git/hooks/x": "x\n",
+    }
 
 
 def test_one_file_has_an_overlay(box):

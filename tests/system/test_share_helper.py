@@ -143,7 +143,9 @@ def test_a_guard_goes_along_with_its_folder(guest, src):
     listing = guest.open(folder, request="opendir")
     assert guest.read(node) == b"file\n"
     (src / "moved").rename(src.with_name("outside"))
-    assert refusal(guest.read, node) == refusal(guest.listing, folder, "readdir", listing) == "ESTALE"
+    assert (
+        refusal(guest.read, node) == refusal(guest.listing, folder, "readdir", listing) == "ESTALE"
+    )
     src.with_name("outside").rename(src / ".git/hooks/moved")
     assert guest.find(".git/hooks/moved") == folder
     assert refusal(guest.write, node, b"evil") == "EROFS"

@@ -10,7 +10,9 @@ static const struct {
 } helpers[] = {
     {"relay", "forwarded connections", "both ends of each connection, and a socket to the keeper",
      &relay_jail},
-    {"share", "shared folders", "each shared folder or file, the guest's connections to them, and a socket to the keeper", &share_jail},
+    {"share", "shared folders",
+     "each shared folder or file, the guest's connections to them, and a socket to the keeper",
+     &share_jail},
     {"unpack_archive", "importing a file or a pipe",
      "the source, two nameless files, and a socket to the importer", &unpack_archive_jail},
     {"unpack_tree", "importing a directory",

@@ -65,8 +65,10 @@ json_t *report_limits(const struct jail_spec *spec)
 
 const char *report_use(enum jail_use use)
 {
-    static const char *const names[] = {
-        [JAIL_FOR_SOCKETS] = "sockets", [JAIL_FOR_READING] = "reading", [JAIL_FOR_FILES] = "files", [JAIL_FOR_SHARING] = "sharing"};
+    static const char *const names[] = {[JAIL_FOR_SOCKETS] = "sockets",
+                                        [JAIL_FOR_READING] = "reading",
+                                        [JAIL_FOR_FILES] = "files",
+                                        [JAIL_FOR_SHARING] = "sharing"};
 
     return names[use];
 }

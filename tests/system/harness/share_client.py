@@ -71,7 +71,9 @@ class ShareClient:
         return self.number(request, node, struct.pack("<II", flags, 0))
 
     def io(self, request, node, handle, size, offset=0, flags=0, data=b""):
-        return self.call(request, node, struct.pack("<QQI12xI4x", handle, offset, size, flags) + data)
+        return self.call(
+            request, node, struct.pack("<QQI12xI4x", handle, offset, size, flags) + data
+        )
 
     def read(self, node):
         handle = self.open(node)
