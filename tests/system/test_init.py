@@ -277,6 +277,15 @@ def test_a_refresh_of_the_time_alone_changes_nothing_else(guest):
     assert guest.run(files) == before
 
 
+def test_a_watcher_can_signal_a_detached_command(guest):
+    starter, watcher = guest.connect(), guest.connect()
+    started = starter.request(Type.EXEC, arg=["sleep", "1000"], detach=1)
+    starter.close()
+    assert watcher.request(Type.WATCH, wait=1)["id"] == started["id"]
+    watcher.send(Type.SIGNAL, signal=15)
+    assert watcher.outcome().status == 143
+
+
 def test_a_command_runs_whatever_root_did_to_the_cgroups(guest):
     guest.run("echo 0 >/sys/fs/cgroup/cgroup.procs; rmdir /sys/fs/cgroup/thimble-* || true")
     assert "/thimble-" in guest.run("cat /proc/self/cgroup")

@@ -24,6 +24,7 @@ Type = IntEnum(
         for first, names in {
             1: "HELLO OK ERROR",
             16: "PING SETUP REFRESH EXEC PUT GET CONNECT LISTEN SYNC SHUTDOWN",
+            28: "LIST WATCH",
             32: "STDIN STDIN_END SIGNAL RESIZE",
             48: "STDOUT STDERR CREDIT EXIT",
         }.items()
