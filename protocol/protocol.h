@@ -48,6 +48,9 @@
 /* What protocol/tree.h can express. Without the key `tree`, a peer has level 1. */
 #define TREE_LEVEL 2
 
+/* Every init has this in its ERROR for a request that it does not know. */
+#define UNKNOWN_REQUEST_TEXT ", knows no request "
+
 struct frame_header {
     uint8_t version;
     uint8_t type;

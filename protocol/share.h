@@ -3,7 +3,8 @@
  *
  * Mounting. SETUP and SHARES take these keys:
  *   [share...]    PORT:MODE:KIND:PATH, outer ones first. MODE is ro, rw or overlay, and KIND is
- *                 folder or file. The port is the same whenever the other three are.
+ *                 folder or file. The port is the same whenever the other three are, and
+ *                 for an overlay the host's path too.
  *   [share_user]  USER[:GROUP], who seems to own the files; otherwise root
  *   [share_fork]  a flag: the host still knows the nodes and handles that the guest holds
  *   [time_ns]     when the host's files were as an overlay first finds them

@@ -11,8 +11,12 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/timerfd.h>
 
-#define FUSE_FD 3
+#define FUSE_FD        3
+#define STALE_TIMER_FD 4
+/* By then the program that met the name has let go of it. */
+#define STALE_DELAY_NS (20 * NS_PER_MS)
 /* A refusal looks like the reset that a restore brings, but goes on. */
 #define ATTEMPTS_MAX 4
 
@@ -137,6 +141,10 @@ static void pass_answers(struct carrier *carrier)
         if (header.len > carrier->input_bytes - start)
             break;
         write_full(FUSE_FD, carrier->input + start, header.len);
+        if (header.error == -ESTALE &&
+            request_at(carrier, carrier->first)->header.opcode == FUSE_LOOKUP)
+            timerfd_settime(STALE_TIMER_FD, 0,
+                            &(struct itimerspec){.it_value.tv_nsec = STALE_DELAY_NS}, NULL);
         request_at(carrier, carrier->first)->header.len = 0;
         drop_finished(carrier);
         carrier->attempts = 0;
@@ -181,8 +189,9 @@ int carrier_start(const struct carriage *carriage)
     system_write(system_fd(SYSTEM_PROC), "self/oom_score_adj", "-1000");
     prctl(PR_SET_IO_FLUSHER, 1UL, 0UL, 0UL, 0UL);
     prctl(PR_SET_NAME, "thimble-share");
-    if (dup2(carriage->fuse_fd, FUSE_FD) < 0 ||
-        syscall(SYS_close_range, FUSE_FD + 1, UINT32_MAX, 0) < 0)
+    int timer_fd = fcntl(carriage->stale_timer_fd, F_DUPFD, STALE_TIMER_FD);
+    if (dup2(carriage->fuse_fd, FUSE_FD) < 0 || dup2(timer_fd, STALE_TIMER_FD) < 0 ||
+        syscall(SYS_close_range, STALE_TIMER_FD + 1, UINT32_MAX, 0) < 0)
         _exit(EXIT_FAILURE);
     carrier->carriage = *carriage;
     carrier->host_fd = -1;

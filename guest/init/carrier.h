@@ -11,6 +11,7 @@ struct carriage {
     uint32_t port;
     struct owner owner;
     uint64_t since_ns;
+    int stale_timer_fd; /* It is set off when the host says that a cached name is out of date. */
 };
 
 /* The process ends with the mount. Returns -1 and sets errno on failure. */

@@ -1,6 +1,7 @@
 #include "guest/init/shares.h"
 
 #include "guest/init/carrier.h"
+#include "guest/init/init_loop.h"
 #include "guest/init/root_mount.h"
 #include "guest/init/system.h"
 #include "guest/init/user.h"
@@ -16,6 +17,7 @@
 #include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
+#include <sys/timerfd.h>
 
 /* From linux/mount.h, which clashes with sys/mount.h. */
 #define PICK_CLOSE_ON_EXEC 1
@@ -44,6 +46,7 @@ struct share_mount {
 };
 
 static struct share_mount mounts[SHARES_MAX];
+static int stale_timer_fd = -1;
 
 struct store_path {
     char text[sizeof("/proc/self/fd/2147483647/merged/" SHARE_FILE_NAME)];
@@ -116,6 +119,16 @@ static void settle_since(struct share_mount *share, const struct frame *request)
         share->since_ns = strtoull(text, NULL, 10);
 }
 
+/* An overlay answers ESTALE for a name that the host has removed, until it drops that name. */
+static void run_stale_timer(struct task *task)
+{
+    uint64_t count;
+
+    if (read(stale_timer_fd, &count, sizeof(count)) > 0)
+        shares_freshen();
+    task_watch(task, 0, stale_timer_fd, POLLIN);
+}
+
 static int mount_fuse(struct share_mount *share, struct owner owner, struct error *err)
 {
     AUTO_CLOSE int fd = open("/dev/fuse", O_RDWR | O_NONBLOCK | O_CLOEXEC);
@@ -132,7 +145,12 @@ static int mount_fuse(struct share_mount *share, struct owner owner, struct erro
     if (mount("thimble", lower.text, "fuse.thimble",
               MS_NOSUID | MS_NODEV | (share->mode == SHARE_RW ? 0 : MS_RDONLY), text) < 0)
         return error_host(err, "cannot mount FUSE: %m");
-    if (carrier_start(&(struct carriage){fd, share->port, owner, share->since_ns}) < 0)
+    if (stale_timer_fd < 0 &&
+        ((stale_timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)) < 0 ||
+         !task_create(sizeof(struct task), run_stale_timer)))
+        return error_host(err, "cannot make a timer: %m");
+    if (carrier_start(&(struct carriage){fd, share->port, owner, share->since_ns, stale_timer_fd}) <
+        0)
         return error_host(err, "the guest cannot start another process: %m");
     close_fd(&fd);
     share->fuse_top_fd = open(lower.text, O_PATH | O_CLOEXEC);

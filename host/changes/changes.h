@@ -25,6 +25,7 @@ struct change {
     enum change_kind kind;
     bool is_whole;     /* Of a folder: see protocol/share.h. */
     bool is_new;       /* Of a folder: the host has none. */
+    bool was_moved;    /* Of a folder: the host's has come there since, with files that seem old. */
     bool is_guarded;   /* By --hide or --protect, and so never applied. */
     bool conflicts;    /* The host's file has changed, and the guest has not read that version. */
     uint64_t host_key; /* Stands for the host's file, as it was compared; 0 for none. */
@@ -60,7 +61,7 @@ int changes_compare(struct changes *changes, struct error *err);
 
 /* Both leave out what is guarded. A conflict is for the caller to refuse. */
 int changes_apply(const struct changes *changes, struct error *err);
-/* `scratch_fd` is an empty folder, which the caller removes. */
+/* `scratch_fd` is an empty folder, which the caller removes. Returns as thimble_diff_patch(). */
 int changes_write_patch(const struct changes *changes, int scratch_fd, int output_fd,
                         struct error *err);
 

@@ -17,6 +17,7 @@ struct comparison {
     struct versions versions;
     struct path_state at_top;
     bool keeps_something; /* A deletion has met a guarded file. */
+    bool is_in_moved;     /* The folder at hand, or one above it, has `was_moved`. */
     char ours[CHUNK_BYTES], theirs[CHUNK_BYTES];
 };
 
@@ -55,15 +56,25 @@ static bool was_applied(const struct comparison *comparison, const char *path, u
     return last && last->state == state_key;
 }
 
+/* A rename changes a folder's ctime alone, and nothing of the files in it. */
+static bool was_moved(const struct comparison *comparison, const struct stat *folder)
+{
+    return comparison->is_in_moved ||
+           (changed_ns(folder) >= comparison->changes->since_ns &&
+            memcmp(&folder->st_ctim, &folder->st_mtim, sizeof(folder->st_ctim)) != 0);
+}
+
 /* `host` is what the host has there now, or NULL. */
 static int add_change(struct comparison *comparison, struct change change, const char *path,
                       const struct stat *host)
 {
     struct changes *changes = comparison->changes;
 
+    change.was_moved = host && was_moved(comparison, host);
     if (host && !S_ISDIR(host->st_mode)) {
         change.host_key = change_host_key(host);
-        change.conflicts = !change.is_guarded && changed_ns(host) >= changes->since_ns &&
+        change.conflicts = !change.is_guarded &&
+                           (comparison->is_in_moved || changed_ns(host) >= changes->since_ns) &&
                            !versions_find(&comparison->versions, version_key(host));
     }
     return change_list_add(&changes->list, change, path, "", comparison->err) ? 0 : -1;
@@ -111,6 +122,7 @@ static int delete_below(struct comparison *comparison, size_t first, bool makes_
     struct change_list *list = &comparison->changes->list;
 
     for (size_t i = first; i < list->count; i++) {
+        comparison->is_in_moved = list->items[i].was_moved;
         if (S_ISDIR(list->items[i].mode) && !list->items[i].is_guarded &&
             delete_content(comparison, list->items[i].path, makes_room) < 0)
             return -1;
@@ -159,6 +171,7 @@ static int compare_existing(struct comparison *comparison, struct change *node, 
 
     if (S_ISDIR(node->mode) && S_ISDIR(host->st_mode)) {
         node->is_new = false;
+        comparison->is_in_moved = node->was_moved = was_moved(comparison, host);
         if (node->is_whole && delete_content(comparison, node->path, false) < 0)
             return -1;
         return delete_below(comparison, first, false);
@@ -203,6 +216,8 @@ static int compare_node(struct comparison *comparison, struct change *node)
     struct stat host;
 
     node->is_new = true;
+    node->is_whole |= parent && parent->is_whole;
+    comparison->is_in_moved = parent && parent->was_moved;
     if ((node->is_guarded = parent && parent->is_guarded))
         return 0;
 

@@ -52,6 +52,7 @@ static int lay_out_new(const struct changes *changes, struct change change, int 
     return folder_fd < 0 ? -1 : change_create(folder_fd, name, &change, changes->spool_fd);
 }
 
+/* Returns how many files it left out as git's own. */
 static int lay_out(const struct changes *changes, int scratch_fd, struct error *err)
 {
     mkdirat(scratch_fd, "a", S_IRWXU);
@@ -59,16 +60,21 @@ static int lay_out(const struct changes *changes, int scratch_fd, struct error *
 
     AUTO_CLOSE int old_fd = open_directory(scratch_fd, "a");
     AUTO_CLOSE int new_fd = open_directory(scratch_fd, "b");
+    int left_out = 0;
     for (size_t i = 0; i < changes->list.count; i++) {
         const struct change *change = &changes->list.items[i];
 
-        if (change->is_guarded || S_ISDIR(change->mode) || is_gits_own(change->path))
+        if (change->is_guarded || S_ISDIR(change->mode))
             continue;
+        if (is_gits_own(change->path)) {
+            left_out++;
+            continue;
+        }
         if ((change->kind != CHANGE_ADDED && lay_out_old(changes, change, old_fd) < 0) ||
             (change->kind != CHANGE_DELETED && lay_out_new(changes, *change, new_fd) < 0))
             return error_host(err, "cannot copy %s for the patch: %m", change->path);
     }
-    return 0;
+    return left_out;
 }
 
 /* With no environment and no repository, git reads no settings that could name a program. */
@@ -90,7 +96,8 @@ int changes_write_patch(const struct changes *changes, int scratch_fd, int outpu
                                             NULL};
     int status = 0;
 
-    if (lay_out(changes, scratch_fd, err) < 0)
+    int left_out = lay_out(changes, scratch_fd, err);
+    if (left_out < 0)
         return -1;
 
     pid_t pid = spawn_program(&(struct spawn){.argv = arguments,
@@ -106,5 +113,5 @@ int changes_write_patch(const struct changes *changes, int scratch_fd, int outpu
     if (!WIFEXITED(status) || WEXITSTATUS(status) > GIT_FOUND_DIFFERENCES)
         return error_host(err, "git could not write the whole patch; see that its output has room "
                                "and a reader");
-    return 0;
+    return left_out;
 }

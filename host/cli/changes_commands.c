@@ -77,6 +77,10 @@ static int print_patch(thimble_guest *guest, const char *const *paths)
         show_as_text(held);
         fclose(held);
     }
+    if (result > 0)
+        complain("warning: the patch leaves out the changes in .git (%d), but `thimble apply` "
+                 "makes them; `thimble diff` lists them",
+                 result);
     return result < 0 ? report(&error) : 0;
 }
 

@@ -4,7 +4,11 @@
 #include "host/common/values.h"
 
 #include <fnmatch.h>
+#include <linux/fs.h>
+#include <linux/magic.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/statfs.h>
 
 #define PATTERN_MAX_BYTES 1024
 #define WORD_BITS         64
@@ -169,6 +173,21 @@ bool path_states_agree(const struct path_state *a, const struct path_state *b)
     return memcmp(a->awaited, b->awaited, sizeof(a->awaited)) == 0;
 }
 
+static bool spells_exactly(int directory_fd)
+{
+    static const long types[] = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, TMPFS_MAGIC,
+                                 OVERLAYFS_SUPER_MAGIC};
+    struct statfs system = {0};
+    int flags = 0;
+
+    fstatfs(directory_fd, &system);
+    for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
+        if (system.f_type == types[i])
+            return ioctl(directory_fd, FS_IOC_GETFLAGS, &flags) < 0 || !(flags & FS_CASEFOLD_FL);
+    }
+    return false;
+}
+
 /* Such spellings are another case or form of a character beyond ASCII, and FAT's NAME~1. */
 bool path_is_alias(int directory_fd, const char *name)
 {
@@ -180,9 +199,12 @@ bool path_is_alias(int directory_fd, const char *name)
         return false;
 
     DIR *listing = list_directory(directory_fd);
-    while (listing && (entry = next_entry(listing)) && strcmp(entry, name) != 0)
-        continue;
-    if (listing)
-        closedir(listing);
-    return !entry;
+    if (!listing)
+        return true;
+
+    bool is_exact = spells_exactly(dirfd(listing));
+    while (!is_exact && (entry = next_entry(listing)))
+        is_exact = strcmp(entry, name) == 0;
+    closedir(listing);
+    return !is_exact;
 }

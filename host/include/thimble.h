@@ -253,7 +253,10 @@ char *thimble_commit(thimble_guest *guest, const char *reference, int progress_f
  */
 char *thimble_diff(thimble_guest *guest, const char *const *paths, struct thimble_error *error);
 
-/* Writes the same to `fd` as a patch for `git apply`. It runs git, as a child process of yours. */
+/*
+ * Writes the same to `fd` as a patch for `git apply`, and returns how many files it left out
+ * because they are in a .git. It runs git, as a child process of yours.
+ */
 int thimble_diff_patch(thimble_guest *guest, const char *const *paths, int fd,
                        struct thimble_error *error);
 

@@ -39,7 +39,11 @@ static int open_grant(struct share_grant *grant, const char *text, struct error 
     grant->mode = volume.mode;
     grant->is_file = !S_ISDIR(status.st_mode);
     describe(grant, description);
-    grant->port = SHARE_PORTS + snapshot_crc(description, strlen(description)) % SHARE_PORTS;
+    /* A layer that a workspace or a snapshot has kept must not come to lie over another folder. */
+    uint32_t origin =
+        grant->mode == SHARE_OVERLAY ? snapshot_crc(volume.host, strlen(volume.host)) : 0;
+    grant->port =
+        SHARE_PORTS + (snapshot_crc(description, strlen(description)) ^ origin) % SHARE_PORTS;
     return 0;
 }
 
@@ -92,6 +96,43 @@ int share_plan_make(struct share_plan *plan, const struct settings *settings, bo
     return check_patterns(plan, "hide", &settings->hide, err) < 0
                ? -1
                : check_patterns(plan, "protect", &settings->protect, err);
+}
+
+/* Root in the guest could take the inner mount away, and write through the outer one. */
+static bool covers_writable(const struct share_plan *plan, const struct share_grant *inner)
+{
+    struct volume own, outer;
+    struct error ignored;
+
+    if (inner->mode == SHARE_RW || parse_volume(inner->text, &own, &ignored) < 0)
+        return false;
+    for (size_t i = 0; i < plan->count; i++) {
+        if (plan->items[i].mode == SHARE_RW &&
+            parse_volume(plan->items[i].text, &outer, &ignored) == 0 &&
+            path_within(own.guest, outer.guest) && path_within(own.host, outer.host) &&
+            strcmp(path_within(own.guest, outer.guest), path_within(own.host, outer.host)) == 0)
+            return true;
+    }
+    return false;
+}
+
+void share_plan_add_protections(const struct share_plan *plan, struct wire_buffer *settings)
+{
+    char pattern[2 * PATH_MAX];
+
+    for (size_t i = 0; i < plan->count; i++) {
+        char *end = pattern;
+
+        if (!covers_writable(plan, &plan->items[i]))
+            continue;
+        for (const char *character = plan->items[i].guest_path; *character; character++) {
+            if (strchr("*?[\\", *character))
+                *end++ = '\\';
+            *end++ = *character;
+        }
+        *end = '\0';
+        wire_add_text(settings, "protect", pattern);
+    }
 }
 
 bool share_plan_any_writable(const struct share_plan *plan)

@@ -24,6 +24,8 @@ struct share_plan {
 int share_plan_make(struct share_plan *plan, const struct settings *settings, bool is_fork,
                     struct error *err);
 bool share_plan_any_writable(const struct share_plan *plan);
+/* Adds a "protect" for each part of an rw share that another share covers to make it read-only. */
+void share_plan_add_protections(const struct share_plan *plan, struct wire_buffer *settings);
 
 /* Adds the keys of protocol/share.h to a SETUP or a SHARES, but for the time. */
 void share_plan_add_mounts(const struct share_plan *plan, const char *user, bool is_fork,

@@ -140,6 +140,7 @@ static int write_settings(const struct guest_plan *plan, bool reports, struct er
         wire_add_text(&frame, "volume", plan->shares.items[i].text);
     add_texts(&frame, "hide", &settings->hide);
     add_texts(&frame, "protect", &settings->protect);
+    share_plan_add_protections(&plan->shares, &frame);
     wire_add_number(&frame, "nodes", plan->memory_bytes / GUEST_BYTES_PER_NODE);
     wire_add_text(&frame, "strict",
                   settings->jail && strcmp(settings->jail, "strict") == 0 ? "1" : NULL);

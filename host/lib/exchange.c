@@ -9,9 +9,6 @@
 #define EXIT_SIGNALLED  128
 #define EXIT_MAX        255
 
-/* The words of every init, from the first release on. */
-#define UNKNOWN_REQUEST_TEXT ", knows no request "
-
 void exchange_init(struct exchange *exchange, int fd)
 {
     memset(exchange, 0, offsetof(struct exchange, incoming));

@@ -248,9 +248,8 @@ int thimble_diff_patch(thimble_guest *guest, const char *const *paths, int fd,
     AUTO_REVIEW struct review *review = NULL;
     struct error err;
 
-    if (review_guest(guest, paths, &review, &err) < 0 || write_patch(review, fd, &err) < 0)
-        return error_export(&err, error);
-    return 0;
+    int result = review_guest(guest, paths, &review, &err) < 0 ? -1 : write_patch(review, fd, &err);
+    return result < 0 ? error_export(&err, error) : result;
 }
 
 static int refuse_conflicts(const struct review *review, struct error *err)

@@ -138,7 +138,7 @@ static int refuse_frame(struct wire_link *link, const struct frame *frame, struc
     if (frame->type != FRAME_ERROR)
         return wire_blame(link, WIRE_PEER, error_host(err, "the guest broke the protocol"));
     frame_error(frame, err);
-    if (strstr(err->message, "knows no request"))
+    if (strstr(err->message, UNKNOWN_REQUEST_TEXT))
         error_set(err, ERROR_HOST,
                   "the guest comes from an earlier release of Thimble, which cannot commit; copy "
                   "its files out with `thimble cp`");

@@ -37,7 +37,8 @@ static void add_file(struct guarded_files *files, const struct stat *status, enu
     files->items[files->count++] = (struct guarded_file){identity_of(status), guard};
 }
 
-static DIR *enter(struct guarded_files *files, int parent_fd, const char *name, size_t depth)
+/* The guest can make a folder of the user's unreadable, and so keep the search out. */
+static DIR *enter(struct served *share, int parent_fd, const char *name, size_t depth, uid_t owner)
 {
     errno = ELOOP;
     AUTO_CLOSE int fd = depth < SEARCH_DEPTH_MAX ? open_directory(parent_fd, name) : -1;
@@ -45,8 +46,8 @@ static DIR *enter(struct guarded_files *files, int parent_fd, const char *name, 
 
     if (listing)
         take_fd(&fd);
-    else
-        files->is_incomplete |= errno != ENOENT && errno != ENOTDIR && errno != EACCES;
+    else if (errno == EACCES ? owner == share->host->uid : errno != ENOENT && errno != ENOTDIR)
+        share->guarded.is_incomplete = true;
     return listing;
 }
 
@@ -57,7 +58,8 @@ static void search(struct served *share)
 
     *files =
         (struct guarded_files){files->items, 0, files->capacity, clock_ns(CLOCK_REALTIME_COARSE)};
-    levels[0] = (struct search_level){enter(files, share->top_fd, ".", 0), share->at_top};
+    levels[0] =
+        (struct search_level){enter(share, share->top_fd, ".", 0, share->host->uid), share->at_top};
     for (size_t depth = levels[0].listing != NULL; depth > 0;) {
         DIR *listing = levels[depth - 1].listing;
         const struct dirent *entry = readdir(listing);
@@ -69,12 +71,15 @@ static void search(struct served *share)
         if (!entry || !name_is_plain(entry->d_name))
             continue;
         path_rules_walk(&share->host->rules, &state, entry->d_name);
-        if ((state.guard == PATH_OPEN && entry->d_type != DT_DIR && entry->d_type != DT_UNKNOWN) ||
-            fstatat(dirfd(listing), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        if (state.guard == PATH_OPEN && entry->d_type != DT_DIR && entry->d_type != DT_UNKNOWN)
             continue;
+        if (fstatat(dirfd(listing), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0) {
+            files->is_incomplete |= errno != ENOENT;
+            continue;
+        }
         if (S_ISDIR(status.st_mode)) {
-            levels[depth] =
-                (struct search_level){enter(files, dirfd(listing), entry->d_name, depth), state};
+            levels[depth] = (struct search_level){
+                enter(share, dirfd(listing), entry->d_name, depth, status.st_uid), state};
             depth += levels[depth].listing != NULL;
         } else if (state.guard != PATH_OPEN) {
             add_file(files, &status, state.guard);

@@ -15,7 +15,7 @@ struct saved_head {
 
 struct saved_node {
     uint64_t id, type, lookups;
-    struct file_identity identity;
+    struct file_identity identity, key;
 };
 
 struct saved_place {
@@ -35,7 +35,8 @@ static void save_nodes(const struct id_table *nodes, FILE *file)
         const struct share_node *node = (struct share_node *)nodes->slots[i];
 
         if (node)
-            PUT(file, (struct saved_node){node->id, node->type, node->lookups, node->identity});
+            PUT(file, (struct saved_node){node->id, node->type, node->lookups, node->identity,
+                                          node->key});
     }
     for (size_t i = 0; i < nodes->size; i++) {
         const struct share_node *node = (struct share_node *)nodes->slots[i];
@@ -82,10 +83,10 @@ static bool revive_nodes(struct served *share, FILE *file, uint64_t count)
         if (!GET(file, saved))
             return false;
 
-        struct share_node *node =
-            saved.id > SHARE_FILE_ID && !share->is_file
-                ? node_create(share, saved.id, saved.identity, (mode_t)saved.type & S_IFMT)
-                : NULL;
+        struct share_node *node = saved.id > SHARE_FILE_ID && !share->is_file
+                                      ? node_create(share, saved.id, saved.identity, saved.key,
+                                                    (mode_t)saved.type & S_IFMT)
+                                      : NULL;
         if (node)
             node->lookups = saved.lookups;
     }

@@ -1,5 +1,7 @@
 #include "host/share/nodes.h"
 
+#include "host/common/versions.h"
+
 #include <fcntl.h>
 #include <string.h>
 #include <sys/random.h>
@@ -22,7 +24,7 @@ static struct share_node **bucket_of(const struct served *share, struct file_ide
 
 static void enter_bucket(struct served *share, struct share_node *node)
 {
-    struct share_node **bucket = bucket_of(share, node->identity);
+    struct share_node **bucket = bucket_of(share, node->key);
 
     node->next_in_bucket = *bucket;
     *bucket = node;
@@ -31,7 +33,7 @@ static void enter_bucket(struct served *share, struct share_node *node)
 /* From now on its inode's number may be another file's. */
 static void leave_bucket(struct served *share, const struct share_node *node)
 {
-    struct share_node **link = bucket_of(share, node->identity);
+    struct share_node **link = bucket_of(share, node->key);
 
     while (*link && *link != node)
         link = &(*link)->next_in_bucket;
@@ -61,14 +63,50 @@ static bool provide_buckets(struct served *share)
     return true;
 }
 
-struct share_node *node_of_file(const struct served *share, const struct stat *status)
+static struct share_node *node_of_key(const struct served *share, struct file_identity key)
 {
-    struct share_node *node = *bucket_of(share, identity_of(status));
+    struct share_node *node = *bucket_of(share, key);
 
-    while (node && !(identity_equals(node->identity, identity_of(status)) &&
-                     node->type == (status->st_mode & S_IFMT)))
+    while (node && !identity_equals(node->key, key))
         node = node->next_in_bucket;
     return node;
+}
+
+static struct file_identity key_of(const struct served *share, const struct share_node *parent,
+                                   const char *name, const struct stat *status)
+{
+    if (share->mode != SHARE_OVERLAY)
+        return identity_of(status);
+    return (struct file_identity){parent->id, key_add(KEY_START, name, strlen(name))};
+}
+
+struct share_node *node_of_file(const struct served *share, const struct stat *status)
+{
+    struct share_node *node = node_of_key(share, identity_of(status));
+
+    return node && node->type == (status->st_mode & S_IFMT) ? node : NULL;
+}
+
+bool node_stands_for(const struct served *share, struct share_node *node, const struct stat *status)
+{
+    if (node->type != (status->st_mode & S_IFMT))
+        return false;
+    if (share->mode == SHARE_OVERLAY && (S_ISDIR(node->type) || LIST_EMPTY(&node->handles)))
+        node->identity = identity_of(status);
+    return identity_equals(node->identity, identity_of(status));
+}
+
+bool node_is_outlived(struct served *share, const struct share_node *parent, const char *name,
+                      const struct stat *status)
+{
+    struct share_node *node = share->mode == SHARE_OVERLAY
+                                  ? node_of_key(share, key_of(share, parent, name, status))
+                                  : NULL;
+
+    if (!node || (status && node_stands_for(share, node, status)))
+        return false;
+    leave_bucket(share, node);
+    return true;
 }
 
 bool node_is_at(const struct share_node *node, const struct share_node *parent, const char *name)
@@ -85,12 +123,12 @@ static bool enter_table(struct id_table *table, uint64_t *item, size_t items_lef
 }
 
 struct share_node *node_create(struct served *share, uint64_t id, struct file_identity identity,
-                               mode_t type)
+                               struct file_identity key, mode_t type)
 {
     struct share_node *node = provide_buckets(share) ? malloc(sizeof(*node)) : NULL;
 
     if (node)
-        *node = (struct share_node){id, identity, type, .told_bytes = -1};
+        *node = (struct share_node){id, identity, key, type, .told_bytes = -1};
     if (!node || !enter_table(&share->nodes, &node->id, share->host->nodes_left)) {
         free(node);
         return NULL;
@@ -157,10 +195,11 @@ bool node_move(struct served *share, struct share_node *node, struct share_node 
 struct share_node *node_look_up(struct served *share, struct share_node *parent, const char *name,
                                 const struct stat *status)
 {
-    struct share_node *node = node_of_file(share, status);
+    struct file_identity key = key_of(share, parent, name, status);
+    struct share_node *node = node_of_key(share, key);
 
-    if (!node || !node_move(share, node, parent, name)) {
-        node = node_create(share, 0, identity_of(status), status->st_mode & S_IFMT);
+    if (!node || !node_stands_for(share, node, status) || !node_move(share, node, parent, name)) {
+        node = node_create(share, 0, identity_of(status), key, status->st_mode & S_IFMT);
         if (!node || !node_move(share, node, parent, name)) {
             destroy_if_unused(share, node);
             return NULL;
@@ -265,9 +304,13 @@ int served_open(struct served *share, const char *guest_path)
     share->nodes.next = share->handles.next = seed;
     share->is_file = !S_ISDIR(status.st_mode);
     share->at_top = path_rules_enter(&share->host->rules, guest_path);
-    share->root = node_create(share, FUSE_ROOT_ID, identity_of(&status), S_IFDIR);
+    share->root =
+        node_create(share, FUSE_ROOT_ID, identity_of(&status), identity_of(&status), S_IFDIR);
     if (share->root && share->is_file)
-        return node_create(share, SHARE_FILE_ID, identity_of(&status), S_IFREG) ? 0 : -ENOMEM;
+        return node_create(share, SHARE_FILE_ID, identity_of(&status), identity_of(&status),
+                           S_IFREG)
+                   ? 0
+                   : -ENOMEM;
     return share->root ? 0 : -ENOMEM;
 }
 

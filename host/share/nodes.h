@@ -11,9 +11,20 @@ bool name_is_plain(const char *name);
 struct share_node *node_of_file(const struct served *share, const struct stat *status);
 bool node_is_at(const struct share_node *node, const struct share_node *parent, const char *name);
 
+/*
+ * Whether the file that is at the node's place is the node's. The guest's overlayfs cannot cope
+ * with a name that comes to mean another node, so there a node goes over to the file that has
+ * replaced its own, unless that is open.
+ */
+bool node_stands_for(const struct served *share, struct share_node *node,
+                     const struct stat *status);
+/* Tells, once, that an overlay's node for this name could not. `status` is NULL if it is gone. */
+bool node_is_outlived(struct served *share, const struct share_node *parent, const char *name,
+                      const struct stat *status);
+
 /* A node with no place yet. It gets a new number if `id` is 0. NULL if there are too many. */
 struct share_node *node_create(struct served *share, uint64_t id, struct file_identity identity,
-                               mode_t type);
+                               struct file_identity key, mode_t type);
 /* The guest is about to hear of this file, by this name. NULL if there are too many. */
 struct share_node *node_look_up(struct served *share, struct share_node *parent, const char *name,
                                 const struct stat *status);

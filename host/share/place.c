@@ -43,7 +43,7 @@ static int resolve(struct served *share, const struct share_node *node, struct p
     return or_errno(fstat(place->fd, &place->status));
 }
 
-int place_find(struct served *share, const struct share_node *node, enum place_access access,
+int place_find(struct served *share, struct share_node *node, enum place_access access,
                struct place *place)
 {
     place->fd = -1;
@@ -51,8 +51,7 @@ int place_find(struct served *share, const struct share_node *node, enum place_a
     int result = resolve(share, node, place);
     if (result < 0)
         return result;
-    if (!identity_equals(node->identity, identity_of(&place->status)) ||
-        node->type != (place->status.st_mode & S_IFMT))
+    if (!node_stands_for(share, node, &place->status))
         return -ESTALE;
     return check_access(share, hard_links_guard(share, &place->status, place->state.guard), access);
 }
@@ -99,8 +98,7 @@ int place_reopen(const struct served *share, int fd, int flags)
     return or_errno(openat(share->host->own_fds_fd, place_name(fd).text, flags | O_CLOEXEC));
 }
 
-int place_open(struct served *share, const struct share_node *node, uint32_t flags,
-               struct stat *status)
+int place_open(struct served *share, struct share_node *node, uint32_t flags, struct stat *status)
 {
     bool writes = flags & (O_ACCMODE | O_TRUNC);
     AUTO_PLACE struct place place;

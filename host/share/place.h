@@ -45,7 +45,7 @@ static inline void place_close_entry(struct place_entry *entry)
 #define AUTO_PLACE __attribute__((cleanup(place_close)))
 #define AUTO_ENTRY __attribute__((cleanup(place_close_entry)))
 
-int place_find(struct served *share, const struct share_node *node, enum place_access access,
+int place_find(struct served *share, struct share_node *node, enum place_access access,
                struct place *place);
 
 /* To read, a hidden name is ENOENT. To write, it is EACCES, whether or not it exists. */
@@ -57,8 +57,7 @@ bool place_shows(struct served *share, const struct place *folder, const char *n
                  struct stat *status);
 
 /* Opens a regular file or a folder, and nothing else. `flags` are a guest's. Fills `status`. */
-int place_open(struct served *share, const struct share_node *node, uint32_t flags,
-               struct stat *status);
+int place_open(struct served *share, struct share_node *node, uint32_t flags, struct stat *status);
 int place_reopen(const struct served *share, int fd, int flags);
 
 /* The name of a descriptor in `own_fds_fd`, for the calls that take no O_PATH descriptor. */

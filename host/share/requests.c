@@ -179,14 +179,13 @@ static size_t answer(struct operation *operation, uint8_t *output)
     struct served *share = operation->share;
     struct fuse_out_header header = {.unique = operation->header.unique};
     bool is_answered = share_is_answered(operation->header.opcode);
+    struct kept_answer *kept = NULL;
 
-    for (size_t i = 0; is_answered && i < SHARE_WINDOW; i++) {
-        const struct kept_answer *kept = &share->answers[i];
-
-        if (kept->length > 0 && kept->unique == header.unique) {
-            memcpy(output, kept->bytes, kept->length);
-            return kept->length;
-        }
+    for (size_t i = 0; is_answered && i < SHARE_WINDOW; i++)
+        kept = share->answers[i].unique == header.unique ? &share->answers[i] : kept;
+    if (kept && kept->length > 0) {
+        memcpy(output, kept->bytes, kept->length);
+        return kept->length;
     }
 
     operation->answer = output + sizeof(header);
@@ -196,7 +195,8 @@ static size_t answer(struct operation *operation, uint8_t *output)
     header.len = (uint32_t)(sizeof(header) + (header.error ? 0 : operation->answer_bytes));
     memcpy(output, &header, sizeof(header));
 
-    struct kept_answer *kept = &share->answers[share->next_answer++ % SHARE_WINDOW];
+    if (!kept)
+        kept = &share->answers[share->next_answer++ % SHARE_WINDOW];
     kept->unique = header.unique;
     kept->length = header.len <= sizeof(kept->bytes) ? header.len : 0;
     memcpy(kept->bytes, output, kept->length);

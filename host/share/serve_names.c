@@ -13,7 +13,7 @@ static int find_entry(struct operation *operation, enum place_access access,
 
 int serve_lookup(struct operation *operation)
 {
-    const struct served *share = operation->share;
+    struct served *share = operation->share;
     const char *name = operation->names[0];
     AUTO_ENTRY struct place_entry entry = {.folder.fd = -1};
     int result = 0;
@@ -22,6 +22,9 @@ int serve_lookup(struct operation *operation)
         entry.exists = strcmp(name, SHARE_FILE_NAME) == 0 && !fstat(share->top_fd, &entry.status);
     else
         result = find_entry(operation, PLACE_READ, &entry);
+    if (result == 0 && !share->is_file &&
+        node_is_outlived(share, operation->node, name, entry.exists ? &entry.status : NULL))
+        return -ESTALE;
     if (result < 0 || !entry.exists)
         return result < 0 ? result : -ENOENT;
     return answer_entry(operation, name, &entry.status, NULL);
@@ -138,14 +141,16 @@ int serve_remove(struct operation *operation)
 }
 
 /*
- * A move must leave the same paths guarded. That is asked of a file too, since another guest may
- * put a folder in its place at any moment; EXDEV has a program copy the file instead.
+ * A move must leave the same paths guarded, and the way to a protected one as it is. That is asked
+ * of a file too, since another guest may put a folder in its place at any moment; EXDEV has a
+ * program copy the file instead.
  */
 static int check_move(const struct place_entry *from, const struct place_entry *to)
 {
     if (!from->exists)
         return -ENOENT;
-    if (path_states_agree(&from->state, &to->state))
+    if (path_states_agree(&from->state, &to->state) && !from->state.leads_to_protected &&
+        !to->state.leads_to_protected)
         return 0;
     return S_ISDIR(from->status.st_mode) ? -EPERM : -EXDEV;
 }

@@ -30,6 +30,7 @@ struct share_host {
     int own_fds_fd;  /* /proc/self/fd */
     int reports_fd;  /* -1 if changes are not to be reported. */
     int versions_fd; /* See host/common/versions.h. */
+    uid_t uid;
     size_t nodes_left, handles_left, listings_left, versions_left;
 };
 
@@ -41,6 +42,7 @@ struct file_identity {
 struct share_node {
     uint64_t id;
     struct file_identity identity;
+    struct file_identity key; /* By which it is found: the identity, or in an overlay the place. */
     mode_t type;
     struct share_node *parent; /* With `name`, where it was last seen. NULL if it is gone there. */
     char *name;

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <linux/capability.h>
+#include <linux/fs.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
@@ -44,6 +45,7 @@ static const struct jail_rule rules[] = {
     JAIL_CALL("newfstatat", "learn a file's type, mode, size and times"),
     JAIL_CALL("fstat", "the same, for an open file"),
     JAIL_CALL("fstatfs", "learn a file system's type and free space"),
+    JAIL_CALL("ioctl", "learn whether a folder ignores letter case", {JAIL_ARG(1, FS_IOC_GETFLAGS)}),
     JAIL_CALL("getdents64", "list a folder"),
     JAIL_CALL("lseek", "find a place in a listing, or a hole"),
     JAIL_CALL("readlinkat", "read a symbolic link"),

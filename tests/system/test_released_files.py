@@ -63,6 +63,7 @@ def test_the_snapshots_guest_runs_copies_forwards_and_sleeps(thimble, lab, relea
     assert fetch(web, "changed") == b"from the snapshot\n"
     thimble("cp", "in", "old:copied")
     assert "earlier release of Thimble" in thimble.refusal("commit", "old", "kept")
+    assert "earlier release of Thimble" in thimble.refusal("fork", "-v", "in:/in", "old", "new")
 
     thimble("sleep", "old")
     assert thimble.guests()["old"]["state"] == "asleep"

@@ -19,11 +19,12 @@ BEFORE = {
     "link": "-> same",
     "moved/inner/file": "moved\n",
     "emptied/old": "old\n",
+    "emptied/deep/old": "old\n",
     "to-file/old": "old\n",
     "to-folder": "old\n",
 }
 EDITS = r"""echo three >>edited; touch same; rm gone; chmod +x script; ln -sf edited link
-    mv moved renamed; rm -r emptied to-file to-folder; mkdir emptied to-folder
+    mv moved renamed; rm -r emptied to-file to-folder; mkdir -p emptied/deep to-folder
     echo new | tee emptied/new to-file to-folder/new 'odd "name'; printf '\0\1' >binary"""
 AFTER = {
     "edited": "one\ntwo\nthree\n",
@@ -33,7 +34,7 @@ AFTER = {
     "renamed/inner/file": "moved\n",
     "binary": "\0\1",
 } | dict.fromkeys(["emptied/new", "to-file", "to-folder/new", 'odd "name'], "new\n")
-FOLDERS = ["all", "clash", "guarded", "later"]
+FOLDERS = ["all", "clash", "guarded", "later", "arrival", "live"]
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +57,15 @@ def test_changes_are_listed_patched_and_applied(box, lab):
     box.edit("all", EDITS)
     assert read_tree(box.src / "all") == BEFORE
     assert box.thimble("diff", "box", "all").replace("/src/all/", "").splitlines() == [
-        *("A binary", "M edited", "A emptied/new", "D emptied/old", "D gone", "M link"),
+        *(
+            "A binary",
+            "M edited",
+            "D emptied/deep/old",
+            "A emptied/new",
+            "D emptied/old",
+            "D gone",
+            "M link",
+        ),
         *("D moved/", "D moved/inner/", "D moved/inner/file", 'A odd "name'),
         *("A renamed/", "A renamed/inner/", "A renamed/inner/file", "M script"),
         *("D to-file/", "A to-file", "D to-file/old", "D to-folder", "A to-folder/"),
@@ -101,13 +110,38 @@ def test_what_the_guest_has_seen_or_applied_is_no_conflict(box):
     assert box.thimble("diff", "box", "later") == ""
 
 
+def test_a_folder_that_the_host_moved_in_is_not_deleted(box):
+    box.edit("arrival", "rm -r emptied")
+    (box.src / "arrival/moved").rename(box.src / "arrival/emptied/precious")
+    assert "emptied/precious/inner/file has changed" in box.thimble.refusal(
+        "apply", "box", "arrival"
+    )
+
+
+def test_a_running_program_follows_the_hosts_saves(box):
+    script = """cd /src/live; cat edited gone; read go; cat edited
+        until [ "$(cat gone 2>&1 | grep -c 'No such')" = 1 ]; do sleep 0.1; done"""
+    program = box.thimble.spawn("exec", "-i", "box", "sh", "-ec", script)
+    program.stdout.wait_for("gone")
+    (box.src / "live/draft").write_text("saved by a rename\n")
+    (box.src / "live/draft").rename(box.src / "live/edited")
+    (box.src / "live/gone").unlink()
+    program.popen.stdin.write(b"go\n")
+    program.succeed()
+    assert program.stdout.text.endswith("gone\nsaved by a rename\n")
+
+
 def test_hidden_and_protected_paths_are_left_out(box):
     box.edit("guarded", "rm -r sub; echo mine >.env; echo evil >.git/hooks/x; ln -s /x moved/.git")
-    assert "secret" not in box.thimble("diff", "--patch", "box", "guarded")
+    box.edit("guarded", "touch .git/config")
+    patch = box.thimble.attempt("diff", "--patch", "box", "guarded")
+    assert "secret" not in patch.stdout
+    assert "leaves out the changes in .git (1)" in patch.stderr
     listing = box.thimble("apply", "box", "guarded").splitlines()
     assert [line.split()[1] for line in listing if "left out" in line] == [
         f"/src/guarded/{name}" for name in (".env", ".git/hooks/", "moved/.git")
     ]
+    (box.src / "guarded/.git/config").unlink()
     assert read_tree(box.src / "guarded") == BEFORE | {
         "sub/.env": "secret\n",
         ".git/hooks/x": "x\n",
@@ -128,3 +162,6 @@ def test_a_workspace_keeps_the_changes_for_the_next_guest(thimble, lab):
     (src / "same").write_text("host\n")
     thimble.start("b", *flags)
     assert thimble("diff", "b") == "M /src/edited\nM /src/same  (changed on the host too)"
+    thimble("stop", "b")
+    make_tree(other := lab.path("other"), BEFORE)
+    assert thimble("run", *flags[2:], "-v", f"{other}:/src:overlay", "cat", "/src/same") == "same"

@@ -86,6 +86,7 @@ ATTACKS = {
     ],
     "EPERM": [
         lambda g: g.rename(".git", "old"),
+        lambda g: g.rename(".git", "sub/.git"),
         lambda g: g.rename("spare", "sub/.git"),
         lambda g: g.rename("spare", ".git", RENAME_EXCHANGE),
         lambda g: g.rename("config", "open"),
@@ -165,7 +166,7 @@ def test_no_file_gets_a_set_id_bit(guest, src):
 @pytest.mark.parametrize("mode", ["ro", "overlay"])
 def test_a_read_only_share_takes_no_change(scripted, src, mode):
     scripted("start", "-v", f"{src}:/src:{mode}", "a")
-    guest = ShareClient(scripted, "a", mode=mode)
+    guest = ShareClient(scripted, "a")
     node = guest.find("file")
     attempts = [(guest.write, node, b"x"), (guest.truncate, node), (guest.chmod, node, 0)]
     attempts += [(guest.remove, "file"), (guest.rename, "file", "x"), (guest.link, "file", "x")]
@@ -174,9 +175,17 @@ def test_a_read_only_share_takes_no_change(scripted, src, mode):
     assert (guest.read(node), read_tree(src)) == (b"file\n", TREE)
 
 
+def test_what_a_read_only_share_covers_is_read_only_through_the_outer_one(scripted, src):
+    (src / "sub").rename(src / "[sub]")
+    scripted("start", "-v", f"{src}:/src", "-v", f"{src}/[sub]:/src/[sub]:ro", "a")
+    guest = ShareClient(scripted, "a")
+    assert refusal(guest.write, guest.find("[sub]/file"), b"x") == "EROFS"
+    guest.write(guest.find("file"), b"x")
+
+
 def test_the_hosts_processes_are_out_of_reach(scripted):
     scripted("start", "-v", "/proc:/src:ro", "a")
-    guest = ShareClient(scripted, "a", mode="ro")
+    guest = ShareClient(scripted, "a")
     assert refusal(guest.read, guest.find(f"{helper_of(scripted, 'a')}/maps")) == "EACCES"
 
 
@@ -210,8 +219,13 @@ def test_racing_renames_and_link_swaps_from_both_sides(guest, src):
 def test_a_request_that_is_sent_again_is_not_done_twice(guest, scripted, src):
     node = guest.find("file")
     handle = guest.open(node, os.O_WRONLY)
+    (src / "sub/file").write_bytes(bytes(1000))
+    large = guest.find("sub/file")
+    read = struct.pack("<QQI20x", guest.open(large), 0, 1000)
     append = struct.pack("<QQI12xI4x", handle, 0, 5, os.O_APPEND) + b"more\n"
     first = guest.call("write", node, append, unique=1000)
+    for unique in [*range(2001, 2016)] * 2:
+        guest.call("read", large, read, unique=unique)
     scripted("sleep", "a")
     scripted("wake", "a")
     guest.connect()

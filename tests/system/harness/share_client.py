@@ -25,9 +25,12 @@ def names(*texts):
 class ShareClient:
     """A request that fails raises OSError."""
 
-    def __init__(self, sandbox, guest, path="/src", mode="rw"):
-        port = 1 << 30 | zlib.crc32(f"{mode}:folder:{path}".encode()) % (1 << 30)
-        self.folder, self.name = sandbox.state / f"{guest}.guest/monitor", f"vsock_{port}"
+    def __init__(self, sandbox, guest):
+        """Connects to the guest's rw share at /src, or else to its only share."""
+        self.folder = sandbox.state / f"{guest}.guest/monitor"
+        ports = [path.name for path in self.folder.glob("vsock_" + "?" * 10)]
+        usual = f"vsock_{1 << 30 | zlib.crc32(b'rw:folder:/src') % (1 << 30)}"
+        self.name = usual if usual in ports else ports[0]
         self.numbers = itertools.count(1)
         self.connect()
 
