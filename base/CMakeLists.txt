@@ -1,6 +1,7 @@
 add_library(base STATIC
     default_kernel.c
     directory.c
+    egress_rule.c
     error.c
     guest_memory.c
     io.c

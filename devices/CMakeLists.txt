@@ -14,7 +14,6 @@ add_library(devices STATIC
     net/filter.c
     net/net.c
     net/receive.c
-    net/egress_rules.c
     net/transmit.c
     vsock/from_guest.c
     vsock/host_side.c

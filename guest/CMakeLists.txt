@@ -39,7 +39,12 @@ add_executable(thimble-init
     init/forward.c
     init/identity.c
     init/init_loop.c
+    init/intercept.c
     init/main.c
+    init/name_server.c
+    init/netlink.c
+    init/outgoing.c
+    init/trust.c
     init/network.c
     init/new_disks.c
     init/oom.c

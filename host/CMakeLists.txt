@@ -23,6 +23,7 @@ add_library(client_common OBJECT
     common/registry.c
     common/settings.c
     common/signal_names.c
+    common/site_rules.c
     common/spawn.c
     common/values.c
     common/versions.c
@@ -52,6 +53,7 @@ add_library(client_objects OBJECT
     lib/notes.c
     lib/record_reader.c
     lib/guest_process.c
+    lib/guest_rules.c
     lib/stop_each.c
     lib/stream_relay.c
     lib/guest_start.c
@@ -88,6 +90,8 @@ add_library(keeper STATIC
     keeper/clone.c
     keeper/connection_event.c
     keeper/disks.c
+    keeper/egress_events.c
+    keeper/egress_process.c
     keeper/forwards.c
     keeper/guest_plan.c
     keeper/guest_reports.c
@@ -109,6 +113,7 @@ add_library(keeper STATIC
     keeper/record.c
     keeper/record_store.c
     keeper/relay_process.c
+    keeper/report_pipe.c
     keeper/resolvers.c
     keeper/share_plan.c
     keeper/share_process.c
@@ -123,19 +128,20 @@ add_library(keeper STATIC
 target_link_libraries(keeper PUBLIC api_client client image reactor)
 
 thimble_jails(relay_jail relay/relay_jail_spec.c relay_jail)
-add_library(relay STATIC relay/splice.c)
+add_library(relay STATIC relay/splice.c relay/tally.c)
 target_link_libraries(relay PUBLIC client reactor relay_jail)
 
+add_subdirectory(egress)
 add_subdirectory(share)
 
-foreach(program keeper relay share)
+foreach(program egress keeper relay share)
     add_executable(thimble-${program} ${program}/main.c)
     target_link_libraries(thimble-${program} PRIVATE ${program})
     set_target_properties(thimble-${program} PROPERTIES
         RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/thimble)
     thimble_link_static(thimble-${program})
 endforeach()
-add_dependencies(thimble-keeper thimble-relay thimble-share)
+add_dependencies(thimble-keeper thimble-egress thimble-relay thimble-share)
 
 # Command lines and complaints, for `thimble` and the programs in tools/.
 add_library(cli STATIC cli/complain.c cli/docker.c cli/flags.c cli/host_file.c)
@@ -161,6 +167,7 @@ add_executable(thimble
     cli/manage.c
     cli/merge.c
     cli/ports.c
+    cli/policy_command.c
     cli/run_commands.c
     cli/selection.c
     cli/stop.c

@@ -110,9 +110,9 @@ static int change_user(const struct jail_site *site, struct error *err)
     return 0;
 }
 
-static void enter_other_namespaces(struct jail_outcome *outcome, const struct jail_site *site)
+static void enter_other_namespaces(struct jail_outcome *outcome, bool keeps_network)
 {
-    if (!site->keeps_network)
+    if (!keeps_network)
         record(outcome, LAYER_NETWORK_NAMESPACE, "unshare", errno_of(unshare(CLONE_NEWNET)));
     record(outcome, LAYER_IPC_NAMESPACE, "unshare", errno_of(unshare(CLONE_NEWIPC)));
     record(outcome, LAYER_UTS_NAMESPACE, "unshare", errno_of(unshare(CLONE_NEWUTS)));
@@ -137,7 +137,7 @@ static int enter_namespaces(const struct jail_spec *spec, struct jail_outcome *o
         mount_cause = enter_mount_namespace();
     }
     record(outcome, LAYER_MOUNT_NAMESPACE, "unshare", mount_cause);
-    enter_other_namespaces(outcome, site);
+    enter_other_namespaces(outcome, spec->keeps_network || site->keeps_network);
 
     int root_cause =
         mount_cause || !site->before_root ? mount_cause : site->before_root(site->context);
@@ -196,7 +196,7 @@ int jail_enter(const struct jail *jail, const struct jail_site *site, struct jai
     /* Other processes of that user did not start this one, and may not look into it. */
     if (site->has_uid)
         prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
-    record(outcome, LAYER_LANDLOCK, "landlock", view_apply_landlock(&site->view));
+    record(outcome, LAYER_LANDLOCK, "landlock", view_apply_landlock(&site->view, jail->spec->keeps_network));
     return 0;
 }
 

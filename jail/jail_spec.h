@@ -72,6 +72,7 @@ struct jail_spec {
     const char *program; /* For messages: "the monitor". */
     /* The five namespaces and the root, or none of them. Every jail has the other layers. */
     bool has_namespaces;
+    bool keeps_network; /* But for that one, and Landlock lets it connect. */
     const struct jail_directory *directories;
     size_t directory_count;
     const struct jail_capability *capabilities; /* Kept, if the program was started with them. */
@@ -97,7 +98,7 @@ static inline bool jail_rule_applies(const struct jail_rule *rule, unsigned role
 
 static inline bool jail_has_layer(const struct jail_spec *spec, enum jail_layer_index layer)
 {
-    return spec->has_namespaces || layer > LAYER_ROOT;
+    return layer > LAYER_ROOT || (spec->has_namespaces && (layer != LAYER_NETWORK_NAMESPACE || !spec->keeps_network));
 }
 
 /* For writing a spec. A program with one thread has one role. */

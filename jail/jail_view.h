@@ -33,4 +33,4 @@ void view_free(struct view *view);
  * namespace. Returns -1 if it fails after the old root is gone.
  */
 int view_make_root(const struct view *view, struct error *err);
-int view_apply_landlock(const struct view *view);
+int view_apply_landlock(const struct view *view, bool may_connect);

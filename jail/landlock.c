@@ -10,7 +10,8 @@
 #define ACCESS_FS_REFER     BIT(13)
 #define ACCESS_FS_TRUNCATE  BIT(14)
 #define ACCESS_FS_IOCTL_DEV BIT(15)
-#define ACCESS_NET_TCP      (BIT(0) | BIT(1))
+#define ACCESS_NET_BIND BIT(0)
+#define ACCESS_NET_TCP (ACCESS_NET_BIND | BIT(1))
 #define SCOPE_SOCKETS       BIT(0)
 #define SCOPE_SIGNALS       BIT(1)
 
@@ -69,7 +70,7 @@ static int allow(int ruleset_fd, const struct view_dir *dir, uint64_t handled)
     return (int)syscall(SYS_landlock_add_rule, ruleset_fd, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
 }
 
-int view_apply_landlock(const struct view *view)
+int view_apply_landlock(const struct view *view, bool may_connect)
 {
     long version = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
 
@@ -77,6 +78,7 @@ int view_apply_landlock(const struct view *view)
         return errno;
 
     struct ruleset ruleset = everything_in(version);
+    ruleset.handled_net &= may_connect ? ACCESS_NET_BIND : ACCESS_NET_TCP;
     AUTO_CLOSE int fd = (int)syscall(SYS_landlock_create_ruleset, &ruleset, sizeof(ruleset), 0);
     if (fd < 0)
         return errno;

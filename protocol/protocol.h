@@ -144,6 +144,7 @@ enum frame_type {
     /* For shared folders; see protocol/share.h. CHANGES is the last request of its connection. */
     FRAME_SHARES = 26,
     FRAME_CHANGES = 27,
+    FRAME_EGRESS = 31, /* See protocol/egress_protocol.h. */
 
     /* For detached commands, which protocol/detached_protocol.h describes. */
     FRAME_LIST = 28,

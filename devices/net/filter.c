@@ -1,6 +1,5 @@
 #include "devices/net/filter.h"
 
-#include <ifaddrs.h>
 #include <linux/if_ether.h>
 #include <netinet/icmp6.h>
 #include <string.h>
@@ -76,7 +75,7 @@ static bool is_allowed(const struct filter *filter, const uint8_t address[16], u
         const struct egress_rule *rule = &filter->config.allowed[i];
 
         if ((rule->port_last == 0 || (port >= rule->port_first && port <= rule->port_last)) &&
-            (rule->any_public ? address_is_public(filter, address) : rule_covers(rule, address)))
+            (rule->any_public ? address_is_public(&filter->host, address) : rule_covers(rule, address)))
             return true;
     }
     return false;
@@ -357,33 +356,6 @@ const char *filter_judge(struct filter *filter, struct frame_copy *copy, size_t 
     }
 }
 
-static int gather_host_addresses(struct filter *filter, struct error *err)
-{
-    struct ifaddrs *list;
-    size_t count = 1;
-
-    if (getifaddrs(&list) < 0)
-        return error_host(err, "cannot list the host's addresses, which `public` leaves out: %m");
-    for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next)
-        count++;
-    filter->host_addresses = calloc(count, sizeof(*filter->host_addresses));
-
-    for (const struct ifaddrs *entry = list; entry && filter->host_addresses;
-         entry = entry->ifa_next) {
-        const void *address = entry->ifa_addr;
-        int family = address ? entry->ifa_addr->sa_family : AF_UNSPEC;
-
-        if (family == AF_INET)
-            address_from_ipv4(filter->host_addresses[filter->host_address_count++],
-                              &((const struct sockaddr_in *)address)->sin_addr);
-        else if (family == AF_INET6)
-            memcpy(filter->host_addresses[filter->host_address_count++],
-                   &((const struct sockaddr_in6 *)address)->sin6_addr, 16);
-    }
-    freeifaddrs(list);
-    return filter->host_addresses ? 0 : error_host(err, "no memory for the host's addresses");
-}
-
 int filter_init(struct filter *filter, const struct egress_config *config,
                 const uint8_t mac[NET_MAC_BYTES], struct error *err)
 {
@@ -399,12 +371,12 @@ int filter_init(struct filter *filter, const struct egress_config *config,
                                  "forged one; add source=ADDRESS");
     for (unsigned i = 0; i < config->allowed_count; i++) {
         if (config->allowed[i].any_public)
-            return gather_host_addresses(filter, err);
+            return host_addresses_gather(&filter->host, err);
     }
     return 0;
 }
 
 void filter_destroy(struct filter *filter)
 {
-    free(filter->host_addresses);
+    free(filter->host.items);
 }

@@ -29,8 +29,7 @@ struct filter {
     struct egress_config config;
     uint8_t mac[NET_MAC_BYTES];
     uint8_t link_local[16]; /* The one that follows from the MAC. */
-    uint8_t (*host_addresses)[16];
-    size_t host_address_count;
+    struct host_addresses host;
     struct datagram datagrams[FILTER_DATAGRAMS_MAX]; /* The latest whose first fragment passed. */
     unsigned next_datagram;
 };
@@ -53,11 +52,3 @@ void filter_destroy(struct filter *filter);
 /* Returns why a frame of `length` bytes may not leave, or NULL. It may correct `copy->offload`. */
 const char *filter_judge(struct filter *filter, struct frame_copy *copy, size_t length,
                          struct packet *packet);
-
-/* Addresses, from egress_rules.c. Any thread. IPv4 is held as in a rule. */
-bool address_has_prefix(const uint8_t address[16], const uint8_t prefix[16], unsigned bits);
-bool address_is_ipv4(const uint8_t address[16]);
-bool address_is_public(const struct filter *filter, const uint8_t address[16]);
-void address_from_ipv4(uint8_t address[16], const void *ipv4);
-void address_format(const uint8_t address[16], char text[INET6_ADDRSTRLEN]);
-bool rule_covers(const struct egress_rule *rule, const uint8_t address[16]);

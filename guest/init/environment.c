@@ -1,9 +1,11 @@
 #include "guest/init/environment.h"
 
+#include "guest/init/trust.h"
+
 #include <stdio.h>
 #include <string.h>
 
-#define DEFAULTS_MAX 4
+#define DEFAULTS_MAX (4 + TRUST_VARIABLES_MAX)
 
 static int compare_names(const char *a, const char *b)
 {
@@ -67,6 +69,8 @@ int environment_make(struct environment *environment, const struct frame *reques
     variables[count++] = environment->host_name;
     if (has_terminal)
         variables[count++] = (char *)"TERM=xterm";
+    for (size_t i = 0; trust_variable(i); i++)
+        variables[count++] = (char *)trust_variable(i);
     for (const char *value = NULL; (value = frame_next(request, "env", value));)
         variables[count++] = (char *)value;
     return drop_overridden(variables, count);

@@ -1,5 +1,6 @@
 #include "guest/init/network.h"
 
+#include "guest/init/netlink.h"
 #include "guest/init/system.h"
 #include "protocol/hex.h"
 
@@ -16,12 +17,6 @@
 #define IPV6_SETTINGS      "sys/net/ipv6/conf/" INTERFACE
 #define LOOPBACK_INDEX     1
 #define ADDRESSES_MAX      8
-#define MESSAGE_BODY_BYTES 128
-
-struct message {
-    struct nlmsghdr header;
-    char body[MESSAGE_BODY_BYTES];
-};
 
 struct link_address {
     uint8_t family;
@@ -48,61 +43,25 @@ static struct {
     unsigned count;
 } assigned;
 
-static void append(struct message *message, const void *bytes, size_t length)
-{
-    memcpy(message->body + message->header.nlmsg_len - NLMSG_HDRLEN, bytes, length);
-    message->header.nlmsg_len += NLMSG_ALIGN(length);
-}
-
-static struct message begin_message(uint16_t type, uint16_t flags, const void *fixed, size_t length)
-{
-    struct message message = {.header = {NLMSG_HDRLEN, type, NLM_F_REQUEST | NLM_F_ACK | flags}};
-
-    append(&message, fixed, length);
-    return message;
-}
-
-static void add_attribute(struct message *message, uint16_t type, const void *value, size_t length)
-{
-    struct rtattr attribute = {(uint16_t)RTA_LENGTH(length), type};
-
-    append(message, &attribute, sizeof(attribute));
-    append(message, value, length);
-}
-
-static int transact(const struct link *link, const struct message *message)
-{
-    struct {
-        struct nlmsghdr header;
-        struct nlmsgerr result;
-    } answer;
-
-    if (write(link->netlink, message, message->header.nlmsg_len) < 0 ||
-        read(link->netlink, &answer, sizeof(answer)) < (ssize_t)sizeof(answer))
-        return -1;
-    errno = -answer.result.error;
-    return errno != 0 ? -1 : 0;
-}
-
 static int set_link_state(const struct link *link, bool is_up)
 {
     struct ifinfomsg fixed = {
         .ifi_index = (int)link->index, .ifi_flags = is_up ? IFF_UP : 0, .ifi_change = IFF_UP};
-    struct message message = begin_message(RTM_SETLINK, 0, &fixed, sizeof(fixed));
+    struct netlink_message message = netlink_begin(RTM_SETLINK, 0, &fixed, sizeof(fixed));
 
-    return transact(link, &message);
+    return netlink_transact(link->netlink, &message);
 }
 
 static int set_mac(const struct link *link, const char *text, struct error *err)
 {
     struct ifinfomsg fixed = {.ifi_index = (int)link->index};
-    struct message message = begin_message(RTM_SETLINK, 0, &fixed, sizeof(fixed));
+    struct netlink_message message = netlink_begin(RTM_SETLINK, 0, &fixed, sizeof(fixed));
     uint8_t mac[ETH_ALEN];
 
     if (!hex_parse(text, ':', mac, sizeof(mac)))
         return error_config(err, "\"%s\" is not a MAC address", text);
-    add_attribute(&message, IFLA_ADDRESS, mac, sizeof(mac));
-    return transact(link, &message) < 0 ? error_host(err, "cannot set the MAC %s: %m", text) : 0;
+    netlink_add(&message, IFLA_ADDRESS, mac, sizeof(mac));
+    return netlink_transact(link->netlink, &message) < 0 ? error_host(err, "cannot set the MAC %s: %m", text) : 0;
 }
 
 static int parse_address(const char *text, struct link_address *address, struct error *err)
@@ -129,10 +88,10 @@ static int change_address(const struct link *link, uint16_t type,
                               .ifa_flags = IFA_F_NODAD,
                               .ifa_index = link->index};
     uint16_t flags = type == RTM_NEWADDR ? NLM_F_CREATE | NLM_F_REPLACE : 0;
-    struct message message = begin_message(type, flags, &fixed, sizeof(fixed));
+    struct netlink_message message = netlink_begin(type, flags, &fixed, sizeof(fixed));
 
-    add_attribute(&message, IFA_LOCAL, address->bytes, address->size_bytes);
-    return transact(link, &message);
+    netlink_add(&message, IFA_LOCAL, address->bytes, address->size_bytes);
+    return netlink_transact(link->netlink, &message);
 }
 
 /* "On link", so that the gateway need not lie in the guest's prefix. */
@@ -143,12 +102,12 @@ static int add_default_route(const struct link *link, const struct link_address 
                           .rtm_protocol = RTPROT_STATIC,
                           .rtm_type = RTN_UNICAST,
                           .rtm_flags = RTNH_F_ONLINK};
-    struct message message =
-        begin_message(RTM_NEWROUTE, NLM_F_CREATE | NLM_F_REPLACE, &fixed, sizeof(fixed));
+    struct netlink_message message =
+        netlink_begin(RTM_NEWROUTE, NLM_F_CREATE | NLM_F_REPLACE, &fixed, sizeof(fixed));
 
-    add_attribute(&message, RTA_GATEWAY, gateway->bytes, gateway->size_bytes);
-    add_attribute(&message, RTA_OIF, &link->index, sizeof(link->index));
-    return transact(link, &message);
+    netlink_add(&message, RTA_GATEWAY, gateway->bytes, gateway->size_bytes);
+    netlink_add(&message, RTA_OIF, &link->index, sizeof(link->index));
+    return netlink_transact(link->netlink, &message);
 }
 
 /* Going down also forgets the routes, the neighbours and the address made from the old MAC. */

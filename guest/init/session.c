@@ -9,6 +9,7 @@
 #include "guest/init/network.h"
 #include "guest/init/new_disks.h"
 #include "guest/init/oom.h"
+#include "guest/init/outgoing.h"
 #include "guest/init/reports.h"
 #include "guest/init/root_mount.h"
 #include "guest/init/shares.h"
@@ -108,6 +109,8 @@ static int serve_request(struct channel *channel, const struct frame *request, s
         return confirm(channel, set_up(request, err));
     case FRAME_REFRESH:
         return confirm(channel, refresh(request, err));
+    case FRAME_EGRESS:
+        return confirm(channel, outgoing_start(request, err));
     case FRAME_SHARES:
         return confirm(channel, shares_arrange(request, err));
     case FRAME_EXEC:

@@ -1,5 +1,6 @@
 #include "host/cli/attach.h"
 
+#include <jansson.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -150,6 +151,15 @@ static void print_id(thimble_process *process)
                  "the guest comes from a snapshot of an earlier release");
 }
 
+static void tell_refusals(thimble_process *process)
+{
+    AUTO_FREE char *text = thimble_process_refusals(process, NULL);
+    json_auto_t *messages = text ? json_loads(text, 0, NULL) : NULL;
+
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        complain("%s", json_string_value(json_array_get(messages, i)));
+}
+
 int attach_and_wait(thimble_guest *guest, const thimble_command *command,
                     const struct invocation *invocation, bool is_main)
 {
@@ -171,6 +181,7 @@ int attach_and_wait(thimble_guest *guest, const thimble_command *command,
         tcsetattr(STDIN_FILENO, TCSANOW, &terminal);
     if (result > 0 && status.code == 0 && invocation_flag(invocation, "detach"))
         print_id(attached.process);
+    tell_refusals(attached.process);
     thimble_process_close(attached.process);
     if (attached.ending_signal)
         alarm(0);

@@ -16,6 +16,7 @@ int command_logs(int argc, char **argv);
 int command_kill(int argc, char **argv);
 int command_events(int argc, char **argv);
 int command_cp(int argc, char **argv);
+int command_policy(int argc, char **argv);
 int command_diff(int argc, char **argv);
 int command_apply(int argc, char **argv);
 int command_ls(int argc, char **argv);

@@ -21,6 +21,7 @@ static const struct subcommand {
     {"cp", command_cp, "copy files into or out of a guest"},
     {"diff", command_diff, "show what a guest has changed in its overlay shares"},
     {"apply", command_apply, "make those changes to the host's files"},
+    {"policy", command_policy, "show or replace the rules of what a guest may reach"},
     {"ls", command_ls, "list guests"},
     {"wait", command_wait, "wait until a guest or a detached command ends"},
     {"events", command_events, "print the record of what happened in a guest"},

@@ -6,6 +6,7 @@
 #include "host/common/image_reference.h"
 #include "host/common/labels.h"
 #include "host/common/publish.h"
+#include "host/common/site_rules.h"
 #include "host/common/volume.h"
 
 #include <string.h>
@@ -25,6 +26,7 @@ enum option_kind {
 enum need {
     NOTHING,
     BOOT, /* A snapshot has settled it. */
+    WAY_OUT, /* Nothing, but a fork with --net none goes without it. */
     LINK,
     TAP,
 };
@@ -92,8 +94,12 @@ static const struct option options[] = {
      LIST, AT(labels), value_label, NOTHING, LABELS_MAX},
     {{"net", "none|user|tap=NAME", "a link, which passes only what is allowed (default: none)"},
      TEXT, AT(net), value_net, .passes = ""},
-    {{"allow", "RULE", "let the guest reach public[:PORTS] or ADDRESS[/BITS][:PORTS]"},
-     LIST, AT(allow), value_rule, LINK, SETTINGS_RULES_MAX, .passes = ""},
+    {{"allow", "RULE", "let the guest reach NAME, *.NAME, ADDRESS[/BITS] or public, each with [:PORTS]"},
+     LIST, AT(allow), value_allow, WAY_OUT, SETTINGS_RULES_MAX, .passes = ""},
+    {{"deny", "RULE", "keep the guest from that, whatever is allowed"},
+     LIST, AT(deny), value_deny, WAY_OUT, SETTINGS_RULES_MAX, .passes = "", .always_passes = true},
+    {{"secret", "VARIABLE@NAME", "let the guest use that variable of the host's towards NAME, unseen"},
+     LIST, AT(secrets), value_secret, WAY_OUT, SECRETS_MAX, .passes = ""},
     {{"dns", "ADDRESS", "a name server, which the guest may reach on port 53"},
      LIST, AT(dns), value_address, LINK, SETTINGS_RULES_MAX, .passes = ""},
     {{"address", "ADDRESS/BITS", "the guest's address on a tap"},
@@ -159,6 +165,17 @@ const struct thimble_option *settings_find(const char *name, struct error *err)
 bool settings_is_list(const struct thimble_option *option)
 {
     return private_part(option)->kind == LIST;
+}
+
+bool settings_is_private(const struct thimble_option *option)
+{
+    return private_part(option)->check == value_variable || private_part(option)->check == value_secret;
+}
+
+void settings_add_list(struct wire_buffer *buffer, const char *name, const struct text_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        wire_add_text(buffer, name, list->items[i]);
 }
 
 bool settings_is_text(const struct thimble_option *option)
@@ -295,7 +312,7 @@ int settings_read(const struct frame *frame, struct settings *settings, struct e
         return error_config(err, "--image and --rootfs both name the root; leave one out");
     if (settings->pull && !settings->image)
         return error_config(err, "--pull is for an image by name; add --image or leave it out");
-    return 0;
+    return site_check_settings(settings, err);
 }
 
 void settings_free(struct settings *settings)

@@ -32,6 +32,7 @@ struct settings {
     struct text_list volumes, hide, protect;
     uint64_t timeout_ms, idle_sleep_ms;
     const char *net;
+    struct text_list deny, secrets;
     struct text_list allow, addresses, gateways, dns, forwards;
     struct text_list published, labels, env_files;
     const char *trace;
@@ -45,6 +46,10 @@ struct settings {
 /* Fails, with a near name if there is one, if there is no such option. */
 const struct thimble_option *settings_find(const char *name, struct error *err);
 bool settings_is_list(const struct thimble_option *option);
+/* Whether what follows "=" in its values must not be shown. */
+bool settings_is_private(const struct thimble_option *option);
+/* Adds values that have been checked already. */
+void settings_add_list(struct wire_buffer *buffer, const char *name, const struct text_list *list);
 /* Whether it takes a text, as opposed to a quantity or a truth value. */
 bool settings_is_text(const struct thimble_option *option);
 

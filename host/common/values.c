@@ -132,20 +132,6 @@ int value_net(struct value *value, struct error *err)
                         value->text);
 }
 
-/* The monitor reads the rule. This keeps it from ending early and adding to the monitor's flag. */
-int value_rule(struct value *value, struct error *err)
-{
-    const char *ports = skip_prefix(value->text, "public");
-    const char *numeric = ports ? ports : value->text;
-
-    if (made_of(numeric, "0123456789abcdefABCDEF.:/[]-") || (ports && !ports[0]))
-        return check_length(value->text, RULE_MAX_BYTES, err);
-    return error_config(err,
-                        "\"%.100s\" is not a rule; use public[:PORTS] or ADDRESS[/BITS][:PORTS], "
-                        "one at a time, and a proxy for host names",
-                        value->text);
-}
-
 /* Returns the bits in the address that the first `length` bytes spell, or 0. */
 static unsigned address_bits(const char *text, size_t length)
 {

@@ -29,7 +29,6 @@ int value_guest_path(struct value *value, struct error *err);
 int value_not_empty(struct value *value, struct error *err);
 int value_disk(struct value *value, struct error *err);
 int value_net(struct value *value, struct error *err);
-int value_rule(struct value *value, struct error *err);
 int value_address(struct value *value, struct error *err);
 int value_address_with_prefix(struct value *value, struct error *err);
 int value_forward(struct value *value, struct error *err);

@@ -29,11 +29,9 @@ static int judge_answers(struct talk *talk, struct error *err)
             return 0;
         if (frame.type == FRAME_ERROR) {
             frame_error(&frame, err);
-            /* SHARES is the one request here that is newer than the first release. */
+            /* SHARES and EGRESS are the requests here that are newer than the first release. */
             if (strstr(err->message, UNKNOWN_REQUEST_TEXT))
-                return error_config(
-                    err, "this guest comes from a snapshot of an earlier release of Thimble, and "
-                         "cannot have shares; leave out -v, or make the snapshot anew");
+                return error_config(err, "this guest comes from a snapshot of an earlier release of Thimble, and can have neither -v, nor --allow without --net; make the snapshot anew");
             return error_blame_guest(err);
         }
         if (frame.type != (agent->hello_due ? FRAME_HELLO : FRAME_OK))

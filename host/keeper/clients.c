@@ -101,6 +101,7 @@ static int attach(struct clients *clients, int *answer_fd, struct error *err)
     wire_add_text(&answer, "greeting", grant.greeting_due ? "1" : NULL);
     wire_add_number(&answer, "deadline_ns", grant.deadline_ns);
     wire_add_number(&answer, "copy_limit_bytes", grant.copy_limit_bytes);
+    wire_add_text(&answer, "relayed", egress_process_runs(clients->egress) ? "1" : NULL);
     wire_add_text(&answer, "notes", record_is_wanted(clients->activity->record) ? "1" : NULL);
     if (control_send(*answer_fd, &answer, (int[]){fd, grant.defaults_fd}, 2, MSG_DONTWAIT) < 0)
         return error_host(err, "cannot pass on the connection to the guest: %m");
@@ -211,6 +212,17 @@ static int lend_shares(struct clients *clients, int *answer_fd)
     return 0;
 }
 
+static int tell_refusals(struct clients *clients, struct control_message *message)
+{
+    struct wire_buffer answer = {0};
+
+    wire_begin(&answer, FRAME_OK);
+    egress_events_advise(&clients->egress->events, frame_number(&message->frame, "since_ns", 0), &answer);
+    control_send(message->fds[0], &answer, NULL, 0, MSG_DONTWAIT);
+    close_fd(&message->fds[0]);
+    return 0;
+}
+
 /* A message that is answered elsewhere gives up its first descriptor. */
 static int carry_out(struct clients *clients, struct control_message *message, struct error *err)
 {
@@ -221,6 +233,10 @@ static int carry_out(struct clients *clients, struct control_message *message, s
         return lend_root_image(clients, &message->fds[0], err);
     case CONTROL_SHARES:
         return lend_shares(clients, &message->fds[0]);
+    case CONTROL_SET_RULES:
+        return egress_process_set_rules(clients->egress, message, err);
+    case CONTROL_REFUSALS:
+        return tell_refusals(clients, message);
     case CONTROL_ATTACH:
         return submit(clients, REQUEST_ATTACH, message, err);
     case CONTROL_PAUSE:

@@ -5,7 +5,7 @@
 #include "host/common/keeper_protocol.h"
 #include "host/common/reactor.h"
 #include "host/keeper/activity.h"
-#include "host/keeper/guest_plan.h"
+#include "host/keeper/egress_process.h"
 #include "host/keeper/life.h"
 
 #include <jansson.h>
@@ -40,7 +40,8 @@ struct clients {
     struct client *owner;   /* The guest ends when this one leaves. NULL if there is none. */
     bool owner_is_exiting;  /* It should not have to wait for the teardown. */
     unsigned fork_count;
-    const struct guest_plan *plan; /* The keeper sets it. */
+    const struct guest_plan *plan; /* The keeper sets these two. */
+    struct egress_process *egress;
     struct activity *activity;
 };
 

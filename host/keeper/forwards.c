@@ -145,7 +145,7 @@ static void pass_connection(struct forward *forward)
         return;
 
     bool outward = forward->spec.guest_listens;
-    bool has_room = relay_process_open_count(&forwards->relay) < RELAY_CONNECTIONS_MAX;
+    bool has_room = relay_process_has_room(&forwards->relay);
     AUTO_CLOSE int other_fd =
         has_room ? (outward ? connect_to_host : connect_to_guest)(&forward->spec, &ignored) : -1;
     const char *failure = has_room ? strerrordesc_np(errno) : "too many connections are open";
@@ -208,7 +208,7 @@ void forwards_init(struct forwards *forwards, struct reactor *reactor, struct li
                                   .wake = {REQUEST_WAKE, take_wake},
                                   .relay = {reactor, take_relay_news, take_relay_failure},
                                   .record = record};
-    relay_process_init(&forwards->relay);
+    relay_process_init(&forwards->relay, "forwards");
 }
 
 static int watch_listener(struct forward *forward, int fd, struct error *err)

@@ -1,6 +1,7 @@
 #include "host/keeper/guest_plan.h"
 
 #include "host/common/keeper_protocol.h"
+#include "host/common/site_rules.h"
 #include "host/keeper/json.h"
 #include "host/lib/guest_config.h"
 
@@ -36,6 +37,17 @@ int plan_machine(struct guest_plan *plan, struct error *err)
     return link_plan_make(&plan->link, settings, link_kind_of(settings), err);
 }
 
+static void add_placeholder(struct wire_buffer *defaults, const char *text)
+{
+    struct secret secret;
+    struct error ignored;
+    char variable[2 * sizeof(secret.placeholder)];
+
+    secret_parse(text, &secret, &ignored);
+    snprintf(variable, sizeof(variable), "%.*s=%s", (int)secret.variable_bytes, text, secret.placeholder);
+    wire_add_text(defaults, "env", variable);
+}
+
 int plan_settle_defaults(struct guest_plan *plan, struct wire_buffer *inherited, struct error *err)
 {
     const struct settings *settings = &plan->settings;
@@ -50,6 +62,8 @@ int plan_settle_defaults(struct guest_plan *plan, struct wire_buffer *inherited,
                        inherited->length - sizeof(struct frame_header));
     for (size_t i = 0; i < settings->env.count; i++)
         wire_add_text(&defaults, "env", settings->env.items[i]);
+    for (size_t i = 0; i < settings->secrets.count; i++)
+        add_placeholder(&defaults, settings->secrets.items[i]);
     plan->defaults_fd = frame_to_file(&defaults, err);
     if (plan->defaults_fd >= 0) {
         struct frame frame = buffered_frame(&defaults);
@@ -88,9 +102,10 @@ json_t *plan_describe_policy(const struct guest_plan *plan)
         "dns", json_texts(&plan->link.dns, ""), "forward", json_texts(&settings->forwards, ""),
         "publish", json_texts(&settings->published, ""), "label", json_texts(&settings->labels, ""),
         "env", json_texts(&settings->env, "="), "user", json_text(settings->user));
+    json_t *policy = json_object_get(description, "policy");
     if (settings->image)
-        json_object_set_new(json_object_get(description, "policy"), "image",
-                            json_text(settings->image));
+        json_object_set_new(policy, "image", json_text(settings->image));
+    json_object_update_new(policy, json_pack("{so so so so so}", "volume", json_texts(&settings->volumes, ""), "hide", json_texts(&settings->hide, ""), "protect", json_texts(&settings->protect, ""), "deny", json_texts(&settings->deny, ""), "secret", json_texts(&settings->secrets, "=")));
     return description;
 }
 

@@ -56,7 +56,7 @@ static json_t *values_of(const struct frame *frame, const char *key, const char 
 /* As a policy file would have it. NULL if it was not given. */
 static json_t *describe_option(const struct frame *given, const struct thimble_option *option)
 {
-    json_auto_t *values = values_of(given, option->name, strcmp(option->name, "env") ? "" : "=");
+    json_auto_t *values = values_of(given, option->name, settings_is_private(option) ? "=" : "");
     json_t *last = json_array_get(values, json_array_size(values) - 1);
 
     if (!last)

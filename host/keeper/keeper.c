@@ -7,6 +7,7 @@
 #include "host/keeper/clients.h"
 #include "host/keeper/clock_steps.h"
 #include "host/keeper/clone.h"
+#include "host/keeper/egress_process.h"
 #include "host/keeper/forwards.h"
 #include "host/keeper/guest_files.h"
 #include "host/keeper/guest_reports.h"
@@ -75,6 +76,7 @@ struct keeper {
     struct monitor_calls calls;
     struct passt passt;
     struct share_process shares;
+    struct egress_process egress;
     struct monitor_process monitor;
 };
 
@@ -99,6 +101,13 @@ static bool keeps_writes(const struct keeper *keeper)
 static bool has_writes_to_finish(const struct keeper *keeper)
 {
     return keeps_writes(keeper) || share_plan_any_writable(&keeper->plan.shares);
+}
+
+/* So that what they have seen is in the record before what follows it. */
+static void attend_helpers(struct keeper *keeper)
+{
+    report_pipe_attend(&keeper->shares.reports);
+    report_pipe_attend(&keeper->egress.events.pipe);
 }
 
 /* Starting */
@@ -135,7 +144,7 @@ static enum step_result import(struct keeper *keeper, struct error *err)
 
 static enum step_result make_disks(struct keeper *keeper, struct error *err)
 {
-    if (share_process_start(&keeper->shares, keeper->clone.directory_fd, err) < 0)
+    if (share_process_start(&keeper->shares, keeper->clone.directory_fd, err) < 0 || egress_process_start(&keeper->egress, err) < 0)
         return STEP_FAILED;
     if (keeper->plan.settings.from)
         return clone_copy_disks(&keeper->clone, &keeper->job, err);
@@ -175,7 +184,7 @@ static enum step_result await_disks(struct keeper *keeper, struct error *err)
 static int prepare_monitor(struct keeper *keeper, struct error *err)
 {
     if (monitor_prepare(err) < 0 || forwards_listen_for_guest(&keeper->forwards, err) < 0 ||
-        share_process_listen(&keeper->shares, err) < 0)
+        share_process_listen(&keeper->shares, err) < 0 || egress_process_listen(&keeper->egress, err) < 0)
         return -1;
     if (guest_reports_listen(&keeper->reports, err) < 0)
         return -1;
@@ -237,6 +246,7 @@ static enum step_result introduce(struct keeper *keeper, struct error *err)
         return STEP_FAILED;
 
     size_t count = forwards_add_requests(&keeper->forwards, &listens);
+    count += egress_process_add_request(&keeper->egress, &listens);
     return agent_introduce(&keeper->agent, &keeper->plan, &listens, count, err);
 }
 
@@ -370,7 +380,8 @@ static enum step_result reap(struct keeper *keeper, struct error *err)
     bool passt_is_gone = passt_remove(&keeper->passt);
     bool relay_is_gone = !is_last || relay_process_remove(&keeper->forwards.relay);
     bool shares_are_gone = !is_last || share_process_remove(&keeper->shares);
-    return monitor_remove(&keeper->monitor) && passt_is_gone && relay_is_gone && shares_are_gone
+    bool egress_is_gone = !is_last || relay_process_remove(&keeper->egress.relay);
+    return monitor_remove(&keeper->monitor) && passt_is_gone && relay_is_gone && shares_are_gone && egress_is_gone
                ? STEP_DONE
                : STEP_PENDING;
 }
@@ -449,7 +460,7 @@ static void tell_end(struct keeper *keeper)
     const struct error *loss = settle_end(keeper, &storage);
 
     keeper->told_end = true;
-    share_process_attend(&keeper->shares);
+    attend_helpers(keeper);
     disks_set_locked(&plan->disks, false, &ignored);
     forwards_close(&keeper->forwards);
     if (keeper->directory_fd >= 0) {
@@ -710,7 +721,7 @@ static void on_detached(struct clients *clients)
 {
     struct keeper *keeper = KEEPER_OF(clients, clients);
 
-    share_process_attend(&keeper->shares);
+    attend_helpers(keeper);
     written_note_command(&keeper->written);
     restart_idleness(keeper);
 }
@@ -758,6 +769,8 @@ static void join_modules(struct keeper *keeper, const struct keeper_files *files
     keeper->clients.plan = &keeper->plan;
     forwards_init(&keeper->forwards, reactor, &keeper->life, &keeper->record, on_connection_ended);
     share_process_init(&keeper->shares, reactor, &keeper->life, &keeper->plan, &keeper->record);
+    egress_process_init(&keeper->egress, &keeper->life, &keeper->plan, &keeper->record, &keeper->forwards.relay);
+    keeper->clients.egress = &keeper->egress;
     written_init(&keeper->written);
     template_init(&keeper->template);
     job_init(&keeper->job, reactor, listener);

@@ -16,6 +16,11 @@ static const struct {
 } kinds[] = {
     {"share_change", EVENTS_SHARES},
     {"connection", EVENTS_CONNECTIONS},
+    {"lookup", EVENTS_CONNECTIONS},
+    {"egress", EVENTS_CONNECTIONS},
+    {"egress_end", EVENTS_CONNECTIONS},
+    {"request", EVENTS_CONNECTIONS},
+    {"policy", EVENTS_COMMANDS},
     {"command", EVENTS_COMMANDS},
     {"command_detached", EVENTS_COMMANDS},
     {"command_end", EVENTS_COMMANDS},

@@ -55,23 +55,25 @@ static void take_end(struct child *child, int wait_status)
     struct error err;
 
     reactor_close(relay->reactor, &relay->channel);
-    error_set(&err, ERROR_HOST, "the relay of the guest's forwards has ended%s%s", how ? ": " : "",
+    error_set(&err, ERROR_HOST, "the relay of the guest's %s has ended%s%s", relay->task, how ? ": " : "",
               how ? how : "");
     relay->failed(relay, &err);
 }
 
-void relay_process_init(struct relay_process *relay)
+void relay_process_init(struct relay_process *relay, const char *task)
 {
+    relay->task = task;
     relay->child.ended = take_end;
     relay->channel = (struct fd_watch){-1, read_channel};
 }
 
-static int spawn_relay(struct relay_process *relay, struct error *err)
+int relay_process_start(struct relay_process *relay, const char *program, const int *fds, size_t fd_count, struct error *err)
 {
+    int all_fds[SPAWN_FDS_MAX] = {-1, -1, -1};
     char path[PATH_MAX];
     int pair[2];
 
-    if (installed_path(RELAY_PATH, path, err) < 0)
+    if (installed_path(program, path, err) < 0)
         return -1;
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return error_host(err, "cannot create a socket: %m");
@@ -79,9 +81,12 @@ static int spawn_relay(struct relay_process *relay, struct error *err)
     if (reactor_watch(relay->reactor, &relay->channel, pair[0], EPOLLIN) < 0)
         return error_host(err, "cannot watch the relay: %m");
 
+    all_fds[RELAY_FD_CHANNEL] = its_fd;
+    for (size_t i = 0; i < fd_count; i++)
+        all_fds[RELAY_FD_CHANNEL + 1 + i] = fds[i];
     pid_t pid = spawn_program(&(struct spawn){.argv = (const char *[]){path, NULL},
-                                              .fds = (int[]){-1, -1, -1, its_fd},
-                                              .fd_count = RELAY_FD_CHANNEL + 1,
+                                              .fds = all_fds,
+                                              .fd_count = RELAY_FD_CHANNEL + 1 + fd_count,
                                               .directory = "/",
                                               .faces_guest = true},
                               err);
@@ -98,13 +103,13 @@ void relay_process_pass(struct relay_process *relay, int host_fd, int guest_fd, 
     struct wire_buffer message = {0};
     struct error err;
 
-    if (!relay->child.pid && spawn_relay(relay, &err) < 0) {
+    if (!relay->child.pid && relay_process_start(relay, RELAY_PATH, NULL, 0, &err) < 0) {
         relay->failed(relay, &err);
         return;
     }
     control_begin(&message, CONTROL_RELAY);
     wire_add_text(&message, "answer_due", answer_due ? "1" : NULL);
-    if (control_send(relay->channel.fd, &message, (int[]){host_fd, guest_fd}, 2, MSG_DONTWAIT) == 0)
+    if (control_send(relay->channel.fd, &message, (int[]){host_fd, guest_fd}, guest_fd < 0 ? 1 : 2, MSG_DONTWAIT) == 0)
         relay->passed++;
     note_congestion(relay);
 }
@@ -112,6 +117,11 @@ void relay_process_pass(struct relay_process *relay, int host_fd, int guest_fd, 
 uint64_t relay_process_open_count(const struct relay_process *relay)
 {
     return relay->passed - min_u64(relay->counts.finished, relay->passed);
+}
+
+bool relay_process_has_room(const struct relay_process *relay)
+{
+    return relay_process_open_count(relay) + (relay->sibling ? relay_process_open_count(relay->sibling) : 0) < RELAY_CONNECTIONS_MAX;
 }
 
 bool relay_process_is_busy(struct relay_process *relay, bool guest_is_paused)

@@ -1,6 +1,5 @@
 #include "host/keeper/share_process.h"
 
-#include "host/common/deadline.h"
 #include "host/common/json_values.h"
 #include "host/common/keeper_protocol.h"
 #include "host/common/spawn.h"
@@ -14,7 +13,6 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-#define REPORTS_REST_MS 20
 /* A guest's kernel needs more than this for each file that it remembers. */
 #define GUEST_BYTES_PER_NODE 512
 
@@ -28,8 +26,9 @@ static json_t *json_guest_path(const struct share_grant *grant, const char *path
     return json_text(whole);
 }
 
-static void record_change(const struct share_process *process, const struct frame *frame)
+static void record_change(struct report_pipe *pipe, const struct frame *frame)
 {
+    const struct share_process *process = CONTAINER_OF(pipe, struct share_process, reports);
     const struct share_plan *plan = &process->plan->shares;
     uint64_t index = frame_number(frame, "index", SHARES_MAX);
 
@@ -42,56 +41,6 @@ static void record_change(const struct share_process *process, const struct fram
                            json_text(frame_text(frame, "operation")), "path",
                            json_guest_path(grant, frame_text(frame, "path")), "to",
                            json_guest_path(grant, frame_text(frame, "to"))));
-}
-
-/* The buffer is as large as a pipe. Returns false once nothing more can come. */
-static bool read_reports(struct share_process *process, int fd)
-{
-    ssize_t size = read(fd, process->report + process->report_bytes,
-                        sizeof(process->report) - process->report_bytes);
-    size_t start = 0;
-    struct error ignored;
-    struct frame frame;
-
-    if (size <= 0)
-        return size < 0;
-    process->report_bytes += (size_t)size;
-    while ((size = wire_parse(process->report + start, process->report_bytes - start,
-                              SHARE_REPORTS_BYTES / 2, &frame, &ignored)) > 0 &&
-           (size_t)size <= process->report_bytes - start) {
-        record_change(process, &frame);
-        start += (size_t)size;
-    }
-    process->report_bytes -= start;
-    memmove(process->report, process->report + start, process->report_bytes);
-    return size > 0;
-}
-
-static void take_reports(struct fd_watch *watch)
-{
-    struct share_process *process = CONTAINER_OF(watch, struct share_process, reports);
-
-    process->resting_fd = reactor_release(process->reactor, watch);
-    if (read_reports(process, process->resting_fd))
-        reactor_set_timer(process->reactor, &process->rest, deadline_after(REPORTS_REST_MS));
-    else
-        close_fd(&process->resting_fd);
-}
-
-static void end_rest(struct timer *timer)
-{
-    struct share_process *process = CONTAINER_OF(timer, struct share_process, rest);
-
-    reactor_watch(process->reactor, &process->reports, take_fd(&process->resting_fd), EPOLLIN);
-}
-
-void share_process_attend(struct share_process *process)
-{
-    int fd = process->reports.fd >= 0 ? process->reports.fd : process->resting_fd;
-
-    /* Twice, since the first may have had to complete a frame. */
-    if (fd >= 0 && read_reports(process, fd))
-        read_reports(process, fd);
 }
 
 static void take_end(struct child *child, int wait_status)
@@ -118,15 +67,7 @@ void share_process_init(struct share_process *process, struct reactor *reactor, 
     process->plan = plan;
     process->record = record;
     process->child.ended = take_end;
-    process->resting_fd = -1;
-    process->reports = (struct fd_watch){-1, take_reports};
-    process->rest.expired = end_rest;
-}
-
-static void add_texts(struct wire_buffer *frame, const char *key, const struct text_list *list)
-{
-    for (size_t i = 0; i < list->count; i++)
-        wire_add_text(frame, key, list->items[i]);
+    report_pipe_init(&process->reports, reactor, record_change);
 }
 
 /* Not the guest's own file of settings, which holds its variables. */
@@ -138,8 +79,8 @@ static int write_settings(const struct guest_plan *plan, bool reports, struct er
     control_begin(&frame, CONTROL_SETTINGS);
     for (size_t i = 0; i < plan->shares.count; i++)
         wire_add_text(&frame, "volume", plan->shares.items[i].text);
-    add_texts(&frame, "hide", &settings->hide);
-    add_texts(&frame, "protect", &settings->protect);
+    settings_add_list(&frame, "hide", &settings->hide);
+    settings_add_list(&frame, "protect", &settings->protect);
     share_plan_add_protections(&plan->shares, &frame);
     wire_add_number(&frame, "nodes", plan->memory_bytes / GUEST_BYTES_PER_NODE);
     wire_add_text(&frame, "strict",
@@ -149,17 +90,6 @@ static int write_settings(const struct guest_plan *plan, bool reports, struct er
     int fd = frame_to_file(&frame, err);
     wire_buffer_free(&frame);
     return fd;
-}
-
-static int open_reports(struct share_process *process, int *its_fd)
-{
-    int ends[2];
-
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return -1;
-    *its_fd = ends[1];
-    fcntl(ends[0], F_SETFL, O_NONBLOCK);
-    return reactor_watch(process->reactor, &process->reports, ends[0], EPOLLIN);
 }
 
 static int open_files(struct share_process *process, int snapshot_fd, int *fds, struct error *err)
@@ -176,7 +106,7 @@ static int open_files(struct share_process *process, int snapshot_fd, int *fds, 
     if ((plan->versions_fd = memfd_create("thimble-versions", MFD_CLOEXEC)) < 0 ||
         fcntl(plan->versions_fd, F_SETFL, O_APPEND) < 0 ||
         (fds[SHARE_FD_VERSIONS] = fcntl(plan->versions_fd, F_DUPFD_CLOEXEC, 0)) < 0 ||
-        (reports && open_reports(process, &fds[SHARE_FD_REPORTS]) < 0) ||
+        (reports && (fds[SHARE_FD_REPORTS] = report_pipe_open(&process->reports)) < 0) ||
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return error_host(err, "cannot prepare the helper of the guest's shares: %m");
     plan->channel_fd = pair[0];

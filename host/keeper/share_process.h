@@ -4,8 +4,7 @@
 #include "host/keeper/guest_plan.h"
 #include "host/keeper/life.h"
 #include "host/keeper/record.h"
-
-#define SHARE_REPORTS_BYTES 65536
+#include "host/keeper/report_pipe.h"
 
 struct share_process {
     struct reactor *reactor;
@@ -13,14 +12,7 @@ struct share_process {
     struct guest_plan *plan;
     struct event_record *record;
     struct child child;
-
-    /* After each reading the pipe rests, so that a busy guest does not wake the keeper each time.
-     */
-    struct fd_watch reports;
-    struct timer rest;
-    int resting_fd;
-    size_t report_bytes;
-    char report[SHARE_REPORTS_BYTES];
+    struct report_pipe reports;
 };
 
 void share_process_init(struct share_process *process, struct reactor *reactor, struct life *life,
@@ -30,9 +22,6 @@ void share_process_init(struct share_process *process, struct reactor *reactor, 
 int share_process_start(struct share_process *process, int snapshot_fd, struct error *err);
 /* Listens for the guest, in each new directory of the monitor. */
 int share_process_listen(struct share_process *process, struct error *err);
-
-/* Records at once the changes that it has reported. */
-void share_process_attend(struct share_process *process);
 
 /* Kills it. Returns whether it is gone; until then, call again after each SIGCHLD. */
 bool share_process_remove(struct share_process *process);

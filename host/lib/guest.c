@@ -123,6 +123,12 @@ int guest_explain(const thimble_guest *guest, uint64_t deadline_ns, struct error
 int guest_call(const thimble_guest *guest, struct wire_buffer *request, uint64_t deadline_ns,
                struct control_message *answer, struct error *err)
 {
+    return guest_call_with(guest, request, -1, deadline_ns, answer, err);
+}
+
+int guest_call_with(const thimble_guest *guest, struct wire_buffer *request, int request_fd, uint64_t deadline_ns,
+               struct control_message *answer, struct error *err)
+{
     int pair[2];
 
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0) {
@@ -130,7 +136,7 @@ int guest_call(const thimble_guest *guest, struct wire_buffer *request, uint64_t
         return error_host(err, "cannot create a socket: %m");
     }
     AUTO_CLOSE int fd = pair[0];
-    int sent = control_send(guest->fd, request, &pair[1], 1, 0);
+    int sent = control_send(guest->fd, request, (int[]){pair[1], request_fd}, request_fd < 0 ? 1 : 2, 0);
     close_fd(&pair[1]);
     if (sent < 0 && errno != EPIPE && errno != ECONNRESET)
         return error_host(err, "cannot reach guest %s: %m", guest->name);
@@ -297,6 +303,7 @@ int guest_attach(const thimble_guest *guest, uint64_t deadline_ns, struct attach
     attachment->greeting = frame_text(&answer.frame, "greeting") != NULL;
     attachment->deadline_ns = frame_number(&answer.frame, "deadline_ns", NEVER_NS);
     attachment->copy_limit_bytes = frame_number(&answer.frame, "copy_limit_bytes", 0);
+    attachment->relayed_since_ns = frame_text(&answer.frame, "relayed") ? monotonic_ns() : 0;
     attachment->wants_notes = frame_text(&answer.frame, "notes") != NULL;
     return frame_from_file(defaults_fd, CONTROL_DEFAULTS, &attachment->defaults,
                            &attachment->storage, err);

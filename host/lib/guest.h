@@ -30,6 +30,9 @@ int guest_call(const thimble_guest *guest, struct wire_buffer *request, uint64_t
 int guest_request_stop(const thimble_guest *guest, bool lazy, struct error *err);
 int guest_await_stop(const thimble_guest *guest, struct error *err);
 
+/* The same, with a descriptor. */
+int guest_call_with(const thimble_guest *guest, struct wire_buffer *request, int request_fd, uint64_t deadline_ns, struct control_message *answer, struct error *err);
+
 /* How long after a connection breaks the keeper may take to say that the guest has ended. */
 #define EXPLANATION_TIMEOUT_MS 10000
 
@@ -46,6 +49,7 @@ struct attachment {
     bool greeting;        /* The monitor's line comes before init's frames. */
     uint64_t deadline_ns; /* The end of the guest's lifetime. */
     uint64_t copy_limit_bytes;
+    uint64_t relayed_since_ns; /* When it was made, if the guest has an egress relay; or 0. */
     bool wants_notes;
     struct frame defaults; /* CONTROL_DEFAULTS. */
     char *storage;

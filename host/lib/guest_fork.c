@@ -73,6 +73,7 @@ static thimble_guest *begin_fork(const struct fork_request *request, size_t inde
     add_fields(options, &request->given);
     wire_add_text(options, "name", request->names ? request->names[index] : NULL);
     wire_add_text(options, "from", request->snapshot);
+    wire_add_text(options, CONTROL_SEED_KEY, frame_text(&request->inherited, CONTROL_SEED_KEY));
     wire_add_text(options, "parent", request->parent->name);
     wire_add_text(options, "source", source_of(&request->inherited));
 

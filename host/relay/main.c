@@ -5,19 +5,18 @@
 #include "host/common/keeper_protocol.h"
 #include "host/relay/relay_jail.h"
 #include "host/relay/splice.h"
+#include "host/relay/tally.h"
 #include "jail/jail.h"
 
 #include <signal.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/socket.h>
 
 struct relay_program {
     struct reactor reactor;
     struct fd_watch channel;
     struct splices splices;
-    struct relay_counts reported;
-    bool is_behind; /* The keeper had no room for the counts. */
+    struct relay_tally tally;
 };
 
 static void take_connection(struct fd_watch *watch)
@@ -33,19 +32,6 @@ static void take_connection(struct fd_watch *watch)
                      frame_text(&message.frame, "answer_due") != NULL);
     else if (errno != EAGAIN)
         relay->splices.counts.finished++;
-}
-
-static void report_counts(struct relay_program *relay)
-{
-    const struct relay_counts *counts = &relay->splices.counts;
-    bool is_behind = memcmp(counts, &relay->reported, sizeof(*counts)) != 0 &&
-                     send(relay->channel.fd, counts, sizeof(*counts), MSG_DONTWAIT) < 0;
-
-    if (!is_behind)
-        relay->reported = *counts;
-    if (is_behind != relay->is_behind)
-        reactor_change(&relay->reactor, &relay->channel, is_behind ? EPOLLIN | EPOLLOUT : EPOLLIN);
-    relay->is_behind = is_behind;
 }
 
 int main(void)
@@ -68,6 +54,6 @@ int main(void)
     }
     for (;;) {
         reactor_turn(&relay.reactor, NEVER_NS);
-        report_counts(&relay);
+        relay_tally_report(&relay.tally, &relay.reactor, &relay.channel, relay.splices.counts);
     }
 }

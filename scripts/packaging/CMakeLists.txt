@@ -24,7 +24,7 @@ add_custom_target(kernel
     USES_TERMINAL VERBATIM)
 
 install(TARGETS thimble thimble-vmm DESTINATION bin)
-install(TARGETS thimble-image thimble-keeper thimble-relay thimble-share DESTINATION libexec/thimble)
+install(TARGETS thimble-image thimble-keeper thimble-egress thimble-relay thimble-share DESTINATION libexec/thimble)
 install(PROGRAMS apparmor-setup DESTINATION libexec/thimble)
 install(FILES ${share}/vmlinux ${share}/vmlinux.config ${share}/System.map ${share}/init.cpio
         ${share}/busybox.img

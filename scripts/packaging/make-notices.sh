@@ -10,6 +10,7 @@ shift
 declare -A files_with=(
     [linux-source-6.12]="share/thimble/vmlinux, unchanged, configured as in vmlinux.config"
     [busybox-static]=share/thimble/busybox.img
+    [node-llhttp]=thimble-egress
     [musl-dev]="share/thimble/init.cpio, share/thimble/bench.cpio"
 )
 

@@ -15,7 +15,7 @@ add_library(surface STATIC
     spec_report.c
 )
 target_compile_definitions(surface PRIVATE SURFACE_ARCH="${THIMBLE_ARCH}")
-target_link_libraries(surface PUBLIC vmm_machine vmm_confine relay_jail share_jail unpack_jails api_client)
+target_link_libraries(surface PUBLIC vmm_machine vmm_confine egress_jail relay_jail share_jail unpack_jails api_client)
 # See model.c.
 target_link_options(surface INTERFACE -Wl,--wrap=ioctl,--wrap=io_uring_register_restrictions)
 

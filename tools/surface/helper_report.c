@@ -1,4 +1,5 @@
 /* The jails of the programs beside the monitor that read a guest's or a stranger's bytes. */
+#include "host/egress/egress_helper.h"
 #include "host/image/tool/unpack_jail.h"
 #include "host/relay/relay_jail.h"
 #include "host/share/share_jail.h"
@@ -10,6 +11,7 @@ static const struct {
 } helpers[] = {
     {"relay", "forwarded connections", "both ends of each connection, and a socket to the keeper",
      &relay_jail},
+    {"egress", "--allow with no --net", "the guest's connections to it, its own to servers, the guest's secrets, the host's certificates, and sockets to the keeper and the resolver", &egress_jail},
     {"share", "shared folders",
      "each shared folder or file, the guest's connections to them, and a socket to the keeper",
      &share_jail},

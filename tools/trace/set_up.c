@@ -91,14 +91,14 @@ WRAP(int, filter_init, struct filter *filter, const struct egress_config *config
     if (__real_filter_init(filter, config, mac, err) < 0)
         return -1;
 
-    size_t count = tape_count(RECORD_ADDRESSES, filter->host_address_count, HOST_ADDRESSES_MAX);
-    size_t size_bytes = count * sizeof(*filter->host_addresses);
+    size_t count = tape_count(RECORD_ADDRESSES, filter->host.count, HOST_ADDRESSES_MAX);
+    size_t size_bytes = count * sizeof(*filter->host.items);
     if (!tape_is_live && count > 0) {
-        free(filter->host_addresses);
-        filter->host_addresses = malloc(size_bytes);
-        filter->host_address_count = count;
-        assert(filter->host_addresses);
+        free(filter->host.items);
+        filter->host.items = malloc(size_bytes);
+        filter->host.count = count;
+        assert(filter->host.items);
     }
-    tape_receive(&(struct iovec){filter->host_addresses, size_bytes}, 1, size_bytes);
+    tape_receive(&(struct iovec){filter->host.items, size_bytes}, 1, size_bytes);
     return 0;
 }

@@ -11,7 +11,7 @@ thimble_link_static(scripted-monitor)
 set_target_properties(scripted-monitor PROPERTIES
     OUTPUT_NAME thimble-vmm RUNTIME_OUTPUT_DIRECTORY ${tree}/bin)
 
-set(helpers thimble-image thimble-keeper thimble-relay thimble-share)
+set(helpers thimble-image thimble-keeper thimble-egress thimble-relay thimble-share)
 list(TRANSFORM helpers PREPEND ${PROJECT_BINARY_DIR}/libexec/thimble/ OUTPUT_VARIABLE programs)
 set(share ${PROJECT_BINARY_DIR}/share/thimble)
 add_custom_command(OUTPUT ${tree}/share/thimble/vmlinux

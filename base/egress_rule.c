@@ -1,8 +1,9 @@
-/* The egress filter's rules as text, and which addresses they cover. */
+#include "base/egress_rule.h"
+
 #include "base/units.h"
-#include "devices/net/filter.h"
 
 #include <arpa/inet.h>
+#include <ifaddrs.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -65,7 +66,7 @@ bool rule_covers(const struct egress_rule *rule, const uint8_t address[16])
            (rule->prefix_bits >= MAPPED_PREFIX_BITS || !address_is_ipv4(address));
 }
 
-bool address_is_public(const struct filter *filter, const uint8_t address[16])
+bool address_is_public(const struct host_addresses *host, const uint8_t address[16])
 {
     uint8_t translated[16];
 
@@ -77,11 +78,38 @@ bool address_is_public(const struct filter *filter, const uint8_t address[16])
         if (rule_covers(&not_public[i], address))
             return false;
     }
-    for (size_t i = 0; i < filter->host_address_count; i++) {
-        if (memcmp(filter->host_addresses[i], address, 16) == 0)
+    for (size_t i = 0; i < host->count; i++) {
+        if (memcmp(host->items[i], address, 16) == 0)
             return false;
     }
     return address_is_ipv4(address) || rule_covers(&global_ipv6, address);
+}
+
+int host_addresses_gather(struct host_addresses *host, struct error *err)
+{
+    struct ifaddrs *list;
+    size_t count = 1;
+
+    if (getifaddrs(&list) < 0)
+        return error_host(err, "cannot list the host's addresses, which `public` leaves out: %m");
+    for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next)
+        count++;
+    host->items = calloc(count, sizeof(*host->items));
+
+    for (const struct ifaddrs *entry = list; entry && host->items;
+         entry = entry->ifa_next) {
+        const void *address = entry->ifa_addr;
+        int family = address ? entry->ifa_addr->sa_family : AF_UNSPEC;
+
+        if (family == AF_INET)
+            address_from_ipv4(host->items[host->count++],
+                              &((const struct sockaddr_in *)address)->sin_addr);
+        else if (family == AF_INET6)
+            memcpy(host->items[host->count++],
+                   &((const struct sockaddr_in6 *)address)->sin6_addr, 16);
+    }
+    freeifaddrs(list);
+    return host->items ? 0 : error_host(err, "no memory for the host's addresses");
 }
 
 /* Ends `text` at the first `separator`, and returns what followed it, or NULL. */
@@ -118,7 +146,7 @@ static int parse_network(char *text, struct egress_rule *rule, struct error *err
         most_bits = 32;
     } else if (inet_pton(AF_INET6, text, rule->address) != 1) {
         return error_arguments(err, "not an address; write public, 192.0.2.0/24:443 or "
-                                    "[2001:db8::/32]:443 (host names need a proxy)");
+                                    "[2001:db8::/32]:443");
     }
 
     uint64_t bits = most_bits;
