@@ -96,8 +96,7 @@ int host_addresses_gather(struct host_addresses *host, struct error *err)
         count++;
     host->items = calloc(count, sizeof(*host->items));
 
-    for (const struct ifaddrs *entry = list; entry && host->items;
-         entry = entry->ifa_next) {
+    for (const struct ifaddrs *entry = list; entry && host->items; entry = entry->ifa_next) {
         const void *address = entry->ifa_addr;
         int family = address ? entry->ifa_addr->sa_family : AF_UNSPEC;
 
@@ -105,8 +104,8 @@ int host_addresses_gather(struct host_addresses *host, struct error *err)
             address_from_ipv4(host->items[host->count++],
                               &((const struct sockaddr_in *)address)->sin_addr);
         else if (family == AF_INET6)
-            memcpy(host->items[host->count++],
-                   &((const struct sockaddr_in6 *)address)->sin6_addr, 16);
+            memcpy(host->items[host->count++], &((const struct sockaddr_in6 *)address)->sin6_addr,
+                   16);
     }
     freeifaddrs(list);
     return host->items ? 0 : error_host(err, "no memory for the host's addresses");

@@ -3,8 +3,8 @@
 
 #include "base/egress_rule.h"
 
-#define EGRESS_RULES_MAX     64
-#define EGRESS_SOURCES_MAX   4
+#define EGRESS_RULES_MAX   64
+#define EGRESS_SOURCES_MAX 4
 
 struct egress_config {
     bool enabled;

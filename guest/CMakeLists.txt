@@ -35,6 +35,7 @@ add_executable(thimble-init
     init/kept_output.c
     init/reports.c
     init/watcher.c
+    init/dns_question.c
     init/environment.c
     init/forward.c
     init/identity.c

@@ -196,7 +196,8 @@ int jail_enter(const struct jail *jail, const struct jail_site *site, struct jai
     /* Other processes of that user did not start this one, and may not look into it. */
     if (site->has_uid)
         prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
-    record(outcome, LAYER_LANDLOCK, "landlock", view_apply_landlock(&site->view, jail->spec->keeps_network));
+    record(outcome, LAYER_LANDLOCK, "landlock",
+           view_apply_landlock(&site->view, jail->spec->keeps_network));
     return 0;
 }
 

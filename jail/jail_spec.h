@@ -98,7 +98,8 @@ static inline bool jail_rule_applies(const struct jail_rule *rule, unsigned role
 
 static inline bool jail_has_layer(const struct jail_spec *spec, enum jail_layer_index layer)
 {
-    return layer > LAYER_ROOT || (spec->has_namespaces && (layer != LAYER_NETWORK_NAMESPACE || !spec->keeps_network));
+    return layer > LAYER_ROOT ||
+           (spec->has_namespaces && (layer != LAYER_NETWORK_NAMESPACE || !spec->keeps_network));
 }
 
 /* For writing a spec. A program with one thread has one role. */

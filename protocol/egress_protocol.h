@@ -3,13 +3,13 @@
  * the guest's may speak it, and init decides nothing.
  *
  * EGRESS has init take over the guest's outgoing TCP connections and its DNS queries. It takes the
- * keys of REFRESH, and the flag [trust]: fetch the host's certificates, and have programs trust them.
+ * keys of REFRESH, and the flag [trust]: fetch the host's certificates, and have programs trust
+ * them.
  *
- * For each thing that it needs, the guest connects to the host's vsock port EGRESS_PORT, and sends a
- * struct egress_request. Then:
- *   EGRESS_LOOK_UP       the host sends one byte if a rule permits the name, and closes
- *   EGRESS_CONNECT       both sides send chunks, as in protocol/chunks.h. A refusal is a reset
- *   EGRESS_CERTIFICATES  the host sends chunks of PEM
+ * For each thing that it needs, the guest connects to the host's vsock port EGRESS_PORT, and sends
+ * a struct egress_request. Then: EGRESS_LOOK_UP       the host sends one byte if a rule permits the
+ * name, and closes EGRESS_CONNECT       both sides send chunks, as in protocol/chunks.h. A refusal
+ * is a reset EGRESS_CERTIFICATES  the host sends chunks of PEM
  */
 #pragma once
 

@@ -75,7 +75,8 @@ static bool is_allowed(const struct filter *filter, const uint8_t address[16], u
         const struct egress_rule *rule = &filter->config.allowed[i];
 
         if ((rule->port_last == 0 || (port >= rule->port_first && port <= rule->port_last)) &&
-            (rule->any_public ? address_is_public(&filter->host, address) : rule_covers(rule, address)))
+            (rule->any_public ? address_is_public(&filter->host, address)
+                              : rule_covers(rule, address)))
             return true;
     }
     return false;

@@ -1,24 +1,24 @@
 /* RFC 1035, section 4.1. */
 #include "guest/init/name_server.h"
 
+#include "guest/init/dns_question.h"
 #include "guest/init/init_loop.h"
 #include "guest/init/intercept.h"
 #include "protocol/egress_protocol.h"
 
-#include <ctype.h>
 #include <netinet/udp.h>
 #include <string.h>
 
-#define DNS_PORT        53
-#define MESSAGE_BYTES   512
-#define LABEL_MAX_BYTES 63
-#define TYPE_A          1
-#define NO_SUCH_NAME    3
-/* In the third byte: an answer, or no plain query. In an answer: also that it was asked to recurse. */
-#define NOT_A_QUERY      0xf8
-#define ANSWER_FLAGS     0x81
+#define DNS_PORT      53
+#define MESSAGE_BYTES 512
+#define TYPE_A        1
+#define NO_SUCH_NAME  3
+/* In the third byte: an answer, or no plain query. In an answer: also that it was asked to recurse.
+ */
+#define NOT_A_QUERY        0xf8
+#define ANSWER_FLAGS       0x81
 #define RECURSION_IS_THERE 0x80
-#define NAMES_MAX       16384
+#define NAMES_MAX          16384
 
 struct dns_header {
     uint16_t id;
@@ -77,7 +77,8 @@ union packet_control {
 /* `address` is 0 if there is none to give. It is good for a second, as the rules may change. */
 static void answer(struct query *query, uint8_t code, uint32_t address)
 {
-    static const uint8_t record[] = {0xc0, sizeof(struct dns_header), 0, TYPE_A, 0, 1, 0, 0, 0, 1, 0, 4};
+    static const uint8_t record[] = {
+        0xc0, sizeof(struct dns_header), 0, TYPE_A, 0, 1, 0, 0, 0, 1, 0, 4};
     struct dns_header *header = &query->datagram.header;
     union packet_control control = {{.cmsg_len = CMSG_LEN(sizeof(struct in_pktinfo)),
                                      .cmsg_level = SOL_IP,
@@ -127,25 +128,6 @@ static void run_query(struct task *task)
     task->is_finished = true;
 }
 
-/* Returns the question's type, or -1. */
-static int read_question(struct query *query, size_t available)
-{
-    const uint8_t *bytes = query->datagram.rest;
-    char *name = query->request.host;
-    size_t at = 0;
-
-    for (; at < available && bytes[at] > 0; at += bytes[at] + 1U) {
-        if (bytes[at] > LABEL_MAX_BYTES || at + bytes[at] >= min_u64(available, EGRESS_NAME_BYTES))
-            return -1;
-        if (at > 0)
-            *name++ = '.';
-        for (size_t i = 1; i <= bytes[at]; i++)
-            *name++ = (char)tolower(bytes[at + i]);
-    }
-    query->length = at + 1 + 2 * sizeof(uint16_t);
-    return query->length > available ? -1 : bytes[at + 1] << 8 | bytes[at + 2];
-}
-
 static bool receive_query(struct query *query)
 {
     union packet_control control = {0};
@@ -157,6 +139,7 @@ static bool receive_query(struct query *query)
                              .msg_control = &control,
                              .msg_controllen = sizeof(control)};
     ssize_t length = recvmsg(server.query_fd, &message, 0) - (ssize_t)sizeof(struct dns_header);
+    struct dns_question question = {0};
     struct in_pktinfo packet;
 
     if (length < 0 || query->datagram.header.flags & NOT_A_QUERY)
@@ -164,10 +147,13 @@ static bool receive_query(struct query *query)
     memcpy(&packet, CMSG_DATA(&control.header), sizeof(packet));
     query->server = packet.ipi_addr;
 
-    int type = read_question(query, (size_t)length);
-    if (type >= 0 && type != TYPE_A)
+    if (!dns_question_read(query->datagram.rest, (size_t)length, &question))
+        return false;
+    memcpy(query->request.host, question.name, sizeof(question.name));
+    query->length = question.length;
+    if (question.type != TYPE_A)
         answer(query, 0, 0);
-    return type == TYPE_A;
+    return question.type == TYPE_A;
 }
 
 static void run_server(struct task *task)

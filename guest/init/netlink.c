@@ -8,7 +8,8 @@ static void append(struct netlink_message *message, const void *bytes, size_t le
     message->header.nlmsg_len += NLMSG_ALIGN(length);
 }
 
-struct netlink_message netlink_begin(uint16_t type, uint16_t flags, const void *fixed, size_t length)
+struct netlink_message netlink_begin(uint16_t type, uint16_t flags, const void *fixed,
+                                     size_t length)
 {
     struct netlink_message message = {{NLMSG_HDRLEN, type, NLM_F_REQUEST | NLM_F_ACK | flags}};
 

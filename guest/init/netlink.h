@@ -7,14 +7,15 @@
 
 #include <linux/netlink.h>
 
-#define NETLINK_BODY_BYTES 768
+#define NETLINK_BODY_BYTES 1024
 
 struct netlink_message {
     struct nlmsghdr header;
     char body[NETLINK_BODY_BYTES];
 };
 
-struct netlink_message netlink_begin(uint16_t type, uint16_t flags, const void *fixed, size_t length);
+struct netlink_message netlink_begin(uint16_t type, uint16_t flags, const void *fixed,
+                                     size_t length);
 void netlink_add(struct netlink_message *message, uint16_t type, const void *value, size_t length);
 
 /* What is added between these two lies inside an attribute of this type. */

@@ -13,10 +13,10 @@
 #include <linux/if_ether.h>
 #include <linux/rtnetlink.h>
 
-#define INTERFACE          "eth0"
-#define IPV6_SETTINGS      "sys/net/ipv6/conf/" INTERFACE
-#define LOOPBACK_INDEX     1
-#define ADDRESSES_MAX      8
+#define INTERFACE      "eth0"
+#define IPV6_SETTINGS  "sys/net/ipv6/conf/" INTERFACE
+#define LOOPBACK_INDEX 1
+#define ADDRESSES_MAX  8
 
 struct link_address {
     uint8_t family;
@@ -61,7 +61,9 @@ static int set_mac(const struct link *link, const char *text, struct error *err)
     if (!hex_parse(text, ':', mac, sizeof(mac)))
         return error_config(err, "\"%s\" is not a MAC address", text);
     netlink_add(&message, IFLA_ADDRESS, mac, sizeof(mac));
-    return netlink_transact(link->netlink, &message) < 0 ? error_host(err, "cannot set the MAC %s: %m", text) : 0;
+    return netlink_transact(link->netlink, &message) < 0
+               ? error_host(err, "cannot set the MAC %s: %m", text)
+               : 0;
 }
 
 static int parse_address(const char *text, struct link_address *address, struct error *err)

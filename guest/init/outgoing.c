@@ -72,7 +72,8 @@ static int pass_down(struct outgoing *outgoing)
             return errno == EAGAIN ? 0 : -1;
         if ((outgoing->host_has_ended = length == 0))
             return shutdown(outgoing->program_fd, SHUT_WR);
-        if (backlog_write(&outgoing->to_program, outgoing->program_fd, chunk.bytes, (size_t)length) < 0)
+        if (backlog_write(&outgoing->to_program, outgoing->program_fd, chunk.bytes,
+                          (size_t)length) < 0)
             return -1;
     }
     return 0;
@@ -95,7 +96,8 @@ static void watch_both(struct outgoing *outgoing)
     bool reads_program = !outgoing->program_has_ended && outgoing->to_host.length == 0;
     bool reads_host = !outgoing->host_has_ended && outgoing->to_program.length == 0;
     /* The program's socket has room then, so this brings the next turn at once. */
-    bool writes_program = outgoing->to_program.length > 0 || (reads_host && outgoing->may_have_more);
+    bool writes_program =
+        outgoing->to_program.length > 0 || (reads_host && outgoing->may_have_more);
 
     task_watch(&outgoing->task, SLOT_PROGRAM, outgoing->program_fd,
                (reads_program ? POLLIN : 0) | (writes_program ? POLLOUT : 0));
@@ -114,8 +116,8 @@ static void run_outgoing(struct task *task)
     }
     if (!outgoing->is_connected)
         outgoing->is_connected =
-            socket_connected(fd) &&
-            backlog_write(&outgoing->to_host, fd, &outgoing->request, sizeof(outgoing->request)) == 0;
+            socket_connected(fd) && backlog_write(&outgoing->to_host, fd, &outgoing->request,
+                                                  sizeof(outgoing->request)) == 0;
     if (!outgoing->is_connected || pass_down(outgoing) < 0 || pass_up(outgoing) < 0)
         finish(outgoing, true);
     else if (outgoing->program_has_ended && outgoing->host_has_ended && !outgoing->to_host.length)
@@ -126,9 +128,8 @@ static void run_outgoing(struct task *task)
 
 static void name_destination(int fd, struct egress_request *request)
 {
-    union socket_address address = {0};
+    union socket_address address = intercept_destination(fd);
 
-    getsockname(fd, &address.any, &(socklen_t){sizeof(address)});
     request->kind = EGRESS_CONNECT;
     request->port = htole16(ntohs(address.ipv4.sin_port));
 

@@ -19,7 +19,13 @@
 #define MARK "# Added by Thimble\n"
 
 #define BUNDLE(path)                                                                               \
-    {path, {"SSL_CERT_FILE=" path, "REQUESTS_CA_BUNDLE=" path, "GIT_SSL_CAINFO=" path, "NODE_EXTRA_CA_CERTS=" OWN_PATH}}
+    {                                                                                              \
+        path,                                                                                      \
+        {                                                                                          \
+            "SSL_CERT_FILE=" path, "REQUESTS_CA_BUNDLE=" path, "GIT_SSL_CAINFO=" path,             \
+                "NODE_EXTRA_CA_CERTS=" OWN_PATH                                                    \
+        }                                                                                          \
+    }
 
 /* The last is made if the guest has none. */
 static const struct {

@@ -51,8 +51,8 @@ int command_policy(int argc, char **argv)
         {0},
     };
     static const struct syntax syntax = {
-        "NAME", "Replace all of a guest's --allow and --deny rules; with none given, show them.", flags,
-        .least = 1, .most = 1};
+        "NAME", "Replace all of a guest's --allow and --deny rules; with none given, show them.",
+        flags, .least = 1, .most = 1};
     AUTO_INVOCATION struct invocation invocation;
     struct thimble_error error;
 
@@ -62,7 +62,8 @@ int command_policy(int argc, char **argv)
 
     bool has_rules = invocation_flag(&invocation, "policy") != NULL;
     bool is_offline = invocation_flag(&invocation, "offline") != NULL;
-    for (struct given *flag = invocation.flags; flag < invocation.flags + invocation.flag_count; flag++) {
+    for (struct given *flag = invocation.flags; flag < invocation.flags + invocation.flag_count;
+         flag++) {
         flag->for_guest = flag->name == flags[0].name || flag->name == flags[1].name;
         has_rules |= flag->for_guest;
     }
@@ -72,8 +73,9 @@ int command_policy(int argc, char **argv)
     thimble_guest *guest = thimble_open(invocation.operands[0], &error);
     if (!guest)
         return report(&error);
-    status = has_rules || is_offline ? replace_rules(guest, &invocation)
-                                     : show_rules(guest, invocation_flag(&invocation, "json") != NULL);
+    status = has_rules || is_offline
+                 ? replace_rules(guest, &invocation)
+                 : show_rules(guest, invocation_flag(&invocation, "json") != NULL);
     thimble_close(guest);
     return status;
 }

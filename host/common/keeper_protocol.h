@@ -18,7 +18,7 @@
 #define CONTROL_MESSAGE_BYTES 8192
 /* Among a guest's options: what its CA follows from. A fork inherits it. */
 #define CONTROL_SEED_KEY "egress_seed"
-#define CONTROL_FDS_MAX       2
+#define CONTROL_FDS_MAX  2
 
 enum control_type {
     /* Not messages, but frames in files. */
@@ -74,8 +74,8 @@ enum control_type {
     CONTROL_SHARE_SAVE = 153,
     CONTROL_SHARE_CHANGE = 154, /* From it: index, operation, [path], [to]. */
     /*
-     * With a file of CONTROL_SETTINGS that has only allow and deny. If OK has any fields, the caller
-     * sends the guest an EGRESS with those.
+     * With a file of CONTROL_SETTINGS that has only allow and deny. If OK has any fields, the
+     * caller sends the guest an EGRESS with those.
      */
     CONTROL_SET_RULES = 155,
     CONTROL_REFUSALS = 156, /* since_ns. OK: [message...]. For an attachment that had [relayed]. */

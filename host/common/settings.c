@@ -25,7 +25,7 @@ enum option_kind {
 /* What an option cannot do without. */
 enum need {
     NOTHING,
-    BOOT, /* A snapshot has settled it. */
+    BOOT,    /* A snapshot has settled it. */
     WAY_OUT, /* Nothing, but a fork with --net none goes without it. */
     LINK,
     TAP,
@@ -169,7 +169,8 @@ bool settings_is_list(const struct thimble_option *option)
 
 bool settings_is_private(const struct thimble_option *option)
 {
-    return private_part(option)->check == value_variable || private_part(option)->check == value_secret;
+    return private_part(option)->check == value_variable ||
+           private_part(option)->check == value_secret;
 }
 
 void settings_add_list(struct wire_buffer *buffer, const char *name, const struct text_list *list)

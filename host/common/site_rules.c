@@ -71,8 +71,9 @@ static int parse_url(const char *text, struct site_rule *rule, struct error *err
     const char *site = skip_prefix(url, "https://") ?: skip_prefix(url, "http://");
 
     if (!site || (methods_bytes > 0 && text[methods_bytes] != ' '))
-        return error_config(err, "write an HTTP rule as 'GET,HEAD https://example.org/path/*', with "
-                                 "the methods in capitals");
+        return error_config(err,
+                            "write an HTTP rule as 'GET,HEAD https://example.org/path/*', with "
+                            "the methods in capitals");
 
     const char *path = strchrnul(site, '/');
     rule->kind = methods_bytes > 0 || *path ? SITE_HTTP : SITE_NAME;
@@ -173,13 +174,17 @@ int value_secret(struct value *value, struct error *err)
         return error_config(err, "that variable is empty or not set here; export it");
     for (const char *character = given; *character; character++) {
         if (iscntrl((unsigned char)*character))
-            return error_config(err, "%s holds a line break or another control character, which no "
-                                     "header can; remove it", variable);
+            return error_config(err,
+                                "%s holds a line break or another control character, which no "
+                                "header can; remove it",
+                                variable);
     }
     if (strlen(given) > SECRET_MAX_BYTES)
-        return error_config(err, "%s is longer than the limit of %d bytes", variable, SECRET_MAX_BYTES);
+        return error_config(err, "%s is longer than the limit of %d bytes", variable,
+                            SECRET_MAX_BYTES);
     _Static_assert(sizeof(value->storage) > SECRET_MAX_BYTES + 2 * EGRESS_NAME_BYTES, "both fit");
-    snprintf(value->storage, sizeof(value->storage), "%.*s=%s", 2 * EGRESS_NAME_BYTES - 2, value->text, given);
+    snprintf(value->storage, sizeof(value->storage), "%.*s=%s", 2 * EGRESS_NAME_BYTES - 2,
+             value->text, given);
     value->text = value->storage;
     return 0;
 }
@@ -190,7 +195,8 @@ static bool has_link(const struct settings *settings)
 }
 
 /* The first of the rules whose kind is from `least` to `most`, or NULL. */
-static const char *find_kind(const struct text_list *rules, enum site_kind least, enum site_kind most)
+static const char *find_kind(const struct text_list *rules, enum site_kind least,
+                             enum site_kind most)
 {
     struct site_rule rule;
     struct error ignored;
@@ -208,9 +214,12 @@ int site_check_settings(const struct settings *settings, struct error *err)
     const char *by_name = find_kind(&settings->allow, SITE_NAME, SITE_HTTP);
 
     if (has_link(settings) && (by_name || settings->deny.count || settings->secrets.count))
-        return error_config(err, "%s%.100s cannot be enforced beside --net, whose filter knows only "
-                                 "the addresses to allow; leave out --net",
-                            by_name ? "--allow " : settings->deny.count ? "--deny" : "--secret",
+        return error_config(err,
+                            "%s%.100s cannot be enforced beside --net, whose filter knows only "
+                            "the addresses to allow; leave out --net",
+                            by_name                ? "--allow "
+                            : settings->deny.count ? "--deny"
+                                                   : "--secret",
                             by_name ? by_name : "");
     for (size_t i = 0; i < settings->secrets.count; i++) {
         const char *secret = settings->secrets.items[i];
@@ -219,8 +228,10 @@ int site_check_settings(const struct settings *settings, struct error *err)
         for (size_t j = 0; j < settings->env.count; j++) {
             if (strncmp(settings->env.items[j], secret, length) == 0 &&
                 settings->env.items[j][length] == '=')
-                return error_config(err, "%.*s is a secret, but --env or --env-file would give the "
-                                         "guest its value; leave it out there", (int)length, secret);
+                return error_config(err,
+                                    "%.*s is a secret, but --env or --env-file would give the "
+                                    "guest its value; leave it out there",
+                                    (int)length, secret);
         }
     }
     return 0;
@@ -228,7 +239,8 @@ int site_check_settings(const struct settings *settings, struct error *err)
 
 bool site_needs_relay(const struct settings *settings)
 {
-    return !has_link(settings) && (settings->allow.count || settings->deny.count || settings->secrets.count);
+    return !has_link(settings) &&
+           (settings->allow.count || settings->deny.count || settings->secrets.count);
 }
 
 bool site_needs_trust(const struct settings *settings)

@@ -1,4 +1,5 @@
-/* The rules of --allow and --deny as the relay takes them, and the value of --secret. Any thread. */
+/* The rules of --allow and --deny as the relay takes them, and the value of --secret. Any thread.
+ */
 #pragma once
 
 #include "base/egress_rule.h"
@@ -38,7 +39,8 @@ int site_rule_parse(const char *text, bool denies, struct site_rule *rule, struc
  */
 bool site_name_tidy(const char *text, size_t length, char name[EGRESS_NAME_BYTES]);
 bool site_rule_has_name(const struct site_rule *rule, const char *name);
-/* With no ports, an --allow of a name is for those of HTTP and HTTPS, and any other rule for all. */
+/* With no ports, an --allow of a name is for those of HTTP and HTTPS, and any other rule for all.
+ */
 bool site_rule_has_port(const struct site_rule *rule, uint16_t port);
 
 int value_allow(struct value *value, struct error *err);

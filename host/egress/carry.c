@@ -6,7 +6,8 @@
 
 #define TLS_HANDSHAKE 0x16
 
-/* Servers skip empty lines, and take a method in any case. Anything unprintable is no request line. */
+/* Servers skip empty lines, and take a method in any case. Anything unprintable is no request line.
+ */
 enum first_bytes carry_classify(const char *bytes, size_t length)
 {
     size_t start = 0;
@@ -17,7 +18,8 @@ enum first_bytes carry_classify(const char *bytes, size_t length)
         start++;
 
     size_t end = start;
-    while (end < length && (isalpha((unsigned char)bytes[end]) || bytes[end] == '-' || bytes[end] == '_'))
+    while (end < length &&
+           (isalpha((unsigned char)bytes[end]) || bytes[end] == '-' || bytes[end] == '_'))
         end++;
     if (end < length && (end == start || !isblank((unsigned char)bytes[end])))
         return FIRST_OTHER;
@@ -26,7 +28,8 @@ enum first_bytes carry_classify(const char *bytes, size_t length)
     if (end == length)
         return FIRST_UNCLEAR;
     for (size_t i = start; i + strlen("HTTP/") <= end; i++) {
-        if (isspace((unsigned char)bytes[i - (i > 0)]) && strncasecmp(bytes + i, "HTTP/", strlen("HTTP/")) == 0)
+        if (isspace((unsigned char)bytes[i - (i > 0)]) &&
+            strncasecmp(bytes + i, "HTTP/", strlen("HTTP/")) == 0)
             return FIRST_HTTP;
     }
     return FIRST_OTHER;
@@ -45,7 +48,8 @@ static enum passage_step stalled(struct passage *passage, const struct leg *leg)
                                       : "for a private CA, set SSL_CERT_FILE on the host");
 }
 
-static enum passage_step fill(struct passage *passage, struct leg *leg, struct flow *flow, size_t most_bytes)
+static enum passage_step fill(struct passage *passage, struct leg *leg, struct flow *flow,
+                              size_t most_bytes)
 {
     if (flow->start == flow->end)
         flow->start = flow->end = 0;
@@ -63,7 +67,8 @@ static enum passage_step fill(struct passage *passage, struct leg *leg, struct f
     return PASSAGE_MOVES;
 }
 
-static enum passage_step drain(struct passage *passage, struct flow *flow, struct leg *leg, bool is_cut)
+static enum passage_step drain(struct passage *passage, struct flow *flow, struct leg *leg,
+                               bool is_cut)
 {
     if (flow->start < flow->end) {
         ssize_t length = leg_write(leg, flow->bytes + flow->start, flow->end - flow->start);
@@ -93,9 +98,12 @@ static enum passage_step begin_http(struct passage *passage)
 {
     const struct gateway *gateway = passage->gateway;
     bool is_to_proxy = passage->proxy == &gateway->proxies.for_http;
-    struct http_setting setting = {&gateway->judge,   &passage->subject,
-                                   passage->is_named, passage->server.tls != NULL,
-                                   gateway->secrets,  gateway->secret_count,
+    struct http_setting setting = {&gateway->judge,
+                                   &passage->subject,
+                                   passage->is_named,
+                                   passage->server.tls != NULL,
+                                   gateway->secrets,
+                                   gateway->secret_count,
                                    is_to_proxy ? passage->proxy->headers : NULL};
 
     passage->state = PASSAGE_HTTP;
@@ -119,7 +127,8 @@ static enum passage_step check_hello(struct passage *passage)
     struct gateway *gateway = passage->gateway;
     const char *host = passage->subject.host;
     char *name = passage->carried_name;
-    enum hello_result result = tls_read_hello(&gateway->keys, passage->up.bytes, passage->up.end, name);
+    enum hello_result result =
+        tls_read_hello(&gateway->keys, passage->up.bytes, passage->up.end, name);
 
     if (result == HELLO_INCOMPLETE)
         return PASSAGE_WAITS;
@@ -138,7 +147,8 @@ static bool is_for_web_only(const struct passage *passage)
 {
     uint16_t port = passage->subject.port;
 
-    return passage->is_named && (port == HTTP_PORT || port == HTTPS_PORT || passage_is_inspected(passage));
+    return passage->is_named &&
+           (port == HTTP_PORT || port == HTTPS_PORT || passage_is_inspected(passage));
 }
 
 static enum passage_step settle_kind(struct passage *passage)
@@ -163,7 +173,8 @@ static enum passage_step settle_kind(struct passage *passage)
 static enum passage_step sniff(struct passage *passage)
 {
     size_t most_bytes = passage_is_inspected(passage) ? passage->up.end + 1 : CHUNK_DATA_BYTES;
-    enum passage_step step = fill(passage, &passage->guest, &passage->up, min_u64(most_bytes, CHUNK_DATA_BYTES));
+    enum passage_step step =
+        fill(passage, &passage->guest, &passage->up, min_u64(most_bytes, CHUNK_DATA_BYTES));
 
     if (step != PASSAGE_MOVES)
         return step;
@@ -216,7 +227,8 @@ static enum passage_step pass_requests(struct passage *passage)
 /* The guest's bytes are read to their end, or closing would reset it before it has its answer. */
 static enum passage_step part(struct passage *passage)
 {
-    struct flow *last = passage->down.start < passage->down.end ? &passage->down : &passage->parting;
+    struct flow *last =
+        passage->down.start < passage->down.end ? &passage->down : &passage->parting;
 
     passage->parting.has_ended = true;
     passage->up.start = passage->up.end;

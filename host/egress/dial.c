@@ -28,7 +28,8 @@ static struct verdict judge_candidate(const struct passage *passage, const uint8
 static enum passage_step refuse_address(struct passage *passage, const struct verdict *verdict)
 {
     const struct egress_subject *subject = &passage->subject;
-    char address[INET6_ADDRSTRLEN], what[ADVICE_BYTES], flag[sizeof(address) + sizeof("'[]:65535'")];
+    char address[INET6_ADDRSTRLEN], what[ADVICE_BYTES],
+        flag[sizeof(address) + sizeof("'[]:65535'")];
     bool is_ipv4 = address_is_ipv4(passage->address);
 
     address_format(passage->address, address);
@@ -82,7 +83,8 @@ static enum passage_step resolve_server(struct passage *passage)
         return refuse_address(passage, &verdict);
     passage_report_verdict(passage, &verdict);
     if (!passage->proxy && found.count == 0)
-        return passage_fail(passage, "cannot resolve %s: %s", subject->host, gai_strerror(found.failure));
+        return passage_fail(passage, "cannot resolve %s: %s", subject->host,
+                            gai_strerror(found.failure));
     passage->state = passage->proxy ? PASSAGE_FINDING_PROXY : PASSAGE_CONNECTING;
     return PASSAGE_MOVES;
 }
@@ -165,7 +167,8 @@ static enum passage_step connect_server(struct passage *passage)
     leg_close(&passage->server, &passage->gateway->reactor, false);
     if (++passage->next_candidate < passage->candidates.count)
         return PASSAGE_MOVES;
-    return passage_fail(passage, "cannot connect to %s%s, port %u: %s", proxy ? "the host's proxy " : "",
+    return passage_fail(passage, "cannot connect to %s%s, port %u: %s",
+                        proxy ? "the host's proxy " : "",
                         proxy ? proxy->host : passage->subject.host,
                         proxy ? proxy->port : passage->subject.port, cause);
 }

@@ -1,6 +1,6 @@
 /*
- * Between a keeper and thimble-egress. The helper reads a guest's bytes, so the keeper trusts nothing
- * that it sends.
+ * Between a keeper and thimble-egress. The helper reads a guest's bytes, so the keeper trusts
+ * nothing that it sends.
  *
  * On the channel the keeper sends CONTROL_RELAY with each of the guest's connections, and passes on
  * CONTROL_SET_RULES. The helper sends its counts, as in host/relay/relay_protocol.h.
@@ -15,9 +15,9 @@
 enum egress_fd {
     EGRESS_FD_CHANNEL = RELAY_FD_CHANNEL,
     /*
-     * A file of one CONTROL_SETTINGS frame: [allow...], [deny...], [secret...], seed (of the CA), and
-     * the host's [https_proxy], [http_proxy] and [no_proxy]. With the flag [own_roots], the user has
-     * chosen the next file.
+     * A file of one CONTROL_SETTINGS frame: [allow...], [deny...], [secret...], seed (of the CA),
+     * and the host's [https_proxy], [http_proxy] and [no_proxy]. With the flag [own_roots], the
+     * user has chosen the next file.
      */
     EGRESS_FD_SETTINGS,
     EGRESS_FD_ROOTS,   /* The certificates that the host trusts. */

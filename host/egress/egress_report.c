@@ -24,7 +24,8 @@ struct wire_buffer report_begin(const struct egress_subject *subject, const char
     return frame;
 }
 
-void report_send(const struct egress_subject *subject, struct wire_buffer *frame, const char *advice)
+void report_send(const struct egress_subject *subject, struct wire_buffer *frame,
+                 const char *advice)
 {
     wire_add_text(frame, "message", advice && advice[0] ? advice : NULL);
     if (!frame->failed)
@@ -36,7 +37,8 @@ void advise(char advice[ADVICE_BYTES], const char *what, const struct verdict *v
             const char *flag)
 {
     if (verdict->rule)
-        snprintf(advice, ADVICE_BYTES, "refused %.290s, because of --deny '%.290s'", what, verdict->rule);
+        snprintf(advice, ADVICE_BYTES, "refused %.290s, because of --deny '%.290s'", what,
+                 verdict->rule);
     else
         snprintf(advice, ADVICE_BYTES, "refused %.290s; --allow %.290s would allow it", what, flag);
 }

@@ -16,7 +16,8 @@ struct egress_subject {
 struct wire_buffer report_begin(const struct egress_subject *subject, const char *event,
                                 const struct verdict *verdict);
 /* Sends and frees it. `advice` is for the user, and says why something failed; or it is NULL. */
-void report_send(const struct egress_subject *subject, struct wire_buffer *frame, const char *advice);
+void report_send(const struct egress_subject *subject, struct wire_buffer *frame,
+                 const char *advice);
 
 /* Says that `what` was refused, and which rule did it, or else that `flag` would allow it. */
 void advise(char advice[ADVICE_BYTES], const char *what, const struct verdict *verdict,

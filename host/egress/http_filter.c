@@ -203,7 +203,8 @@ void http_filter_watch(struct http_filter *filter, const char *bytes, size_t len
     llhttp_t *parser = &filter->responses;
 
     while (length > 0 && !filter->is_blind && !filter->is_tunnel) {
-        llhttp_errno_t result = filter->is_answering ? llhttp_execute(parser, bytes, length) : HPE_INTERNAL;
+        llhttp_errno_t result =
+            filter->is_answering ? llhttp_execute(parser, bytes, length) : HPE_INTERNAL;
 
         filter->is_blind = result != HPE_OK && result != HPE_PAUSED;
         if (result != HPE_PAUSED)

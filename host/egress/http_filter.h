@@ -1,8 +1,8 @@
 /*
- * Judges the HTTP/1 requests of one connection, and puts secrets into them. llhttp parses; each head
- * and each chunk is then written anew, so that the server cannot read them in another way. Requests
- * go one at a time, each after the last one's response. Responses pass as they are, and are only
- * watched. Nothing here waits.
+ * Judges the HTTP/1 requests of one connection, and puts secrets into them. llhttp parses; each
+ * head and each chunk is then written anew, so that the server cannot read them in another way.
+ * Requests go one at a time, each after the last one's response. Responses pass as they are, and
+ * are only watched. Nothing here waits.
  */
 #pragma once
 

@@ -73,8 +73,8 @@ static bool is_limited(const struct http_setting *setting)
 /* A server may let these replace the method, the path or the host that were judged. */
 static bool overrides(const struct http_header *header)
 {
-    static const char *const names[] = {"x-http-method-override", "x-http-method", "x-method-override",
-                                        "x-original-url", "x-rewrite-url"};
+    static const char *const names[] = {"x-http-method-override", "x-http-method",
+                                        "x-method-override", "x-original-url", "x-rewrite-url"};
 
     for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
         if (is_named(header, names[i]))
@@ -92,14 +92,18 @@ static bool check_headers(struct http_filter *filter, unsigned *hosts)
         bool is_coding = is_named(&header, "transfer-encoding");
 
         lengths += is_coding || is_named(&header, "content-length");
-        if (lengths > 1 || (is_coding && (!value_is(&header, "chunked") || filter->requests.http_minor == 0)))
+        if (lengths > 1 ||
+            (is_coding && (!value_is(&header, "chunked") || filter->requests.http_minor == 0)))
             return http_refuse(filter, HTTP_STATUS_BAD_REQUEST, "its length is ambiguous");
         if (!header.name[0] || strpbrk(header.name, " \t"))
             return http_refuse(filter, HTTP_STATUS_BAD_REQUEST, "a header's name is malformed");
-        if (is_named(&header, "host") && (++*hosts > 1 || !host_is_right(&filter->setting, header.value)))
-            return http_refuse(filter, HTTP_STATUS_MISDIRECTED_REQUEST, "its Host names another site");
+        if (is_named(&header, "host") &&
+            (++*hosts > 1 || !host_is_right(&filter->setting, header.value)))
+            return http_refuse(filter, HTTP_STATUS_MISDIRECTED_REQUEST,
+                               "its Host names another site");
         if (overrides(&header) && is_limited(&filter->setting))
-            return http_refuse(filter, HTTP_STATUS_FORBIDDEN, "a header would override its method or path");
+            return http_refuse(filter, HTTP_STATUS_FORBIDDEN,
+                               "a header would override its method or path");
         filter->is_chunked |= is_coding;
         filter->asks_for_tunnel |= is_named(&header, "upgrade") && value_is(&header, "websocket");
     }
@@ -130,8 +134,9 @@ static bool check_rules(struct http_filter *filter)
         snprintf(port, sizeof(port), ":%u", subject->port);
     /* The user may paste this into a shell. */
     size_t quotable = min_u64(strcspn(filter->path, "'\\"), ADVICE_BYTES / 4);
-    snprintf(request, sizeof(request), "'%s http%s://%s%s%.*s%s'", filter->method, is_tls ? "s" : "",
-             subject->host, port, (int)quotable, filter->path, filter->path[quotable] ? "*" : "");
+    snprintf(request, sizeof(request), "'%s http%s://%s%s%.*s%s'", filter->method,
+             is_tls ? "s" : "", subject->host, port, (int)quotable, filter->path,
+             filter->path[quotable] ? "*" : "");
     filter->refusal_status = HTTP_STATUS_FORBIDDEN;
     advise(filter->advice, request, &verdict, request);
     return false;
@@ -144,7 +149,8 @@ static bool check_request(struct http_filter *filter, unsigned *hosts)
     size_t length = strcspn(target, "?");
 
     snprintf(filter->method, sizeof(filter->method), "%s", llhttp_method_name(parser->method));
-    if (parser->http_major != 1 || filter->head_bytes == 0 || target[0] != '/' || strpbrk(target, "#\t"))
+    if (parser->http_major != 1 || filter->head_bytes == 0 || target[0] != '/' ||
+        strpbrk(target, "#\t"))
         return http_refuse(filter, HTTP_STATUS_BAD_REQUEST, "it is not HTTP/1 with a plain path");
     if (length >= sizeof(filter->path))
         return http_refuse(filter, HTTP_STATUS_URI_TOO_LONG, "its path is over the limit of 8 KiB");
@@ -186,11 +192,13 @@ static bool output_with_secrets(struct http_filter *filter, const char *text)
 /* RFC 7617. Returns false, and has written nothing, unless the credentials held a placeholder. */
 static bool output_basic(struct http_filter *filter, const char *value)
 {
-    size_t start = filter->output_bytes, length = trimmed_length(value), scheme = strlen(BASIC_SCHEME);
+    size_t start = filter->output_bytes, length = trimmed_length(value),
+           scheme = strlen(BASIC_SCHEME);
     unsigned char plain[CREDENTIALS_BYTES] = "", encoded[2 * CREDENTIALS_BYTES];
     unsigned used = filter->secrets_used;
 
-    if (strncasecmp(value, BASIC_SCHEME, scheme) != 0 || length <= scheme || length >= sizeof(plain) ||
+    if (strncasecmp(value, BASIC_SCHEME, scheme) != 0 || length <= scheme ||
+        length >= sizeof(plain) ||
         EVP_DecodeBlock(plain, (const unsigned char *)value + scheme, (int)(length - scheme)) < 0)
         return false;
 
@@ -229,15 +237,17 @@ static bool output_head(struct http_filter *filter, bool has_host)
     const struct http_setting *setting = &filter->setting;
     const char *host = setting->subject->host, *proxy_headers = setting->proxy_headers;
     bool is_normalised = is_limited(setting);
-    bool fits = output_text(filter, filter->method) && output_text(filter, " ") &&
-                (!proxy_headers || (output_text(filter, "http://") && output_text(filter, host))) &&
-                output_text(filter, is_normalised ? filter->path : filter->head) &&
-                output_text(filter, is_normalised ? strchrnul(filter->head, '?') : "") &&
-                output_text(filter, filter->requests.http_minor ? " HTTP/1.1\r\n" : " HTTP/1.0\r\n") &&
-                output_text(filter, proxy_headers ? proxy_headers : "");
+    bool fits =
+        output_text(filter, filter->method) && output_text(filter, " ") &&
+        (!proxy_headers || (output_text(filter, "http://") && output_text(filter, host))) &&
+        output_text(filter, is_normalised ? filter->path : filter->head) &&
+        output_text(filter, is_normalised ? strchrnul(filter->head, '?') : "") &&
+        output_text(filter, filter->requests.http_minor ? " HTTP/1.1\r\n" : " HTTP/1.0\r\n") &&
+        output_text(filter, proxy_headers ? proxy_headers : "");
 
     if (!has_host && setting->is_named)
-        fits = fits && output_text(filter, "Host: ") && output_text(filter, host) && output_text(filter, "\r\n");
+        fits = fits && output_text(filter, "Host: ") && output_text(filter, host) &&
+               output_text(filter, "\r\n");
     for (struct http_header header = {0}; fits && next_header(filter, &header);)
         fits = output_header(filter, &header);
     return fits && output_text(filter, "\r\n") && filter->output_bytes <= 2 * HTTP_HEAD_BYTES;

@@ -15,7 +15,9 @@ int judge_load(struct judge *judge, const struct frame *frame, struct error *err
     for (int denies = 1; denies >= 0; denies--) {
         const char *text = NULL;
 
-        for (size_t i = 0; i < SETTINGS_RULES_MAX && (text = frame_next(frame, denies ? "deny" : "allow", text)); i++) {
+        for (size_t i = 0;
+             i < SETTINGS_RULES_MAX && (text = frame_next(frame, denies ? "deny" : "allow", text));
+             i++) {
             if (site_rule_parse(text, denies, &rules[count++], err) < 0)
                 return -1;
         }
@@ -28,7 +30,9 @@ int judge_load(struct judge *judge, const struct frame *frame, struct error *err
 }
 
 #define EACH_RULE(judge, rule)                                                                     \
-    const struct site_rule *rule = (judge)->rules; rule < (judge)->rules + (judge)->rule_count; rule++
+    const struct site_rule *rule = (judge)->rules;                                                 \
+    rule < (judge)->rules + (judge)->rule_count;                                                   \
+    rule++
 
 static struct verdict decided_by(const struct site_rule *rule)
 {
@@ -39,9 +43,10 @@ struct verdict judge_name(const struct judge *judge, const char *name, uint16_t 
 {
     for (EACH_RULE(judge, rule)) {
         bool is_public = rule->kind == SITE_ADDRESS && rule->address.any_public && !rule->denies;
-        bool is_about_it = is_public || (rule->kind != SITE_ADDRESS && site_rule_has_name(rule, name));
-        bool has_port = port ? site_rule_has_port(rule, port)
-                             : !rule->denies || rule->address.port_last == 0;
+        bool is_about_it =
+            is_public || (rule->kind != SITE_ADDRESS && site_rule_has_name(rule, name));
+        bool has_port =
+            port ? site_rule_has_port(rule, port) : !rule->denies || rule->address.port_last == 0;
 
         if (is_about_it && has_port && !(rule->denies && rule->kind == SITE_HTTP))
             return decided_by(rule);
@@ -49,7 +54,8 @@ struct verdict judge_name(const struct judge *judge, const char *name, uint16_t 
     return (struct verdict){false};
 }
 
-static bool covers(const struct judge *judge, const struct site_rule *rule, const uint8_t address[16])
+static bool covers(const struct judge *judge, const struct site_rule *rule,
+                   const uint8_t address[16])
 {
     if (rule->kind != SITE_ADDRESS)
         return rule->kind == SITE_ALL;

@@ -21,7 +21,8 @@ int judge_load(struct judge *judge, const struct frame *frame, struct error *err
 
 /* `port` is 0 for a lookup. */
 struct verdict judge_name(const struct judge *judge, const char *name, uint16_t port);
-/* `named` is the verdict on the name that resolved to the address, or NULL if the guest gave that. */
+/* `named` is the verdict on the name that resolved to the address, or NULL if the guest gave that.
+ */
 struct verdict judge_address(const struct judge *judge, const uint8_t address[16], uint16_t port,
                              const struct verdict *named);
 

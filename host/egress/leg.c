@@ -33,7 +33,8 @@ static int note_wait(BIO *bio, ssize_t result, int direction)
 
 static int bio_read(BIO *bio, char *buffer, int size_bytes)
 {
-    return note_wait(bio, read_plain(BIO_get_data(bio), buffer, (size_t)size_bytes), BIO_FLAGS_READ);
+    return note_wait(bio, read_plain(BIO_get_data(bio), buffer, (size_t)size_bytes),
+                     BIO_FLAGS_READ);
 }
 
 static int bio_write(BIO *bio, const char *bytes, int length)
@@ -74,8 +75,8 @@ static ssize_t tls_outcome(struct leg *leg, int result, bool is_read)
 
     if (result > 0)
         return result;
-    if (is_read && (kind == SSL_ERROR_ZERO_RETURN ||
-                    (kind == SSL_ERROR_SYSCALL && leg->is_at_end && SSL_is_init_finished(leg->tls)))) {
+    if (is_read && (kind == SSL_ERROR_ZERO_RETURN || (kind == SSL_ERROR_SYSCALL && leg->is_at_end &&
+                                                      SSL_is_init_finished(leg->tls)))) {
         leg->was_cut = kind != SSL_ERROR_ZERO_RETURN;
         return 0;
     }
@@ -122,7 +123,8 @@ int leg_finish(struct leg *leg, bool is_cut)
 void leg_close(struct leg *leg, struct reactor *reactor, bool is_reset)
 {
     if (is_reset && !leg->is_guest && leg->watch.fd >= 0)
-        setsockopt(leg->watch.fd, SOL_SOCKET, SO_LINGER, &(struct linger){true, 0}, sizeof(struct linger));
+        setsockopt(leg->watch.fd, SOL_SOCKET, SO_LINGER, &(struct linger){true, 0},
+                   sizeof(struct linger));
     SSL_free(leg->tls);
     leg->tls = NULL;
     reactor_close(reactor, &leg->watch);

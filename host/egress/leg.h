@@ -15,9 +15,9 @@ struct leg {
     bool is_guest;
     struct chunks chunks;
     SSL *tls;
-    int first_byte;  /* Read before TLS began, for that to read again; or -1. */
-    bool is_at_end;  /* Below TLS. */
-    bool was_cut;    /* Its TLS ended with no close_notify. */
+    int first_byte; /* Read before TLS began, for that to read again; or -1. */
+    bool is_at_end; /* Below TLS. */
+    bool was_cut;   /* Its TLS ended with no close_notify. */
     const char *failure;
 };
 

@@ -23,7 +23,8 @@ static void resolve(const char *name, struct lookup_answer *answer)
 {
     struct addrinfo *list = NULL;
 
-    answer->failure = getaddrinfo(name, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &list);
+    answer->failure =
+        getaddrinfo(name, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &list);
     for (const struct addrinfo *entry = list; entry && answer->count < LOOKUP_ADDRESSES_MAX;
          entry = entry->ai_next) {
         const void *address = entry->ai_addr;
@@ -68,7 +69,8 @@ static void take_answer(struct fd_watch *watch)
 
     if (length == 0)
         _exit(EXIT_FAILURE);
-    if (length != sizeof(answer) || answer.index >= LOOKUPS_MAX || answer.count > LOOKUP_ADDRESSES_MAX)
+    if (length != sizeof(answer) || answer.index >= LOOKUPS_MAX ||
+        answer.count > LOOKUP_ADDRESSES_MAX)
         return;
     lookups->items[answer.index].answer = answer;
     lookups->items[answer.index].expiry_ns =

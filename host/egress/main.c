@@ -66,10 +66,12 @@ static int configure(struct egress_program *program, struct error *err)
     struct gateway *gateway = &program->gateway;
     struct frame settings;
 
-    if (frame_from_file(EGRESS_FD_SETTINGS, CONTROL_SETTINGS, &settings, &program->storage, err) < 0)
+    if (frame_from_file(EGRESS_FD_SETTINGS, CONTROL_SETTINGS, &settings, &program->storage, err) <
+        0)
         return error_prefix(err, "thimble-egress is for a guest's keeper to run");
     close(EGRESS_FD_SETTINGS);
-    for (const char *text = NULL; gateway->secret_count < SECRETS_MAX && (text = frame_next(&settings, "secret", text));) {
+    for (const char *text = NULL;
+         gateway->secret_count < SECRETS_MAX && (text = frame_next(&settings, "secret", text));) {
         if (secret_parse(text, &gateway->secrets[gateway->secret_count++], err) < 0)
             return -1;
     }
@@ -78,7 +80,8 @@ static int configure(struct egress_program *program, struct error *err)
                                       frame_text(&settings, "own_roots") != NULL};
     if (!gateway->keys.roots)
         return error_memory(err);
-    if (judge_load(&gateway->judge, &settings, err) < 0 || proxies_read(&gateway->proxies, &settings, err) < 0)
+    if (judge_load(&gateway->judge, &settings, err) < 0 ||
+        proxies_read(&gateway->proxies, &settings, err) < 0)
         return -1;
     return host_addresses_gather(&gateway->judge.own, err);
 }

@@ -54,8 +54,9 @@ static struct verdict judge_passage(const struct passage *passage)
         return judge_address(judge, passage->address, port, NULL);
 
     struct verdict named = judge_name(judge, passage->subject.host, port);
-    return named.allows && passage->has_address ? judge_address(judge, passage->address, port, &named)
-                                                : named;
+    return named.allows && passage->has_address
+               ? judge_address(judge, passage->address, port, &named)
+               : named;
 }
 
 static enum passage_step look_up(struct passage *passage)
@@ -126,7 +127,8 @@ static enum passage_step take_request(struct passage *passage)
         address_format(passage->address, host);
     if (request->kind == EGRESS_LOOK_UP && passage->is_named)
         return look_up(passage);
-    if (request->kind == EGRESS_CONNECT && request->port && (passage->is_named || passage->has_address))
+    if (request->kind == EGRESS_CONNECT && request->port &&
+        (passage->is_named || passage->has_address))
         return begin_connection(passage);
 
     memcpy(host, request->host, sizeof(request->host));
@@ -164,7 +166,8 @@ static void advance(struct passage *passage)
         step = passage->state == PASSAGE_ASKING    ? take_request(passage)
                : passage->state < PASSAGE_SNIFFING ? dial_step(passage)
                                                    : carry_step(passage);
-    /* Watching a socket anew makes an edge, unless it would wait too; and then the other may not. */
+    /* Watching a socket anew makes an edge, unless it would wait too; and then the other may not.
+     */
     if (step == PASSAGE_MOVES) {
         reactor_change(&passage->gateway->reactor, &passage->guest.watch, EDGES);
         if (passage->server.watch.fd >= 0)

@@ -1,7 +1,7 @@
 /*
- * One connection of a guest's to the relay, from its request to its end. passage.c takes the request
- * and judges it, dial.c reaches the server, and carry.c checks and moves the bytes. Both sockets are
- * watched for edges, so each step goes on until it would wait.
+ * One connection of a guest's to the relay, from its request to its end. passage.c takes the
+ * request and judges it, dial.c reaches the server, and carry.c checks and moves the bytes. Both
+ * sockets are watched for edges, so each step goes on until it would wait.
  */
 #pragma once
 

@@ -48,7 +48,8 @@ static bool parse_proxy(const char *url, struct proxy *proxy)
     uint8_t address[16];
     struct error ignored;
 
-    if (!memccpy(copy, skip_prefix(url, "http://") ?: url, '\0', sizeof(copy)) || strstr(copy, "://"))
+    if (!memccpy(copy, skip_prefix(url, "http://") ?: url, '\0', sizeof(copy)) ||
+        strstr(copy, "://"))
         return false;
     if ((at = strrchr(copy, '@'))) {
         *at = '\0';
@@ -72,13 +73,15 @@ static bool parse_proxy(const char *url, struct proxy *proxy)
 /* The URL may hold a password, so no message repeats it. */
 int proxies_read(struct proxies *proxies, const struct frame *frame, struct error *err)
 {
-    const char *for_http = frame_text(frame, "http_proxy"), *for_rest = frame_text(frame, "https_proxy");
+    const char *for_http = frame_text(frame, "http_proxy"),
+               *for_rest = frame_text(frame, "https_proxy");
     bool http_is_bad = for_http && !parse_proxy(for_http, &proxies->for_http);
 
     proxies->exceptions = frame_text(frame, "no_proxy") ?: "";
     if (http_is_bad || (for_rest && !parse_proxy(for_rest, &proxies->for_rest)))
-        return error_config(err, "%s is not http://[USER:PASSWORD@]HOST[:PORT], the only kind of "
-                                 "proxy that the relay can use; change or unset it",
+        return error_config(err,
+                            "%s is not http://[USER:PASSWORD@]HOST[:PORT], the only kind of "
+                            "proxy that the relay can use; change or unset it",
                             http_is_bad ? "HTTP_PROXY" : "HTTPS_PROXY");
     return 0;
 }
@@ -106,7 +109,8 @@ static bool is_exception(const char *entry, const char *host, const uint8_t *add
 const struct proxy *proxies_choose(const struct proxies *proxies, const char *host,
                                    const uint8_t *address, uint16_t port)
 {
-    const struct proxy *proxy = port == HTTP_PORT && !address ? &proxies->for_http : &proxies->for_rest;
+    const struct proxy *proxy =
+        port == HTTP_PORT && !address ? &proxies->for_http : &proxies->for_rest;
     char entry[SITE_RULE_MAX_BYTES];
 
     if (!proxy->host[0])

@@ -37,11 +37,14 @@ static EVP_PKEY *derive_key(const char *seed)
     SHA256((const unsigned char *)seed, strlen(seed), digest);
     digest[0] &= 0x7f; /* So it is less than the group's order. */
     BIGNUM *scalar = BN_bin2bn(digest, sizeof(digest), NULL);
-    if (point && context && builder && scalar && EC_POINT_mul(group, point, scalar, NULL, NULL, NULL) &&
-        EC_POINT_point2oct(group, point, POINT_CONVERSION_UNCOMPRESSED, point_bytes, sizeof(point_bytes), NULL) &&
+    if (point && context && builder && scalar &&
+        EC_POINT_mul(group, point, scalar, NULL, NULL, NULL) &&
+        EC_POINT_point2oct(group, point, POINT_CONVERSION_UNCOMPRESSED, point_bytes,
+                           sizeof(point_bytes), NULL) &&
         OSSL_PARAM_BLD_push_utf8_string(builder, OSSL_PKEY_PARAM_GROUP_NAME, CURVE, 0) &&
         OSSL_PARAM_BLD_push_BN(builder, OSSL_PKEY_PARAM_PRIV_KEY, scalar) &&
-        OSSL_PARAM_BLD_push_octet_string(builder, OSSL_PKEY_PARAM_PUB_KEY, point_bytes, sizeof(point_bytes)) &&
+        OSSL_PARAM_BLD_push_octet_string(builder, OSSL_PKEY_PARAM_PUB_KEY, point_bytes,
+                                         sizeof(point_bytes)) &&
         (parameters = OSSL_PARAM_BLD_to_param(builder)) && EVP_PKEY_fromdata_init(context) > 0)
         EVP_PKEY_fromdata(context, &key, EVP_PKEY_KEYPAIR, parameters);
     OSSL_PARAM_free(parameters);
@@ -84,8 +87,10 @@ static X509 *issue(const struct tls_keys *keys, const char *name)
         X509_set_pubkey(certificate, name ? keys->leaf_key : keys->ca_key) &&
         extend(certificate, issuer, NID_subject_key_identifier, "hash") &&
         extend(certificate, issuer, NID_authority_key_identifier, "keyid:always") &&
-        extend(certificate, issuer, NID_basic_constraints, name ? "critical,CA:FALSE" : "critical,CA:TRUE,pathlen:0") &&
-        extend(certificate, issuer, NID_key_usage, name ? "critical,digitalSignature" : "critical,keyCertSign,cRLSign") &&
+        extend(certificate, issuer, NID_basic_constraints,
+               name ? "critical,CA:FALSE" : "critical,CA:TRUE,pathlen:0") &&
+        extend(certificate, issuer, NID_key_usage,
+               name ? "critical,digitalSignature" : "critical,keyCertSign,cRLSign") &&
         (!name || (extend(certificate, issuer, NID_ext_key_usage, "serverAuth") &&
                    extend(certificate, issuer, NID_subject_alt_name, alternative))) &&
         X509_sign(certificate, keys->ca_key, EVP_sha256()))
@@ -157,8 +162,8 @@ static int note_name(SSL *tls, int *alert, void *unused)
 
     (void)alert, (void)unused;
     reading->name[0] = '\0';
-    reading->result = !name || site_name_tidy(name, strlen(name), reading->name) ? HELLO_READ
-                                                                                 : HELLO_MALFORMED;
+    reading->result =
+        !name || site_name_tidy(name, strlen(name), reading->name) ? HELLO_READ : HELLO_MALFORMED;
     return SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
@@ -194,7 +199,8 @@ static int check_name(SSL *tls, int *alert, void *unused)
 
     (void)unused;
     *alert = SSL_AD_UNRECOGNIZED_NAME;
-    return given && site_name_tidy(given, strlen(given), name) && strcmp(name, SSL_get_app_data(tls)) == 0
+    return given && site_name_tidy(given, strlen(given), name) &&
+                   strcmp(name, SSL_get_app_data(tls)) == 0
                ? SSL_TLSEXT_ERR_OK
                : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
@@ -203,8 +209,8 @@ static int choose_http1(SSL *tls, const unsigned char **chosen, unsigned char *l
                         const unsigned char *offered, unsigned offered_bytes, void *unused)
 {
     (void)tls, (void)unused;
-    return SSL_select_next_proto((unsigned char **)chosen, length, http1, sizeof(http1) - 1, offered,
-                                 offered_bytes) == OPENSSL_NPN_NEGOTIATED
+    return SSL_select_next_proto((unsigned char **)chosen, length, http1, sizeof(http1) - 1,
+                                 offered, offered_bytes) == OPENSSL_NPN_NEGOTIATED
                ? SSL_TLSEXT_ERR_OK
                : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
@@ -260,7 +266,8 @@ SSL *tls_towards_server(struct tls_keys *keys, const char *name)
 
     SSL *tls = keys->as_client ? SSL_new(keys->as_client) : NULL;
     if (tls && SSL_set_tlsext_host_name(tls, name) && SSL_set1_host(tls, name)) {
-        SSL_set_hostflags(tls, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS | X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
+        SSL_set_hostflags(tls, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS |
+                                   X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
         SSL_set_connect_state(tls);
         return tls;
     }

@@ -12,9 +12,9 @@
 
 /* Set the first three members and zero the rest. All else is made when it is first needed. */
 struct tls_keys {
-    const char *seed;   /* The CA's key follows from it, so that a fork has the same. */
-    FILE *roots;        /* The certificates that the host trusts, as PEM; or NULL. */
-    bool passes_roots;  /* The user chose those, so the guest is to trust them too. */
+    const char *seed;  /* The CA's key follows from it, so that a fork has the same. */
+    FILE *roots;       /* The certificates that the host trusts, as PEM; or NULL. */
+    bool passes_roots; /* The user chose those, so the guest is to trust them too. */
 
     EVP_PKEY *ca_key, *leaf_key;
     X509 *ca;

@@ -199,10 +199,12 @@ int thimble_fork(thimble_guest *guest, const thimble_config *config, unsigned fl
                  struct thimble_error *error);
 
 /*
- * Replaces all of the guest's "allow" and "deny" by those of `config`, which has no other option; NULL
- * allows nothing. When it returns, the connections that the new rules do not permit have been reset.
+ * Replaces all of the guest's "allow" and "deny" by those of `config`, which has no other option;
+ * NULL allows nothing. When it returns, the connections that the new rules do not permit have been
+ * reset.
  */
-int thimble_set_rules(thimble_guest *guest, const thimble_config *config, struct thimble_error *error);
+int thimble_set_rules(thimble_guest *guest, const thimble_config *config,
+                      struct thimble_error *error);
 
 /* This user's guests as a JSON array of objects, sorted by name. Release it with free(). */
 char *thimble_list(struct thimble_error *error);
@@ -341,8 +343,8 @@ int thimble_process_status(thimble_process *process, struct thimble_status *stat
 int thimble_process_out_of_memory(thimble_process *process);
 
 /*
- * What the guest's relay has refused, or could not reach, since the command started: a JSON array of
- * up to ten messages, each with its cure. Release it with free().
+ * What the guest's relay has refused, or could not reach, since the command started: a JSON array
+ * of up to ten messages, each with its cure. Release it with free().
  */
 char *thimble_process_refusals(thimble_process *process, struct thimble_error *error);
 

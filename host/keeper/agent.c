@@ -31,7 +31,9 @@ static int judge_answers(struct talk *talk, struct error *err)
             frame_error(&frame, err);
             /* SHARES and EGRESS are the requests here that are newer than the first release. */
             if (strstr(err->message, UNKNOWN_REQUEST_TEXT))
-                return error_config(err, "this guest comes from a snapshot of an earlier release of Thimble, and can have neither -v, nor --allow without --net; make the snapshot anew");
+                return error_config(
+                    err, "this guest comes from a snapshot of an earlier release of Thimble, and "
+                         "can have neither -v, nor --allow without --net; make the snapshot anew");
             return error_blame_guest(err);
         }
         if (frame.type != (agent->hello_due ? FRAME_HELLO : FRAME_OK))

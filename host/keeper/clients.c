@@ -217,7 +217,8 @@ static int tell_refusals(struct clients *clients, struct control_message *messag
     struct wire_buffer answer = {0};
 
     wire_begin(&answer, FRAME_OK);
-    egress_events_advise(&clients->egress->events, frame_number(&message->frame, "since_ns", 0), &answer);
+    egress_events_advise(&clients->egress->events, frame_number(&message->frame, "since_ns", 0),
+                         &answer);
     control_send(message->fds[0], &answer, NULL, 0, MSG_DONTWAIT);
     close_fd(&message->fds[0]);
     return 0;

@@ -11,7 +11,8 @@ static void keep_advice(struct egress_events *events, const char *given)
 
     text_sanitize(text, sizeof(text), given, strlen(given));
     for (struct kept_advice *kept = events->advice; kept < events->advice + ADVICE_KEPT; kept++) {
-        if (strcmp(place->text, text) != 0 && (kept->time_ns < place->time_ns || strcmp(kept->text, text) == 0))
+        if (strcmp(place->text, text) != 0 &&
+            (kept->time_ns < place->time_ns || strcmp(kept->text, text) == 0))
             place = kept;
     }
     memcpy(place->text, text, sizeof(text));
@@ -24,9 +25,21 @@ static json_t *members_of(const struct frame *frame)
         const char *key;
         bool is_number;
     } fields[] = {
-        {"connection", true}, {"verdict"}, {"method"}, {"host"}, {"port", true}, {"path"},
-        {"address"}, {"proxy"}, {"rule"}, {"status", true}, {"outcome"}, {"secrets", true},
-        {"sent_bytes", true}, {"received_bytes", true}, {"message"},
+        {"connection", true},
+        {"verdict"},
+        {"method"},
+        {"host"},
+        {"port", true},
+        {"path"},
+        {"address"},
+        {"proxy"},
+        {"rule"},
+        {"status", true},
+        {"outcome"},
+        {"secrets", true},
+        {"sent_bytes", true},
+        {"received_bytes", true},
+        {"message"},
     };
     json_t *members = json_object();
 
@@ -34,7 +47,9 @@ static json_t *members_of(const struct frame *frame)
         const char *key = fields[i].key, *text = frame_text(frame, key);
 
         if (text)
-            json_object_set_new(members, key, fields[i].is_number ? json_field_number(frame, key) : json_text(text));
+            json_object_set_new(members, key,
+                                fields[i].is_number ? json_field_number(frame, key)
+                                                    : json_text(text));
     }
     return members;
 }
@@ -55,7 +70,8 @@ static void take_report(struct report_pipe *pipe, const struct frame *frame)
         keep_advice(events, message);
 }
 
-void egress_events_init(struct egress_events *events, struct reactor *reactor, struct event_record *record)
+void egress_events_init(struct egress_events *events, struct reactor *reactor,
+                        struct event_record *record)
 {
     events->record = record;
     report_pipe_init(&events->pipe, reactor, take_report);
@@ -63,7 +79,8 @@ void egress_events_init(struct egress_events *events, struct reactor *reactor, s
 
 void egress_events_refuse(struct egress_events *events, const char *why)
 {
-    record_event(events->record, "egress", json_pack("{ss ss}", "verdict", "refused", "message", why));
+    record_event(events->record, "egress",
+                 json_pack("{ss ss}", "verdict", "refused", "message", why));
     keep_advice(events, why);
 }
 
@@ -74,10 +91,12 @@ static int compare_times(const void *first, const void *second)
     return (a->time_ns > b->time_ns) - (a->time_ns < b->time_ns);
 }
 
-void egress_events_advise(struct egress_events *events, uint64_t since_ns, struct wire_buffer *answer)
+void egress_events_advise(struct egress_events *events, uint64_t since_ns,
+                          struct wire_buffer *answer)
 {
     report_pipe_attend(&events->pipe);
     qsort(events->advice, ADVICE_KEPT, sizeof(*events->advice), compare_times);
     for (size_t i = 0; i < ADVICE_KEPT; i++)
-        wire_add_text(answer, "message", events->advice[i].time_ns > since_ns ? events->advice[i].text : NULL);
+        wire_add_text(answer, "message",
+                      events->advice[i].time_ns > since_ns ? events->advice[i].text : NULL);
 }

@@ -17,10 +17,12 @@ struct egress_events {
     struct report_pipe pipe;
 };
 
-void egress_events_init(struct egress_events *events, struct reactor *reactor, struct event_record *record);
+void egress_events_init(struct egress_events *events, struct reactor *reactor,
+                        struct event_record *record);
 
 /* For a connection that the helper never gets. */
 void egress_events_refuse(struct egress_events *events, const char *why);
 
 /* Adds a field "message" for each different piece of advice since then. */
-void egress_events_advise(struct egress_events *events, uint64_t since_ns, struct wire_buffer *answer);
+void egress_events_advise(struct egress_events *events, uint64_t since_ns,
+                          struct wire_buffer *answer);

@@ -22,8 +22,9 @@ static void accept_guest(struct fd_watch *listener)
     if (fd >= 0 && egress_process_runs(process) && relay_process_has_room(&process->relay))
         relay_process_pass(&process->relay, fd, -1, false);
     else if (fd >= 0)
-        egress_events_refuse(&process->events, "refused a connection, because the guest has reached "
-                                               "its limit of 1000 at once");
+        egress_events_refuse(&process->events,
+                             "refused a connection, because the guest has reached "
+                             "its limit of 1000 at once");
     if (process->relay.is_congested)
         reactor_change(process->relay.reactor, listener, 0);
 }
@@ -67,7 +68,8 @@ static int copy_options(struct wire_buffer *options, const struct frame *rules, 
     if (frame_from_file(KEEPER_FD_SETTINGS, CONTROL_SETTINGS, &old, &storage, err) < 0)
         return -1;
     control_begin(options, CONTROL_SETTINGS);
-    for (const char *field = old.payload; field < old.payload + old.length; field += strlen(field) + 1) {
+    for (const char *field = old.payload; field < old.payload + old.length;
+         field += strlen(field) + 1) {
         if (!rules || (!skip_prefix(field, "allow=") && !skip_prefix(field, "deny=")))
             wire_add_bytes(options, field, strlen(field) + 1);
     }
@@ -136,14 +138,16 @@ static int write_settings(const struct settings *settings, struct error *err)
 /* A host with none still serves the guests whose TLS is not ended. */
 static int open_roots(int *fd, struct error *err)
 {
-    static const char *const usual[] = {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+    static const char *const usual[] = {"/etc/ssl/certs/ca-certificates.crt",
+                                        "/etc/pki/tls/certs/ca-bundle.crt",
                                         "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"};
     const char *chosen = variable("SSL_CERT_FILE");
 
     for (size_t i = 0; *fd < 0 && i < ARRAY_SIZE(usual); i++)
         *fd = open(chosen ? chosen : usual[i], O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (*fd < 0 && chosen)
-        return error_config(err, "cannot read %s, which SSL_CERT_FILE names: %m; change or unset it", chosen);
+        return error_config(
+            err, "cannot read %s, which SSL_CERT_FILE names: %m; change or unset it", chosen);
     return 0;
 }
 
@@ -158,7 +162,8 @@ int egress_process_start(struct egress_process *process, struct error *err)
         return error_config(err, "this snapshot's guest has a network interface, so --allow needs "
                                  "--net user, and takes only addresses");
 
-    AUTO_CLOSE int settings_fd = open_roots(&roots_fd, err) < 0 ? -1 : write_settings(&plan->settings, err);
+    AUTO_CLOSE int settings_fd =
+        open_roots(&roots_fd, err) < 0 ? -1 : write_settings(&plan->settings, err);
     if (settings_fd < 0)
         return -1;
 
@@ -166,7 +171,8 @@ int egress_process_start(struct egress_process *process, struct error *err)
     if (reports_fd < 0)
         return error_host(err, "cannot create a pipe: %m");
     _Static_assert(EGRESS_FD_COUNT == RELAY_FD_CHANNEL + 4, "they follow the channel");
-    return relay_process_start(&process->relay, EGRESS_HELPER_PATH, (int[]){settings_fd, roots_fd, reports_fd}, 3, err);
+    return relay_process_start(&process->relay, EGRESS_HELPER_PATH,
+                               (int[]){settings_fd, roots_fd, reports_fd}, 3, err);
 }
 
 int egress_process_listen(struct egress_process *process, struct error *err)
@@ -185,7 +191,8 @@ static void add_setup(struct egress_process *process, struct wire_buffer *reques
 {
     process->guest_has_ca |= site_needs_trust(&process->plan->settings);
     wire_add_text(request, "dns", EGRESS_RESOLVER);
-    wire_add_text(request, "trust", process->guest_has_ca || variable("SSL_CERT_FILE") ? "1" : NULL);
+    wire_add_text(request, "trust",
+                  process->guest_has_ca || variable("SSL_CERT_FILE") ? "1" : NULL);
 }
 
 size_t egress_process_add_request(struct egress_process *process, struct wire_buffer *requests)
@@ -206,8 +213,10 @@ static int check_new_rules(const struct egress_process *process, const struct se
     *needs_setup = (site_needs_relay(next) && !egress_process_runs(process)) ||
                    (site_needs_trust(next) && !process->guest_has_ca);
     if (plan->link.kind != LINK_NONE)
-        return error_config(err, "guest %s has a network interface, whose rules cannot change; start "
-                                 "it without --net", plan->name);
+        return error_config(err,
+                            "guest %s has a network interface, whose rules cannot change; start "
+                            "it without --net",
+                            plan->name);
     if (phase == LIFE_STARTING || phase >= LIFE_STOPPING ||
         (*needs_setup && phase != LIFE_RUNNING && phase != LIFE_ASLEEP))
         return error_busy(err, "guest %s is not running, and cannot take these rules now; %s",
@@ -215,7 +224,8 @@ static int check_new_rules(const struct egress_process *process, const struct se
     return 0;
 }
 
-static int adopt_rules(struct egress_process *process, int rules_fd, bool *needs_setup, struct error *err)
+static int adopt_rules(struct egress_process *process, int rules_fd, bool *needs_setup,
+                       struct error *err)
 {
     struct settings *settings = &process->plan->settings, given = {0}, next = *settings;
     struct wire_buffer options = {0};
@@ -252,7 +262,8 @@ int egress_process_set_rules(struct egress_process *process, struct control_mess
         return -1;
     report_pipe_attend(&process->events.pipe);
     record_event(process->events.record, "policy",
-                 json_pack("{so so}", "allow", json_texts(&settings->allow, ""), "deny", json_texts(&settings->deny, "")));
+                 json_pack("{so so}", "allow", json_texts(&settings->allow, ""), "deny",
+                           json_texts(&settings->deny, "")));
     if (!egress_process_runs(process) &&
         (egress_process_start(process, err) < 0 ||
          (life_phase(process->life) != LIFE_ASLEEP && egress_process_listen(process, err) < 0)))
@@ -264,7 +275,8 @@ int egress_process_set_rules(struct egress_process *process, struct control_mess
         add_setup(process, &order);
     /* The old rules must not stay in force. */
     if (control_send(process->relay.channel.fd, &order, message->fds, 2, MSG_DONTWAIT) < 0) {
-        error_set(err, ERROR_HOST, "the guest's relay did not take the new rules, so the guest is stopped: %m");
+        error_set(err, ERROR_HOST,
+                  "the guest's relay did not take the new rules, so the guest is stopped: %m");
         life_stop(process->life, THIMBLE_END_ERROR, err->message);
         return -1;
     }

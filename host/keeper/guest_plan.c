@@ -44,7 +44,8 @@ static void add_placeholder(struct wire_buffer *defaults, const char *text)
     char variable[2 * sizeof(secret.placeholder)];
 
     secret_parse(text, &secret, &ignored);
-    snprintf(variable, sizeof(variable), "%.*s=%s", (int)secret.variable_bytes, text, secret.placeholder);
+    snprintf(variable, sizeof(variable), "%.*s=%s", (int)secret.variable_bytes, text,
+             secret.placeholder);
     wire_add_text(defaults, "env", variable);
 }
 
@@ -105,7 +106,12 @@ json_t *plan_describe_policy(const struct guest_plan *plan)
     json_t *policy = json_object_get(description, "policy");
     if (settings->image)
         json_object_set_new(policy, "image", json_text(settings->image));
-    json_object_update_new(policy, json_pack("{so so so so so}", "volume", json_texts(&settings->volumes, ""), "hide", json_texts(&settings->hide, ""), "protect", json_texts(&settings->protect, ""), "deny", json_texts(&settings->deny, ""), "secret", json_texts(&settings->secrets, "=")));
+    json_object_update_new(policy, json_pack("{so so so so so}", "volume",
+                                             json_texts(&settings->volumes, ""), "hide",
+                                             json_texts(&settings->hide, ""), "protect",
+                                             json_texts(&settings->protect, ""), "deny",
+                                             json_texts(&settings->deny, ""), "secret",
+                                             json_texts(&settings->secrets, "=")));
     return description;
 }
 

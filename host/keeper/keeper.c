@@ -144,7 +144,8 @@ static enum step_result import(struct keeper *keeper, struct error *err)
 
 static enum step_result make_disks(struct keeper *keeper, struct error *err)
 {
-    if (share_process_start(&keeper->shares, keeper->clone.directory_fd, err) < 0 || egress_process_start(&keeper->egress, err) < 0)
+    if (share_process_start(&keeper->shares, keeper->clone.directory_fd, err) < 0 ||
+        egress_process_start(&keeper->egress, err) < 0)
         return STEP_FAILED;
     if (keeper->plan.settings.from)
         return clone_copy_disks(&keeper->clone, &keeper->job, err);
@@ -184,7 +185,8 @@ static enum step_result await_disks(struct keeper *keeper, struct error *err)
 static int prepare_monitor(struct keeper *keeper, struct error *err)
 {
     if (monitor_prepare(err) < 0 || forwards_listen_for_guest(&keeper->forwards, err) < 0 ||
-        share_process_listen(&keeper->shares, err) < 0 || egress_process_listen(&keeper->egress, err) < 0)
+        share_process_listen(&keeper->shares, err) < 0 ||
+        egress_process_listen(&keeper->egress, err) < 0)
         return -1;
     if (guest_reports_listen(&keeper->reports, err) < 0)
         return -1;
@@ -381,7 +383,8 @@ static enum step_result reap(struct keeper *keeper, struct error *err)
     bool relay_is_gone = !is_last || relay_process_remove(&keeper->forwards.relay);
     bool shares_are_gone = !is_last || share_process_remove(&keeper->shares);
     bool egress_is_gone = !is_last || relay_process_remove(&keeper->egress.relay);
-    return monitor_remove(&keeper->monitor) && passt_is_gone && relay_is_gone && shares_are_gone && egress_is_gone
+    return monitor_remove(&keeper->monitor) && passt_is_gone && relay_is_gone && shares_are_gone &&
+                   egress_is_gone
                ? STEP_DONE
                : STEP_PENDING;
 }
@@ -769,7 +772,8 @@ static void join_modules(struct keeper *keeper, const struct keeper_files *files
     keeper->clients.plan = &keeper->plan;
     forwards_init(&keeper->forwards, reactor, &keeper->life, &keeper->record, on_connection_ended);
     share_process_init(&keeper->shares, reactor, &keeper->life, &keeper->plan, &keeper->record);
-    egress_process_init(&keeper->egress, &keeper->life, &keeper->plan, &keeper->record, &keeper->forwards.relay);
+    egress_process_init(&keeper->egress, &keeper->life, &keeper->plan, &keeper->record,
+                        &keeper->forwards.relay);
     keeper->clients.egress = &keeper->egress;
     written_init(&keeper->written);
     template_init(&keeper->template);

@@ -55,8 +55,8 @@ static void take_end(struct child *child, int wait_status)
     struct error err;
 
     reactor_close(relay->reactor, &relay->channel);
-    error_set(&err, ERROR_HOST, "the relay of the guest's %s has ended%s%s", relay->task, how ? ": " : "",
-              how ? how : "");
+    error_set(&err, ERROR_HOST, "the relay of the guest's %s has ended%s%s", relay->task,
+              how ? ": " : "", how ? how : "");
     relay->failed(relay, &err);
 }
 
@@ -67,7 +67,8 @@ void relay_process_init(struct relay_process *relay, const char *task)
     relay->channel = (struct fd_watch){-1, read_channel};
 }
 
-int relay_process_start(struct relay_process *relay, const char *program, const int *fds, size_t fd_count, struct error *err)
+int relay_process_start(struct relay_process *relay, const char *program, const int *fds,
+                        size_t fd_count, struct error *err)
 {
     int all_fds[SPAWN_FDS_MAX] = {-1, -1, -1};
     char path[PATH_MAX];
@@ -109,7 +110,8 @@ void relay_process_pass(struct relay_process *relay, int host_fd, int guest_fd, 
     }
     control_begin(&message, CONTROL_RELAY);
     wire_add_text(&message, "answer_due", answer_due ? "1" : NULL);
-    if (control_send(relay->channel.fd, &message, (int[]){host_fd, guest_fd}, guest_fd < 0 ? 1 : 2, MSG_DONTWAIT) == 0)
+    if (control_send(relay->channel.fd, &message, (int[]){host_fd, guest_fd}, guest_fd < 0 ? 1 : 2,
+                     MSG_DONTWAIT) == 0)
         relay->passed++;
     note_congestion(relay);
 }
@@ -121,7 +123,9 @@ uint64_t relay_process_open_count(const struct relay_process *relay)
 
 bool relay_process_has_room(const struct relay_process *relay)
 {
-    return relay_process_open_count(relay) + (relay->sibling ? relay_process_open_count(relay->sibling) : 0) < RELAY_CONNECTIONS_MAX;
+    return relay_process_open_count(relay) +
+               (relay->sibling ? relay_process_open_count(relay->sibling) : 0) <
+           RELAY_CONNECTIONS_MAX;
 }
 
 bool relay_process_is_busy(struct relay_process *relay, bool guest_is_paused)

@@ -12,7 +12,7 @@ struct relay_process {
     void (*changed)(struct relay_process *relay); /* Its counts have, or it has room again. */
     void (*failed)(struct relay_process *relay, const struct error *err);
     struct child child;
-    const char *task; /* For messages: what it carries. */
+    const char *task;                    /* For messages: what it carries. */
     const struct relay_process *sibling; /* The other relay, or NULL. */
     struct fd_watch channel;
     bool is_congested; /* It has yet to take the connections that it was sent. */
@@ -24,12 +24,14 @@ struct relay_process {
 void relay_process_init(struct relay_process *relay, const char *task);
 
 /* Starts an installed program. It gets `fds` after the channel. */
-int relay_process_start(struct relay_process *relay, const char *program, const int *fds, size_t fd_count, struct error *err);
+int relay_process_start(struct relay_process *relay, const char *program, const int *fds,
+                        size_t fd_count, struct error *err);
 
 /* The two relays together leave some of vsock's connections for commands, shares and a stop. */
 bool relay_process_has_room(const struct relay_process *relay);
 
-/* Hands over copies of both ends, or of one and -1. If it cannot, the connection is simply not carried. */
+/* Hands over copies of both ends, or of one and -1. If it cannot, the connection is simply not
+ * carried. */
 void relay_process_pass(struct relay_process *relay, int host_fd, int guest_fd, bool answer_due);
 
 uint64_t relay_process_open_count(const struct relay_process *relay);

@@ -18,7 +18,8 @@ static bool read_frames(struct report_pipe *pipe, int fd)
     if (size <= 0)
         return size < 0;
     pipe->length += (size_t)size;
-    while ((size = wire_parse(pipe->bytes + start, pipe->length - start, REPORT_PIPE_BYTES / 2, &frame, &ignored)) > 0 &&
+    while ((size = wire_parse(pipe->bytes + start, pipe->length - start, REPORT_PIPE_BYTES / 2,
+                              &frame, &ignored)) > 0 &&
            (size_t)size <= pipe->length - start) {
         pipe->take(pipe, &frame);
         start += (size_t)size;

@@ -126,8 +126,8 @@ int guest_call(const thimble_guest *guest, struct wire_buffer *request, uint64_t
     return guest_call_with(guest, request, -1, deadline_ns, answer, err);
 }
 
-int guest_call_with(const thimble_guest *guest, struct wire_buffer *request, int request_fd, uint64_t deadline_ns,
-               struct control_message *answer, struct error *err)
+int guest_call_with(const thimble_guest *guest, struct wire_buffer *request, int request_fd,
+                    uint64_t deadline_ns, struct control_message *answer, struct error *err)
 {
     int pair[2];
 
@@ -136,7 +136,8 @@ int guest_call_with(const thimble_guest *guest, struct wire_buffer *request, int
         return error_host(err, "cannot create a socket: %m");
     }
     AUTO_CLOSE int fd = pair[0];
-    int sent = control_send(guest->fd, request, (int[]){pair[1], request_fd}, request_fd < 0 ? 1 : 2, 0);
+    int sent =
+        control_send(guest->fd, request, (int[]){pair[1], request_fd}, request_fd < 0 ? 1 : 2, 0);
     close_fd(&pair[1]);
     if (sent < 0 && errno != EPIPE && errno != ECONNRESET)
         return error_host(err, "cannot reach guest %s: %m", guest->name);

@@ -31,7 +31,8 @@ int guest_request_stop(const thimble_guest *guest, bool lazy, struct error *err)
 int guest_await_stop(const thimble_guest *guest, struct error *err);
 
 /* The same, with a descriptor. */
-int guest_call_with(const thimble_guest *guest, struct wire_buffer *request, int request_fd, uint64_t deadline_ns, struct control_message *answer, struct error *err);
+int guest_call_with(const thimble_guest *guest, struct wire_buffer *request, int request_fd,
+                    uint64_t deadline_ns, struct control_message *answer, struct error *err);
 
 /* How long after a connection breaks the keeper may take to say that the guest has ended. */
 #define EXPLANATION_TIMEOUT_MS 10000

@@ -22,7 +22,9 @@ static int ask_init(struct wire_link *link, const struct frame *fields, struct e
     wire_buffer_free(&request);
     if (result < 0 || wire_receive(link, storage, &answer, err) < 0)
         return -1;
-    return answer.type == FRAME_OK ? 0 : exchange_take_error(&answer, "take --allow without --net", err);
+    return answer.type == FRAME_OK
+               ? 0
+               : exchange_take_error(&answer, "take --allow without --net", err);
 }
 
 static int set_up_guest(const thimble_guest *guest, const struct frame *fields, struct error *err)
@@ -31,8 +33,9 @@ static int set_up_guest(const thimble_guest *guest, const struct frame *fields, 
     int result = guest_attach(guest, NEVER_NS, &attachment, err);
     struct wire_link link = {attachment.fd, deadline_after(SETUP_TIMEOUT_MS)};
 
-    if (result == 0 && ((attachment.greeting && attachment_read_greeting(&attachment, &link, err) < 0) ||
-                        ask_init(&link, fields, err) < 0))
+    if (result == 0 &&
+        ((attachment.greeting && attachment_read_greeting(&attachment, &link, err) < 0) ||
+         ask_init(&link, fields, err) < 0))
         result = attachment_explain(guest, &attachment, link.failure, err);
     attachment_close(&attachment);
     return result;
@@ -49,7 +52,8 @@ static int write_rules(const thimble_config *config, struct error *err)
         const char *field = given.payload + at;
 
         if (!skip_prefix(field, "allow=") && !skip_prefix(field, "deny="))
-            return error_config(err, "only allow and deny can change in a running guest; leave out %.*s",
+            return error_config(err,
+                                "only allow and deny can change in a running guest; leave out %.*s",
                                 (int)strcspn(field, "="), field);
     }
     control_begin(&rules, CONTROL_SETTINGS);
@@ -61,7 +65,8 @@ static int write_rules(const thimble_config *config, struct error *err)
     return fd;
 }
 
-int thimble_set_rules(thimble_guest *guest, const thimble_config *config, struct thimble_error *error)
+int thimble_set_rules(thimble_guest *guest, const thimble_config *config,
+                      struct thimble_error *error)
 {
     struct wire_buffer request = {0};
     struct control_message answer;
@@ -91,6 +96,7 @@ char *thimble_process_refusals(thimble_process *process, struct thimble_error *e
     control_begin(&request, CONTROL_REFUSALS);
     wire_add_number(&request, "since_ns", since_ns);
 
-    AUTO_CLOSE int fd = guest_call(process->guest, &request, deadline_after(DESCRIBE_TIMEOUT_MS), &answer, &err);
+    AUTO_CLOSE int fd =
+        guest_call(process->guest, &request, deadline_after(DESCRIBE_TIMEOUT_MS), &answer, &err);
     return export_json(fd < 0 ? NULL : json_field_texts(&answer.frame, "message"), &err, error);
 }

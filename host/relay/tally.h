@@ -11,5 +11,5 @@ struct relay_tally {
 };
 
 /* Call it after each turn. */
-void relay_tally_report(struct relay_tally *tally, struct reactor *reactor, struct fd_watch *channel,
-                        struct relay_counts counts);
+void relay_tally_report(struct relay_tally *tally, struct reactor *reactor,
+                        struct fd_watch *channel, struct relay_counts counts);

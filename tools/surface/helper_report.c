@@ -11,7 +11,10 @@ static const struct {
 } helpers[] = {
     {"relay", "forwarded connections", "both ends of each connection, and a socket to the keeper",
      &relay_jail},
-    {"egress", "--allow with no --net", "the guest's connections to it, its own to servers, the guest's secrets, the host's certificates, and sockets to the keeper and the resolver", &egress_jail},
+    {"egress", "--allow with no --net",
+     "the guest's connections to it, its own to servers, the guest's secrets, the host's "
+     "certificates, and sockets to the keeper and the resolver",
+     &egress_jail},
     {"share", "shared folders",
      "each shared folder or file, the guest's connections to them, and a socket to the keeper",
      &share_jail},

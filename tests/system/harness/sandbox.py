@@ -32,7 +32,9 @@ def environment_of(pid):
 def keepers_environment(pid, for_orphans):
     """A monitor, a relay or passt has none of its own, but is in its keeper's session."""
     program = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[0].rpartition(b"/")[2]
-    if not program.startswith((b"thimble-vmm", b"thimble-egress", b"thimble-relay", b"thimble-share", b"passt")):
+    if not program.startswith(
+        (b"thimble-vmm", b"thimble-egress", b"thimble-relay", b"thimble-share", b"passt")
+    ):
         return b""
     return environment_of(os.getsid(pid)) or for_orphans
 
