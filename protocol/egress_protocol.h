@@ -7,9 +7,11 @@
  * them.
  *
  * For each thing that it needs, the guest connects to the host's vsock port EGRESS_PORT, and sends
- * a struct egress_request. Then: EGRESS_LOOK_UP       the host sends one byte if a rule permits the
- * name, and closes EGRESS_CONNECT       both sides send chunks, as in protocol/chunks.h. A refusal
- * is a reset EGRESS_CERTIFICATES  the host sends chunks of PEM
+ * a struct egress_request. Then:
+ *
+ * - EGRESS_LOOK_UP: the host sends "1" if a rule permits the name, or else "0", and closes.
+ * - EGRESS_CONNECT: both sides send chunks, as in protocol/chunks.h. A refusal is a reset.
+ * - EGRESS_CERTIFICATES: the host sends chunks of PEM.
  */
 #pragma once
 

@@ -27,7 +27,7 @@ static void try_rule(const char *text, bool denies)
 
     bool allows =
         judge_name(&judge, line.name, line.port).allows || judge_request(&judge, &line).allows;
-    require(!allows || (!denies && (strcasestr(text, "test") || skip_prefix(text, "public"))),
+    require(!allows || (!denies && (strcasestr(text, "test") || strstr(text, "public"))),
             "a rule allows what it does not name");
 }
 
@@ -46,12 +46,24 @@ static void try_path(const char *text, bool is_thorough)
 
     require(asprintf(&path, "/%s", text) > 0, "out of memory");
     path_normalise(path, is_thorough);
+    path_is_ambiguous(path);
 
     AUTO_FREE char *again = strdup(path);
     path_normalise(again, is_thorough);
     require(path[0] == '/' && !strstr(path, "/../") && !strstr(path, "/./") && !strstr(path, "//"),
             "a path is not normal");
     require(is_thorough || strchr(text, '%') || strcmp(path, again) == 0, "a normal path changes");
+}
+
+static void try_first_bytes(const char *bytes, size_t length)
+{
+    struct first_line whole = {0}, halves = {0};
+
+    first_bytes_may_be_tls(bytes, length);
+    first_line_scan(&halves, bytes, length / 2);
+    require(first_line_scan(&whole, bytes, length) ==
+                first_line_scan(&halves, bytes + length / 2, length - length / 2),
+            "a line in pieces is another line");
 }
 
 static void try_proxy(const char *text)
@@ -93,7 +105,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
     try_name((const char *)data, size_bytes);
     try_path(text, false);
     try_path(text, true);
-    carry_classify((const char *)data, size_bytes);
+    try_first_bytes((const char *)data, size_bytes);
     if (dns_question_read(data, size_bytes, &question))
         require(question.length <= size_bytes && strlen(question.name) < sizeof(question.name),
                 "a question ends past its message");

@@ -12,6 +12,7 @@
 #define DNS_PORT      53
 #define MESSAGE_BYTES 512
 #define TYPE_A        1
+#define SERVER_FAILED 2
 #define NO_SUCH_NAME  3
 /* In the third byte: an answer, or no plain query. In an answer: also that it was asked to recurse.
  */
@@ -120,7 +121,9 @@ static void run_query(struct task *task)
         task_watch(task, 0, query->host_fd, POLLIN);
         return;
     }
-    if (query->is_asked && read(query->host_fd, &permitted, sizeof(permitted)) > 0)
+    if (!query->is_asked || read(query->host_fd, &permitted, sizeof(permitted)) <= 0)
+        answer(query, SERVER_FAILED, 0);
+    else if (permitted == '1')
         answer(query, 0, address_of(query->request.host));
     else
         answer(query, NO_SUCH_NAME, 0);

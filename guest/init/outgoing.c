@@ -51,6 +51,10 @@ static int pass_up(struct outgoing *outgoing)
     ssize_t length = read(outgoing->program_fd, chunk.bytes, sizeof(chunk.bytes));
     if (length < 0)
         return errno == EAGAIN ? 0 : -1;
+    /* After its last chunk, the host can only show a reset by closing. */
+    if (length > 0 && outgoing->host_has_ended &&
+        recv(outgoing->host.fd, &(char){0}, 1, MSG_PEEK) == 0)
+        return -1;
     outgoing->program_has_ended = length == 0;
     chunk.length = htole32((uint32_t)length);
     return backlog_write(&outgoing->to_host, outgoing->host.fd, &chunk,

@@ -258,12 +258,13 @@ void settings_inherit(struct wire_buffer *buffer, const struct frame *parent,
 {
     const char *net = last_value(given, "net");
     bool is_offline = net && strcmp(net, "none") == 0;
+    bool has_way_out = frame_text(given, "allow") || frame_text(given, "secret");
 
     for (const struct option *option = options; option < options + ARRAY_SIZE(options); option++) {
         const char *name = option->public.name;
 
         if (!option->passes || (frame_text(given, name) && !option->always_passes) ||
-            (is_offline && option->need != NOTHING))
+            (is_offline && option->need != NOTHING && !(option->always_passes && has_way_out)))
             continue;
         for (const char *text = NULL; (text = frame_next(parent, name, text));)
             wire_add_text(buffer, name, skip_prefix(text, option->passes) ? text : NULL);

@@ -13,6 +13,7 @@ add_library(egress STATIC
     carry.c
     dial.c
     egress_report.c
+    first_bytes.c
     http_filter.c
     http_head.c
     judge.c

@@ -1,39 +1,8 @@
 /* Finds out what the guest speaks, checks the name in that, and moves the bytes both ways. */
 #include "host/egress/passage.h"
 
-#include <ctype.h>
 #include <string.h>
-
-#define TLS_HANDSHAKE 0x16
-
-/* Servers skip empty lines, and take a method in any case. Anything unprintable is no request line.
- */
-enum first_bytes carry_classify(const char *bytes, size_t length)
-{
-    size_t start = 0;
-
-    if (length > 0 && bytes[0] == TLS_HANDSHAKE)
-        return FIRST_TLS;
-    while (start < length && isspace((unsigned char)bytes[start]))
-        start++;
-
-    size_t end = start;
-    while (end < length &&
-           (isalpha((unsigned char)bytes[end]) || bytes[end] == '-' || bytes[end] == '_'))
-        end++;
-    if (end < length && (end == start || !isblank((unsigned char)bytes[end])))
-        return FIRST_OTHER;
-    while (end < length && bytes[end] != '\n' && bytes[end] != '\0')
-        end++;
-    if (end == length)
-        return FIRST_UNCLEAR;
-    for (size_t i = start; i + strlen("HTTP/") <= end; i++) {
-        if (isspace((unsigned char)bytes[i - (i > 0)]) &&
-            strncasecmp(bytes + i, "HTTP/", strlen("HTTP/")) == 0)
-            return FIRST_HTTP;
-    }
-    return FIRST_OTHER;
-}
+#include <sys/socket.h>
 
 static enum passage_step stalled(struct passage *passage, const struct leg *leg)
 {
@@ -61,6 +30,10 @@ static enum passage_step fill(struct passage *passage, struct leg *leg, struct f
         return stalled(passage, leg);
     if (flow == &passage->down && passage->http)
         http_filter_watch(passage->http, flow->bytes + flow->end, (size_t)length);
+    if (flow == &passage->up && passage->state == PASSAGE_RAW &&
+        first_line_scan(&passage->line, flow->bytes + flow->end, (size_t)length) == LINE_HTTP)
+        return passage_fail(passage, "refused a request to %s, whose first line came in pieces",
+                            passage->subject.host);
     flow->has_ended = length == 0;
     flow->end += (size_t)length;
     flow->total_bytes += (size_t)length;
@@ -73,6 +46,10 @@ static enum passage_step drain(struct passage *passage, struct flow *flow, struc
     if (flow->start < flow->end) {
         ssize_t length = leg_write(leg, flow->bytes + flow->start, flow->end - flow->start);
 
+        if (length < 0 && !leg->is_guest && (errno == EPIPE || errno == ECONNRESET)) {
+            passage->server_is_deaf = true;
+            return PASSAGE_MOVES;
+        }
         if (length < 0)
             return stalled(passage, leg);
         flow->start += (size_t)length;
@@ -138,6 +115,7 @@ static enum passage_step check_hello(struct passage *passage)
                           : name[0] && judge_reserves(&gateway->judge, name, passage->subject.port))
         return passage_fail(passage, "refused TLS to %s, which asked for %s", host,
                             name[0] ? name : "no name");
+    passage->line.kind = LINE_OTHER;
     passage->state = PASSAGE_RAW;
     return PASSAGE_MOVES;
 }
@@ -147,23 +125,26 @@ static bool is_for_web_only(const struct passage *passage)
 {
     uint16_t port = passage->subject.port;
 
-    return passage->is_named &&
-           (port == HTTP_PORT || port == HTTPS_PORT || passage_is_inspected(passage));
+    return port == HTTP_PORT || port == HTTPS_PORT || passage_is_inspected(passage);
 }
 
 static enum passage_step settle_kind(struct passage *passage)
 {
     const struct flow *up = &passage->up;
     bool is_to_proxy = passage->proxy == &passage->gateway->proxies.for_http;
-    enum first_bytes kind = carry_classify(up->bytes, up->end);
+    bool is_tls = !is_to_proxy && first_bytes_may_be_tls(up->bytes, up->end);
 
-    if (kind == FIRST_TLS && !is_to_proxy && passage_is_inspected(passage))
+    if (is_tls && passage_is_inspected(passage))
         return up->end == 1 ? end_tls(passage) : PASSAGE_FAILS;
-    if (kind == FIRST_TLS && !is_to_proxy)
+    if (is_tls)
         return check_hello(passage);
-    if (kind == FIRST_HTTP || (up->end > 0 && is_for_web_only(passage)))
+    passage->line = (struct first_line){0};
+
+    enum line_kind kind = first_line_scan(&passage->line, up->bytes, up->end);
+    if (kind == LINE_HTTP || (up->end > 0 && is_for_web_only(passage)))
         return begin_http(passage);
-    if (kind == FIRST_UNCLEAR && !up->has_ended)
+    /* A whole message that is unclear goes, as its sender may wait for the answer. See fill(). */
+    if (kind == LINE_UNCLEAR && passage->guest.chunks.in_left > 0 && up->end < CHUNK_DATA_BYTES)
         return PASSAGE_WAITS;
     passage->state = PASSAGE_RAW;
     return PASSAGE_MOVES;
@@ -250,6 +231,25 @@ static enum passage_step pass_up(struct passage *passage)
                                     : drain(passage, &passage->up, &passage->server, false));
 }
 
+static enum passage_step discard_up(struct passage *passage)
+{
+    ssize_t length = recv(passage->guest.watch.fd, passage->up.bytes, CHUNK_DATA_BYTES, 0);
+
+    return length > 0                      ? PASSAGE_MOVES
+           : length < 0 && errno == EAGAIN ? PASSAGE_WAITS
+                                           : PASSAGE_FAILS;
+}
+
+/* Were the guest's socket closed while it still writes, it could lose what it has yet to read. */
+static enum passage_step reset_guest(struct passage *passage)
+{
+    passage_report_end(passage, true);
+    leg_close(&passage->server, &passage->gateway->reactor, true);
+    shutdown(passage->guest.watch.fd, SHUT_WR);
+    passage->state = PASSAGE_RESETTING;
+    return PASSAGE_MOVES;
+}
+
 /* What a server sent before it reset the connection still goes to the guest. */
 static enum passage_step pass_down(struct passage *passage)
 {
@@ -259,20 +259,34 @@ static enum passage_step pass_down(struct passage *passage)
 
     if (!may_begin_tls && down->start == down->end)
         step = fill(passage, &passage->server, down, CHUNK_DATA_BYTES);
-    if (step == PASSAGE_FAILS)
-        return step;
+    if (step == PASSAGE_FAILS || (down->has_ended && passage->server_is_deaf))
+        return reset_guest(passage);
     return both(step, drain(passage, down, &passage->guest, passage->server.was_cut));
+}
+
+/* While its socket is not being read, only this shows that a guest has gone. */
+static bool is_deserted(const struct passage *passage)
+{
+    const struct flow *up = &passage->up;
+
+    return !passage->down.is_finished && (up->has_ended || up->start < up->end) &&
+           send(passage->guest.watch.fd, "", 0, MSG_NOSIGNAL) < 0;
 }
 
 enum passage_step carry_step(struct passage *passage)
 {
     if (passage->state == PASSAGE_PARTING)
         return part(passage);
+    if (passage->state == PASSAGE_RESETTING)
+        return discard_up(passage);
 
     enum passage_step step = pass_down(passage);
-    if (step != PASSAGE_FAILS)
-        step = both(step, pass_up(passage));
-    return passage->up.is_finished && passage->down.is_finished ? PASSAGE_ENDS : step;
+    if (step == PASSAGE_FAILS || passage->state == PASSAGE_RESETTING)
+        return step;
+    step = both(step, passage->server_is_deaf ? discard_up(passage) : pass_up(passage));
+    if (passage->up.is_finished && passage->down.is_finished)
+        return PASSAGE_ENDS;
+    return step == PASSAGE_WAITS && is_deserted(passage) ? PASSAGE_FAILS : step;
 }
 
 enum passage_step carry_begin(struct passage *passage)
@@ -280,6 +294,7 @@ enum passage_step carry_begin(struct passage *passage)
     bool is_checked =
         passage->is_named || judge_reserves(&passage->gateway->judge, NULL, passage->subject.port);
 
+    passage->line.kind = is_checked ? LINE_UNCLEAR : LINE_OTHER;
     passage->state = is_checked ? PASSAGE_SNIFFING : PASSAGE_RAW;
     return PASSAGE_MOVES;
 }

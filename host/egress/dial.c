@@ -81,6 +81,15 @@ static enum passage_step resolve_server(struct passage *passage)
     }
     if (!verdict.allows)
         return refuse_address(passage, &verdict);
+    if (passage->proxy && found.count == 0 &&
+        !judge_lists(&gateway->judge, subject->host, subject->port)) {
+        passage_fail(passage,
+                     "refused %s, which this host cannot resolve and so cannot know to be public; "
+                     "--allow %s:%u would leave it to the proxy",
+                     subject->host, subject->host, subject->port);
+        passage_report_verdict(passage, &(struct verdict){false});
+        return PASSAGE_FAILS;
+    }
     passage_report_verdict(passage, &verdict);
     if (!passage->proxy && found.count == 0)
         return passage_fail(passage, "cannot resolve %s: %s", subject->host,

@@ -156,6 +156,8 @@ static bool check_request(struct http_filter *filter, unsigned *hosts)
         return http_refuse(filter, HTTP_STATUS_URI_TOO_LONG, "its path is over the limit of 8 KiB");
     *(char *)mempcpy(filter->path, target, length) = '\0';
     path_normalise(filter->path, false);
+    if (is_limited(&filter->setting) && path_is_ambiguous(filter->path))
+        return http_refuse(filter, HTTP_STATUS_FORBIDDEN, "its path hides a .. or a %00");
     /* The first would lead anywhere, and the second would echo a secret. */
     if (parser->method == HTTP_CONNECT || parser->method == HTTP_TRACE)
         return http_refuse(filter, HTTP_STATUS_FORBIDDEN, "CONNECT and TRACE never pass");

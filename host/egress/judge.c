@@ -54,6 +54,16 @@ struct verdict judge_name(const struct judge *judge, const char *name, uint16_t 
     return (struct verdict){false};
 }
 
+bool judge_lists(const struct judge *judge, const char *name, uint16_t port)
+{
+    for (EACH_RULE(judge, rule)) {
+        if (!rule->denies && rule->kind != SITE_ADDRESS && site_rule_has_name(rule, name) &&
+            site_rule_has_port(rule, port))
+            return true;
+    }
+    return false;
+}
+
 static bool covers(const struct judge *judge, const struct site_rule *rule,
                    const uint8_t address[16])
 {
@@ -161,6 +171,22 @@ void path_normalise(char *path, bool is_thorough)
             end = (char *)memmove(end, segment, length) + length;
     }
     *end = '\0';
+}
+
+bool path_is_ambiguous(const char *normal)
+{
+    char path[REQUEST_PATH_BYTES];
+
+    snprintf(path, sizeof(path), "%s", normal);
+    do {
+        if (strstr(path, "%00"))
+            return true;
+    } while (decode(path, true));
+    for (const char *dots = path; (dots = strstr(dots + 1, ".."));) {
+        if (strchr("/\\", dots[-1]) && strchr("/\\;", dots[2]))
+            return true;
+    }
+    return false;
 }
 
 /* A * stands for any characters, slashes too. */

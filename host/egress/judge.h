@@ -21,6 +21,8 @@ int judge_load(struct judge *judge, const struct frame *frame, struct error *err
 
 /* `port` is 0 for a lookup. */
 struct verdict judge_name(const struct judge *judge, const char *name, uint16_t port);
+/* Whether a rule allows the name itself, and not only as part of the Internet. */
+bool judge_lists(const struct judge *judge, const char *name, uint16_t port);
 /* `named` is the verdict on the name that resolved to the address, or NULL if the guest gave that.
  */
 struct verdict judge_address(const struct judge *judge, const uint8_t address[16], uint16_t port,
@@ -51,3 +53,5 @@ struct verdict judge_request(const struct judge *judge, const struct request_lin
  * slash, and is changed in place.
  */
 void path_normalise(char *path, bool is_thorough);
+/* Whether servers differ in where a path leads that is normal, but not thoroughly so. */
+bool path_is_ambiguous(const char *normal);

@@ -4,6 +4,7 @@
 
 #include <netdb.h>
 #include <nss.h>
+#include <resolv.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -23,6 +24,9 @@ static void resolve(const char *name, struct lookup_answer *answer)
 {
     struct addrinfo *list = NULL;
 
+    /* The host's search list would turn it into a name that no rule has permitted. */
+    if (strchr(name, '.') && res_init() == 0)
+        _res.options &= ~(unsigned long)(RES_DNSRCH | RES_DEFNAMES);
     answer->failure =
         getaddrinfo(name, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &list);
     for (const struct addrinfo *entry = list; entry && answer->count < LOOKUP_ADDRESSES_MAX;

@@ -68,8 +68,7 @@ static enum passage_step look_up(struct passage *passage)
     if (!verdict.allows)
         advise(passage->advice, subject->host, &verdict, subject->host);
     report_send(subject, &frame, passage->advice);
-    if (verdict.allows)
-        send(passage->guest.watch.fd, "1", 1, MSG_NOSIGNAL);
+    send(passage->guest.watch.fd, verdict.allows ? "1" : "0", 1, MSG_NOSIGNAL);
     return PASSAGE_ENDS;
 }
 
@@ -134,22 +133,31 @@ static enum passage_step take_request(struct passage *passage)
     memcpy(host, request->host, sizeof(request->host));
     struct wire_buffer frame = report_begin(&passage->subject, "lookup", &(struct verdict){false});
     report_send(&passage->subject, &frame, NULL);
+    if (request->kind == EGRESS_LOOK_UP)
+        send(passage->guest.watch.fd, "0", 1, MSG_NOSIGNAL);
     return PASSAGE_FAILS;
+}
+
+void passage_report_end(struct passage *passage, bool is_reset)
+{
+    http_filter_destroy(passage->http);
+    passage->http = NULL;
+    if (!passage->is_open)
+        return;
+
+    struct wire_buffer frame = report_begin(&passage->subject, "egress_end", NULL);
+    wire_add_text(&frame, "outcome", is_reset ? "reset" : "closed");
+    wire_add_number(&frame, "sent_bytes", passage->up.total_bytes);
+    wire_add_number(&frame, "received_bytes", passage->down.total_bytes);
+    report_send(&passage->subject, &frame, passage->advice);
+    passage->is_open = false;
 }
 
 static void end_passage(struct passage *passage, bool is_reset)
 {
     struct gateway *gateway = passage->gateway;
 
-    http_filter_destroy(passage->http);
-    if (passage->is_open) {
-        struct wire_buffer frame = report_begin(&passage->subject, "egress_end", NULL);
-
-        wire_add_text(&frame, "outcome", is_reset ? "reset" : "closed");
-        wire_add_number(&frame, "sent_bytes", passage->up.total_bytes);
-        wire_add_number(&frame, "received_bytes", passage->down.total_bytes);
-        report_send(&passage->subject, &frame, passage->advice);
-    }
+    passage_report_end(passage, is_reset);
     leg_close(&passage->server, &gateway->reactor, is_reset);
     leg_close(&passage->guest, &gateway->reactor, is_reset);
     BIO_free(passage->certificates);
@@ -223,7 +231,7 @@ static bool may_go_on(const struct passage *passage)
     const struct judge *judge = &passage->gateway->judge;
     const char *carried = passage->carried_name[0] ? passage->carried_name : NULL;
 
-    if (passage->state == PASSAGE_ASKING || passage->state == PASSAGE_PARTING)
+    if (passage->state == PASSAGE_ASKING || passage->state >= PASSAGE_PARTING)
         return true;
     if (!judge_passage(passage).allows)
         return false;

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "host/egress/first_bytes.h"
 #include "host/egress/http_filter.h"
 #include "host/egress/leg.h"
 #include "host/egress/lookups.h"
@@ -44,7 +45,8 @@ enum passage_state {
     PASSAGE_SNIFFING,   /* The guest's first bytes have yet to show what it speaks. */
     PASSAGE_RAW,
     PASSAGE_HTTP,
-    PASSAGE_PARTING, /* There is no server, and `parting` is all that the guest gets. */
+    PASSAGE_PARTING,   /* There is no server, and `parting` is all that the guest gets. */
+    PASSAGE_RESETTING, /* The guest has been told of a reset, and has yet to close. */
 };
 
 /* What a step returns. */
@@ -75,6 +77,8 @@ struct passage {
     unsigned next_candidate;
 
     char carried_name[EGRESS_NAME_BYTES]; /* In the TLS of a connection to an address. */
+    struct first_line line;
+    bool server_is_deaf; /* It takes no more, but its last bytes may still be to read. */
     struct http_filter *http;
     size_t output_start; /* What has gone of the filter's output. */
     BIO *certificates;
@@ -92,6 +96,7 @@ void passages_judge_again(struct gateway *gateway);
 /* For the files named above. */
 
 void passage_report_verdict(struct passage *passage, const struct verdict *verdict);
+void passage_report_end(struct passage *passage, bool is_reset);
 /* Sets the advice. Returns PASSAGE_FAILS. */
 enum passage_step passage_fail(struct passage *passage, const char *format, ...) PRINTF_LIKE(2);
 /* Whether the relay ends the TLS of this connection. */
@@ -100,11 +105,3 @@ bool passage_is_inspected(const struct passage *passage);
 enum passage_step dial_step(struct passage *passage);
 enum passage_step carry_begin(struct passage *passage);
 enum passage_step carry_step(struct passage *passage);
-
-enum first_bytes {
-    FIRST_UNCLEAR,
-    FIRST_TLS,
-    FIRST_HTTP,
-    FIRST_OTHER,
-};
-enum first_bytes carry_classify(const char *bytes, size_t length);

@@ -211,7 +211,8 @@ static int check_new_rules(const struct egress_process *process, const struct se
     enum life_phase phase = life_phase(process->life);
 
     *needs_setup = (site_needs_relay(next) && !egress_process_runs(process)) ||
-                   (site_needs_trust(next) && !process->guest_has_ca);
+                   (site_needs_trust(next) && !process->guest_has_ca) ||
+                   (process->repeats_setup && phase == LIFE_RUNNING);
     if (plan->link.kind != LINK_NONE)
         return error_config(err,
                             "guest %s has a network interface, whose rules cannot change; start "
@@ -271,6 +272,7 @@ int egress_process_set_rules(struct egress_process *process, struct control_mess
     if (!egress_process_runs(process))
         return 0;
     control_begin(&order, CONTROL_SET_RULES);
+    process->repeats_setup |= needs_setup;
     if (needs_setup)
         add_setup(process, &order);
     /* The old rules must not stay in force. */

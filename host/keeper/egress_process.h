@@ -13,6 +13,7 @@ struct egress_process {
     struct relay_process relay;
     struct fd_watch listener;
     bool guest_has_ca;
+    bool repeats_setup;  /* A client was to set the guest up, and may have failed. */
     char *rules_storage; /* The plan's rules point into it, once they have been replaced. */
     struct egress_events events;
 };

@@ -76,7 +76,7 @@ def net(scripted, lab, certificate):
         secure=lambda host, guest="g": connect(host, tls, guest).start_tls(
             host, cadata=trusted(guest)
         ),
-        knows=lambda name, guest="g": Stream(scripted, guest, LOOK_UP, name).input.read() != b"",
+        knows=lambda name, guest="g": Stream(scripted, guest, LOOK_UP, name).input.read() == b"1",
         **{name: value for name, value in locals().items() if name != "lab"},
     )
 
@@ -176,6 +176,7 @@ def test_a_request_that_could_be_read_in_two_ways_is_refused(net):
         "GET / HTTP/1.1|X: y\rHost: b.test",
         "GET http://b.test/ HTTP/1.1|Host: a.test",
         "|get / HTTP/1.1|Host: b.test",
+        "X1.! / HTTP/1.1|Host: b.test",
         "CONNECT b.test:443 HTTP/1.1|Host: a.test",
         "TRACE / HTTP/1.1|Host: a.test",
         "PRI * HTTP/2.0||SM",
@@ -199,6 +200,8 @@ def test_http_rules_limit_methods_and_paths(net):
         "GET /v1/%61dmin",
         "GET /v1/key/",
         "GET /v1/key;a",
+        "GET /v1/a%5cb%2f..%2f..%2fv2",
+        "GET /v1/%2500/x",
     ]
     statuses = [net.secure("a.test").fetch(request, "a.test") for request in allowed + refused]
     assert statuses == [200] * len(allowed) + [403] * len(refused)
@@ -283,6 +286,12 @@ def test_rules_and_secrets_last_through_sleep_and_pass_to_forks_alone(net, lab):
         net.connect("b.test", net.tls, "clone").start_tls("b.test", cadata=parents_ca)
 
 
+def test_a_fork_cannot_shed_a_deny(net):
+    net.start("-b.test")
+    net.scripted("fork", "--net", "none", "--allow", "public", "g", "fork")
+    assert (net.knows("a.test", "fork"), net.knows("b.test", "fork")) == (True, False)
+
+
 def test_new_rules_close_what_they_do_not_permit(net):
     thimble = net.scripted
     thimble("start", "g")
@@ -343,6 +352,49 @@ def test_half_closes_and_resets_pass_and_a_stalled_stream_holds_up_no_other(net,
     assert stalled.receive()
 
 
+def test_a_message_that_is_no_request_passes_without_its_lines_end(net, lab):
+    def echo(connection):
+        while data := connection.recv(1 << 16):
+            connection.sendall(data)
+
+    port = Server(lab, echo).port
+    net.start(f"a.test:{port}", f"127.0.0.1:{port}")
+    for message in (b"ping", b"hello world", b"\x16\0\0\0\7\0 and a length"):
+        assert net.connect("a.test", port).send(message).receive_until(message) == message
+    stream = net.connect("a.test", port).send(b"GET / HT")
+    stream.receive_until(b"HT")
+    assert is_reset(stream.send(b"TP/1.1\r\nHost: b.test\r\n\r\n"))
+
+
+def test_an_answer_arrives_whole_though_the_server_took_no_more(net, lab):
+    answer, closed = b"x" * 20_000, queue.Queue()
+
+    def refuse(connection):
+        connection.recv(1)
+        connection.sendall(answer)
+        connection.close()
+        closed.put(True)
+
+    port = Server(lab, refuse).port
+    net.start(f"127.0.0.1:{port}")
+    stream = net.connect("127.0.0.1", port).send(bytes(60_000))
+    closed.get()
+    for _ in range(100):
+        stream.socket.sendall(struct.pack("<I", 60_000) + bytes(60_000))
+    assert stream.receive_until(answer) == answer
+    assert is_reset(stream)
+
+
+def test_a_guest_that_goes_after_a_half_close_is_noticed(net, lab):
+    ended, done = queue.Queue(), queue.Queue()
+    port = Server(lab, lambda connection: (ended.put(connection.recv(1)), done.get())).port
+    net.start(f"127.0.0.1:{port}")
+    stream = net.connect("127.0.0.1", port).send(b"")
+    assert ended.get() == b""
+    stream.close()
+    assert net.events("egress_end", 1)[0]["outcome"] == "reset"
+
+
 def test_streamed_replies_and_websockets_pass_at_once(net, lab):
     def serve(connection):
         head = connection.recv(4096)
@@ -391,6 +443,8 @@ def test_the_hosts_proxy_is_used_but_for_its_exceptions(net, lab):
     targets = ["CONNECT far.test:443", "GET http://far.test/x", "CONNECT blocked.test:443"]
     assert [head.partition(" HTTP/")[0] for head in heads] == targets
     assert all(f"Basic {base64.b64encode(b'me:p@ss').decode()}\r\n" in head for head in heads)
+    net.scripted("policy", "g", "--allow", "public")
+    assert is_reset(net.connect("far.test", 443))
 
 
 def test_connections_are_capped_and_commands_go_on(net):
