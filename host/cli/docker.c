@@ -32,7 +32,7 @@ static const struct advice commands[] = {
 };
 
 static const struct advice flags[] = {
-    {"network ", "use --net, with an --allow for each destination", MAKERS},
+    {"network ", "use an --allow for each destination, or --allow public", MAKERS},
     {"publish-all P expose ", "use a -p for each port", MAKERS},
     {"mount ", "use -v HOST:GUEST[:MODE]", MAKERS},
     {"device ", "use --disk", MAKERS},

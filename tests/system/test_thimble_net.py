@@ -177,8 +177,7 @@ def test_a_failing_passt_is_reported(lab):
     assert "install its package" in thimble.refusal(*command, env=thimble.env | {"PATH": "/none"})
 
 
-def test_an_allow_list_of_names_needs_no_link(lab):
-    """The recipe of docs/policy.md."""
+def test_a_proxy_behind_a_forward_needs_no_link(lab):
     allowed, settings = lab.path("allowed"), lab.path("tinyproxy.conf")
     allowed.write_text("^allowed\\.test$\n")
     settings.write_text(f'Port 8888\nListen 127.0.0.1\nFilter "{allowed}"\nFilterDefaultDeny Yes\n')

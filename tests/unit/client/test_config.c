@@ -175,9 +175,9 @@ END_TEST
 
 START_TEST(options_must_fit_together)
 {
-    set("allow", "public:443");
+    set("dns", "192.0.2.1");
     ck_assert_int_eq(read_back(), -1);
-    assert_contains(err.message, "--allow needs a link");
+    assert_contains(err.message, "--dns needs a link");
     set("net", "user");
     ck_assert_int_eq(read_back(), 0);
     set("from", "snapshot");
