@@ -52,8 +52,8 @@ def test_data_crosses_every_device_both_ways_at_once(lab, machine):
     hosts = [
         lab.probe("exchange", f"tcp-listen:{tap.host}:5000", 3, size),
         # A connection for each way: passt may end one that both sides have shut with a reset.
-        # It may also lose the end of a stream to the guest, which therefore does not wait for it.
-        lab.probe("send", "tcp-listen:127.0.0.1:5001", 4, size),
+        # It may also lose the last part of a stream to the guest once the sender has ended it.
+        lab.probe("give", "tcp-listen:127.0.0.1:5001", 4, size),
         lab.probe("receive", "tcp-listen:127.0.0.1:5002", 7, size),
         lab.probe("exchange", f"unix-listen:{machine.vsock}_1", 5, size),
         lab.probe("exchange", f"guest:{machine.vsock}:2", 6, size),

@@ -98,7 +98,7 @@ def test_the_guest_outlives_passt(lab):
     link = lab.passt()
     guest = lab.boot("--net", link.flag)
     guest.run(link.guest_setup())
-    host = lab.probe("send", "tcp-listen:127.0.0.1:5000", 1, MIB)
+    host = lab.probe("give", "tcp-listen:127.0.0.1:5000", 1, MIB)
     guest.run(f"probe take tcp:{link.host}:5000 1 {MIB}")
     host.succeed()
     link.process.kill()

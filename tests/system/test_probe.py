@@ -1,5 +1,7 @@
 """The other tests trust the probe to notice damaged data."""
 
+import socket
+
 import pytest
 
 from harness.paths import PROBE
@@ -33,6 +35,15 @@ def test_taking_a_stream_checks_it_without_waiting_for_its_end(lab, seed, status
     taker = lab.probe("take", "-", seed, 3000)
     taker.popen.stdin.write(sender.stdout.data)
     assert taker.wait() == status
+
+
+def test_a_stream_that_is_given_ends_only_after_its_taker(lab):
+    giver = lab.probe("give", f"unix-listen:{lab.dir}/socket", 7, 3000)
+    with socket.socket(socket.AF_UNIX) as taker:
+        taker.connect(f"{lab.dir}/socket")
+        assert len(taker.recv(3000, socket.MSG_WAITALL)) == 3000
+        taker.send(b"x")  # It is still there to object.
+        assert (giver.wait(), "longer than 0" in giver.stderr.text) == (1, True)
 
 
 @pytest.mark.parametrize(("seed", "status"), [(1, 0), (2, 1)])

@@ -29,8 +29,9 @@ int main(int argc, char **argv)
         endure_run(argv[2], argv[3], argv[4]);
     if ((argc == 5 || argc == 6) && traffic_run(argv[1], argv + 2))
         return 0;
-    errx(2, "usage: probe send|receive|take|exchange|answer ENDPOINT SEED BYTES [CONNECTIONS]\n"
-            "              probe echo ENDPOINT\n"
-            "              probe endure DISK TCP-ECHO VSOCK-ECHO\n"
-            "              probe zero DISK OFFSET BYTES");
+    errx(2,
+         "usage: probe send|receive|give|take|exchange|answer ENDPOINT SEED BYTES [CONNECTIONS]\n"
+         "              probe echo ENDPOINT\n"
+         "              probe endure DISK TCP-ECHO VSOCK-ECHO\n"
+         "              probe zero DISK OFFSET BYTES");
 }

@@ -26,10 +26,11 @@ static const struct mode {
     bool sends, receives;
     bool waits;  /* Sends only after the other side's end of stream. */
     bool leaves; /* Does not wait for that end, once it has all the bytes. */
+    bool holds;  /* Does not end its own stream before the other side has left. */
 } modes[] = {
     {"send", true, false, false},       {"receive", false, true, false},
     {"take", false, true, false, true}, {"exchange", true, true, false},
-    {"answer", true, true, true},
+    {"answer", true, true, true},       {"give", true, .holds = true},
 };
 
 struct traffic_stream {
@@ -40,6 +41,7 @@ struct traffic_stream {
 struct traffic_connection {
     int fd;
     bool is_socket, has_end; /* A file or a disk may be longer than the stream in it. */
+    bool holds;
     struct traffic_stream out, in;
 };
 
@@ -68,7 +70,9 @@ static void send_some(struct traffic_connection *connection)
     if (out->offset < out->size_bytes)
         return;
     out->open = false;
-    if (connection->is_socket)
+    if (connection->holds)
+        connection->in = (struct traffic_stream){.open = true};
+    else if (connection->is_socket)
         shutdown(connection->fd, SHUT_WR);
     else if (!connection->has_end && fsync(connection->fd) < 0 && errno != EINVAL)
         err(1, "fsync");
@@ -99,7 +103,7 @@ static struct traffic_connection open_connection(const struct endpoint *endpoint
                                                  struct traffic_stream stream)
 {
     struct traffic_connection connection = {
-        .fd = endpoint_open(endpoint), .out = stream, .in = stream};
+        .fd = endpoint_open(endpoint), .holds = mode->holds, .out = stream, .in = stream};
     struct stat status;
     if (fstat(connection.fd, &status) < 0)
         err(1, "fstat");
