@@ -18,7 +18,7 @@ add_library(client_common OBJECT
     common/labels.c
     common/own_paths.c
     common/path_rules.c
-    common/publish.c
+    common/published_port.c
     common/record_files.c
     common/registry.c
     common/settings.c

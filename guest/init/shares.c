@@ -48,14 +48,14 @@ struct share_mount {
 static struct share_mount mounts[SHARES_MAX];
 static int stale_timer_fd = -1;
 
-struct store_path {
+struct share_store_path {
     char text[sizeof("/proc/self/fd/2147483647/merged/" SHARE_FILE_NAME)];
 };
 
 /* The store lies outside the guest's root. */
-static struct store_path in_store(const struct share_mount *share, const char *name)
+static struct share_store_path in_store(const struct share_mount *share, const char *name)
 {
-    struct store_path path;
+    struct share_store_path path;
 
     (void)snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d/%s", share->store_fd, name);
     return path;
@@ -132,7 +132,7 @@ static void run_stale_timer(struct task *task)
 static int mount_fuse(struct share_mount *share, struct owner owner, struct error *err)
 {
     AUTO_CLOSE int fd = open("/dev/fuse", O_RDWR | O_NONBLOCK | O_CLOEXEC);
-    struct store_path lower = in_store(share, "lower");
+    struct share_store_path lower = in_store(share, "lower");
     char text[TEXT_BYTES];
     struct stat status;
 

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum verdict {
+enum doctor_verdict {
     VERDICT_OK,
     VERDICT_WARNING, /* Guests run, with a feature or a defence less. */
     VERDICT_FAILED,
@@ -41,7 +41,7 @@ enum check_index {
 static const struct doctor_check {
     const char *name;
     doctor_check *run;
-    enum verdict on_fault;
+    enum doctor_verdict on_fault;
     uint64_t needs; /* A bit for each check that must have passed. */
 } checks[CHECK_COUNT] = {
     [CHECK_KVM] = {"kvm", check_kvm, VERDICT_FAILED},
@@ -74,8 +74,8 @@ int finding_cure(struct finding *finding, const char *format, ...)
     return -1;
 }
 
-static enum verdict judge(const struct doctor_check *check, uint64_t passed, struct doctor *doctor,
-                          struct finding *finding)
+static enum doctor_verdict judge(const struct doctor_check *check, uint64_t passed,
+                                 struct doctor *doctor, struct finding *finding)
 {
     if (check->needs & ~passed) {
         FINDING_NOTE(finding, "not tried, because of the failures above");
@@ -85,7 +85,7 @@ static enum verdict judge(const struct doctor_check *check, uint64_t passed, str
 }
 
 /* Prints the finding or, if there is a list, adds it to that. */
-static void present(const char *name, enum verdict verdict, const struct finding *finding,
+static void present(const char *name, enum doctor_verdict verdict, const struct finding *finding,
                     json_t *list)
 {
     char found[ERROR_MESSAGE_BYTES], cure[DOCTOR_CURE_BYTES];
@@ -122,7 +122,7 @@ static bool run_checks(struct doctor *doctor, size_t count, json_t *list)
 
     for (size_t i = 0; i < count; i++) {
         struct finding finding = {0};
-        enum verdict verdict = judge(&checks[i], passed, doctor, &finding);
+        enum doctor_verdict verdict = judge(&checks[i], passed, doctor, &finding);
 
         passed |= verdict == VERDICT_OK ? BIT(i) : 0;
         is_well &= verdict != VERDICT_FAILED;

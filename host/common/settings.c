@@ -5,7 +5,7 @@
 #include "host/common/env_file.h"
 #include "host/common/image_reference.h"
 #include "host/common/labels.h"
-#include "host/common/publish.h"
+#include "host/common/published_port.h"
 #include "host/common/site_rules.h"
 #include "host/common/volume.h"
 

@@ -7,8 +7,8 @@
 /* More than a guest runs at once, unless it hides their ends. */
 #define UNATTENDED_MAX (4 * DETACHED_RUNNING_MAX)
 
-struct operation {
-    struct operation *earlier;
+struct noted_work {
+    struct noted_work *earlier;
     uint64_t number, began_ns;
     uint64_t tag, command_id; /* Of a detached command; otherwise 0. */
     bool is_copy, is_unattended;
@@ -63,7 +63,7 @@ static json_t *describe_end(const struct frame *note)
 }
 
 /* Takes over `more`. */
-static json_t *identify(const struct operation *operation, json_t *more)
+static json_t *identify(const struct noted_work *operation, json_t *more)
 {
     json_t *members = json_pack("{so* so*}", "number", json_unless_zero(operation->number),
                                 "command_id", json_unless_zero(operation->command_id));
@@ -72,9 +72,9 @@ static json_t *identify(const struct operation *operation, json_t *more)
     return members;
 }
 
-static void forget(struct activity *activity, struct operation *operation)
+static void forget(struct activity *activity, struct noted_work *operation)
 {
-    struct operation **link = &activity->latest;
+    struct noted_work **link = &activity->latest;
 
     while (*link != operation)
         link = &(*link)->earlier;
@@ -84,7 +84,7 @@ static void forget(struct activity *activity, struct operation *operation)
 }
 
 /* Takes over `members`. */
-static void end_operation(struct activity *activity, struct operation *operation, json_t *members)
+static void end_operation(struct activity *activity, struct noted_work *operation, json_t *members)
 {
     uint64_t duration_ms = (monotonic_ns() - operation->began_ns) / NS_PER_MS;
 
@@ -94,16 +94,17 @@ static void end_operation(struct activity *activity, struct operation *operation
     forget(activity, operation);
 }
 
-static void end_unheard(struct activity *activity, struct operation *operation, const char *outcome)
+static void end_unheard(struct activity *activity, struct noted_work *operation,
+                        const char *outcome)
 {
     end_operation(activity, operation, json_pack("{ss}", "outcome", outcome));
 }
 
 static uint64_t begin_operation(struct activity *activity, const struct frame *note, bool is_copy)
 {
-    struct operation begun = {activity->latest, ++activity->count, monotonic_ns(),
-                              frame_number(note, "tag", 0), .is_copy = is_copy};
-    struct operation *operation = malloc(sizeof(*operation));
+    struct noted_work begun = {activity->latest, ++activity->count, monotonic_ns(),
+                               frame_number(note, "tag", 0), .is_copy = is_copy};
+    struct noted_work *operation = malloc(sizeof(*operation));
 
     record_event(activity->record, is_copy ? "copy" : "command",
                  identify(&begun, is_copy ? describe_copy(note) : describe_command(note)));
@@ -115,7 +116,7 @@ static uint64_t begin_operation(struct activity *activity, const struct frame *n
 }
 
 /* The caller and the guest both tell the ID, and either may be first. */
-static void learn_id(struct activity *activity, struct operation *operation, uint64_t id)
+static void learn_id(struct activity *activity, struct noted_work *operation, uint64_t id)
 {
     if (operation->command_id || !id)
         return;
@@ -123,9 +124,9 @@ static void learn_id(struct activity *activity, struct operation *operation, uin
     record_event(activity->record, "command_detached", identify(operation, NULL));
 }
 
-static struct operation *find_by_number(const struct activity *activity, uint64_t number)
+static struct noted_work *find_by_number(const struct activity *activity, uint64_t number)
 {
-    struct operation *operation = activity->latest;
+    struct noted_work *operation = activity->latest;
 
     while (operation && operation->number != number)
         operation = operation->earlier;
@@ -134,7 +135,7 @@ static struct operation *find_by_number(const struct activity *activity, uint64_
 
 bool activity_take_note(struct activity *activity, uint64_t *number, const struct frame *note)
 {
-    struct operation *operation = *number ? find_by_number(activity, *number) : NULL;
+    struct noted_work *operation = *number ? find_by_number(activity, *number) : NULL;
 
     switch ((int)note->type) {
     case CONTROL_NOTE_COMMAND:
@@ -159,7 +160,7 @@ bool activity_take_note(struct activity *activity, uint64_t *number, const struc
 
 void activity_take_leave(struct activity *activity, uint64_t number)
 {
-    struct operation *operation = number ? find_by_number(activity, number) : NULL;
+    struct noted_work *operation = number ? find_by_number(activity, number) : NULL;
 
     if (!operation)
         return;
@@ -176,9 +177,9 @@ void activity_take_leave(struct activity *activity, uint64_t number)
 /* A report with no known tag is of a command that a clone or a fork has inherited, or is a lie. */
 void activity_take_report(struct activity *activity, const struct frame *report)
 {
-    struct operation stranger = {.command_id = frame_number(report, "id", 0)};
+    struct noted_work stranger = {.command_id = frame_number(report, "id", 0)};
     uint64_t tag = frame_number(report, "tag", 0);
-    struct operation *operation = tag ? activity->latest : NULL;
+    struct noted_work *operation = tag ? activity->latest : NULL;
 
     while (operation && operation->tag != tag)
         operation = operation->earlier;

@@ -8,11 +8,11 @@
 #include "host/keeper/record.h"
 #include "protocol/wire.h"
 
-struct operation;
+struct noted_work;
 
 struct activity {
     struct event_record *record;
-    struct operation *latest; /* The list of those that have not ended. */
+    struct noted_work *latest; /* The list of those that have not ended. */
     uint64_t count;
     unsigned unattended_count; /* Detached commands whose callers have left. */
 };

@@ -3,7 +3,7 @@
 #include "base/snapshot_file.h"
 #include "base/unix_socket.h"
 #include "host/common/keeper_protocol.h"
-#include "host/common/publish.h"
+#include "host/common/published_port.h"
 #include "host/keeper/agent.h"
 #include "host/keeper/connection_event.h"
 #include "host/keeper/monitor_process.h"

@@ -1,4 +1,4 @@
-#include "host/common/publish.h"
+#include "host/common/published_port.h"
 
 #include "base/units.h"
 
