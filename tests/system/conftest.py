@@ -23,6 +23,7 @@ NEED_A_NATIVE_BUILD = {
     "clean_debians",
     "deb_package",
     "docker_image",
+    "file_system_suites",
     "installed_tree",
     "release_archive",
 }

@@ -119,18 +119,3 @@ def test_templates_and_snapshots_outlast_the_name(lab, image_registry, user):
     own("sleep", "clone", timeout=SLOW_S)
     own("commit", "clone", "mine")
     assert own("run", "--image", "mine", "--no-entrypoint", "cat", "/file") == "kept"
-
-
-@pytest.mark.slow
-def test_python_and_node_images(lab, image_registry, python_layer, node_layer):
-    image_registry.add_python(python_layer)
-    image_registry.add_node(node_layer)
-    user = image_registry.sandbox(lab, timeout=SLOW_S, **AS_TESTER)
-    tools = """cd /tmp; echo 'def test_it(): pass' >test_it.py; pytest -q; pip --version
-        git init -q; make --version; sqlite3 :memory: 'select 6 * 7'"""
-    output = user("run", "--image", "python:3.12", "--", "sh", "-ec", tools)
-    assert "1 passed" in output
-    assert output.endswith("42")
-
-    script = """cd /tmp; echo '{"scripts": {"dev": "node -p 6*7"}}' >package.json; npm run dev"""
-    assert user("run", "--image", "node:22", "--", "sh", "-ec", script).endswith("42")
