@@ -63,20 +63,6 @@ prepare_host() {
     ip link set tap0 up
 }
 
-# In virtual time, a busy guest of any monitor sometimes takes an interrupt while it has them masked,
-# and spins on a lock for ever. It then neither halts nor takes its timer's ticks.
-kill_when_stuck() {
-    local stats=/sys/kernel/debug/kvm before='' taken halts halted
-    mkfifo run/never
-    while read -r taken <$stats/irq_injections && read -r halts <$stats/halt_exits &&
-        read -r halted <$stats/blocking && [[ $taken/$halts/$halted != "$before/0" ]]; do
-        before=$taken/$halts
-        read -r -t 0.02 <>run/never || true
-    done
-    touch run/stuck
-    kill -KILL "$1"
-}
-
 # try_guest MONITOR WORKLOADS ARGUMENT...: leaves lines of LABEL;VALUE in run/figures.
 try_guest() {
     local monitor=$1 CMDLINE="$CMDLINE workloads=$2" listen=unix-listen:run/vsock_ word value label pid

@@ -12,18 +12,6 @@ time_command() {
     report "$1" "$median_ms" "virtual ms ($least to $greatest)"
 }
 
-# private_kib PID...: the anonymous memory and the page tables of those processes.
-private_kib() {
-    local pid
-    for pid; do cat "/proc/$pid/status"; done |
-        awk '$1 == "RssAnon:" || $1 == "VmPTE:" { sum += $2 } END { print sum }'
-}
-
-# pid_of KIND: that of the one guest's "monitor" or "keeper".
-pid_of() {
-    thimble ls --json | sed "s/.*\"$1_pid\": \([0-9]*\).*/\1/"
-}
-
 # time_clones MEMORY: leaves a snapshot of that name.
 time_clones() {
     thimble start --cold --jail strict --memory "$1" parent

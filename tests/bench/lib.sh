@@ -50,6 +50,33 @@ in_virtual_time() (
     "$ROOT/tests/rig/enter.sh" "${RIG_FLAG:---icount}" -- unshare --mount bash -ec 'enter_bench_root "$@"' - "$root" "$1"
 )
 
+# In virtual time, a busy guest of any monitor sometimes takes an interrupt while it has them masked,
+# and spins on a lock for ever. It then neither halts nor takes its timer's ticks.
+# kill_when_stuck PID [SECONDS]: after so long of that, leaves the file run/stuck, and kills that process.
+kill_when_stuck() {
+    local stats=/sys/kernel/debug/kvm before='' taken halts halted
+    mkfifo run/never
+    while read -r taken <$stats/irq_injections && read -r halts <$stats/halt_exits &&
+        read -r halted <$stats/blocking && [[ $taken/$halts/$halted != "$before/0" ]]; do
+        before=$taken/$halts
+        read -r -t "${2:-0.02}" <>run/never || true
+    done
+    touch run/stuck
+    kill -KILL "$1"
+}
+
+# private_kib PID...: the anonymous memory and the page tables of those processes.
+private_kib() {
+    local pid
+    for pid; do cat "/proc/$pid/status"; done |
+        awk '$1 == "RssAnon:" || $1 == "VmPTE:" { sum += $2 } END { print sum }'
+}
+
+# pid_of KIND: that of the one guest's "monitor" or "keeper".
+pid_of() {
+    thimble ls --json | sed "s/.*\"$1_pid\": \([0-9]*\).*/\1/"
+}
+
 # report LABEL VALUE UNIT: one figure.
 report() {
     printf '%-58s %10s %s\n' "$@"

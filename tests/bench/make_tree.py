@@ -1,11 +1,12 @@
-"""Writes a tar file of SHAPE with COUNT entries to stdout, for bench-import.sh."""
+"""Writes a tar file of SHAPE with COUNT entries to stdout, for the benchmarks."""
 
 import random
 import sys
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 FILES_PER_DIRECTORY = 100
+PROJECT_FAN_OUT = 20
 chance = random.Random(1)
 
 Member = tuple[tarfile.TarInfo, bytes]
@@ -50,8 +51,27 @@ def mixed(count: int) -> Iterator[Member]:
             yield member(name, chance.randbytes(size_bytes).hex().encode())
 
 
+def project(count: int, most_bytes: int) -> Iterator[Member]:
+    """Files below two levels of small directories, which have no entries of their own."""
+    for number in range(count):
+        inner = number // PROJECT_FAN_OUT
+        name = f"part-{inner // PROJECT_FAN_OUT}/module-{inner}/file-{number}.c"
+        header, content = member(name, chance.randbytes(chance.randint(0, most_bytes)))
+        header.mtime = 1_000_000_000
+        yield header, content
+
+
+SHAPES: dict[str, Callable[[int], Iterator[Member]]] = {
+    "wide": wide,
+    "one-size": one_size,
+    "mixed": mixed,
+    "project": lambda count: project(count, 4096),
+    "empty-project": lambda count: project(count, 0),
+}
+
+
 def main(shape: str, count: str) -> None:
-    for header, content in {"wide": wide, "one-size": one_size, "mixed": mixed}[shape](int(count)):
+    for header, content in SHAPES[shape](int(count)):
         padding = bytes(-len(content) % tarfile.BLOCKSIZE)
         sys.stdout.buffer.write(header.tobuf(tarfile.GNU_FORMAT) + content + padding)
     sys.stdout.buffer.write(bytes(2 * tarfile.BLOCKSIZE))
