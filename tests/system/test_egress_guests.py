@@ -61,7 +61,8 @@ def test_the_guest_has_a_placeholder_and_a_ca_but_no_key(box):
 
 def test_servers_in_the_guest_have_every_port(box):
     script = """echo page >/tmp/index.html; httpd -p 80 -h /tmp; httpd -p 53 -h /tmp
-        wget -qO- http://localhost/ http://127.0.0.1:53/ http://a.test/; nslookup a.test 192.0.2.53"""
+        wget -qO- http://localhost/ http://127.0.0.1:53/ http://a.test/
+        nslookup a.test 192.0.2.53"""
     output = box.thimble.sh("box", script)
     assert output.startswith('page\npage\n{"line": "GET / HTTP/1.1"')
     assert "Address: 198.18." in output

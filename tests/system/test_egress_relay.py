@@ -1,4 +1,4 @@
-"""thimble-egress, in its jail, against a guest that speaks to it directly. The monitor is scripted."""
+"""thimble-egress, in its jail, against a guest that speaks to it directly, with no KVM."""
 
 import base64
 import contextlib

@@ -11,9 +11,28 @@ from harness.process import PATIENCE_S
 ROOT = 1
 IN, OUT = struct.Struct("<IIQQ16x"), struct.Struct("<IiQ")
 OPCODES = {
-    **dict(lookup=1, forget=2, getattr=3, setattr=4, readlink=5, symlink=6, mknod=8, mkdir=9),
-    **dict(unlink=10, rmdir=11, link=13, open=14, read=15, write=16, release=18, fsync=20),
-    **dict(setxattr=21, opendir=27, readdir=28, create=35, readdirplus=44, rename=45),
+    "lookup": 1,
+    "forget": 2,
+    "getattr": 3,
+    "setattr": 4,
+    "readlink": 5,
+    "symlink": 6,
+    "mknod": 8,
+    "mkdir": 9,
+    "unlink": 10,
+    "rmdir": 11,
+    "link": 13,
+    "open": 14,
+    "read": 15,
+    "write": 16,
+    "release": 18,
+    "fsync": 20,
+    "setxattr": 21,
+    "opendir": 27,
+    "readdir": 28,
+    "create": 35,
+    "readdirplus": 44,
+    "rename": 45,
 }
 ENTRY_BYTES = 128
 

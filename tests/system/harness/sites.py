@@ -23,7 +23,8 @@ def make_certificate(folder, names):
     """A CA, and a server's certificate and key from it. Returns the paths of those two files."""
     folder.mkdir()
     ca, key, server = folder / "ca.pem", folder / "ca.key", folder / "server.pem"
-    new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc".split()
+    new = ["openssl", "req", "-x509", "-noenc", "-newkey", "ec"]
+    new += ["-pkeyopt", "ec_paramgen_curve:P-256"]
     run(*new, "-subj", "/CN=Test CA", "-addext", "keyUsage=keyCertSign", "-keyout", key, "-out", ca)
     alternatives = "subjectAltName=" + ",".join(f"DNS:{name}" for name in names)
     extensions = ["-addext", alternatives, "-addext", "basicConstraints=CA:FALSE"]
