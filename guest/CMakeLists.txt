@@ -27,6 +27,7 @@ get_target_property(wire_sources wire SOURCES)
 list(TRANSFORM wire_sources PREPEND ../protocol/)
 add_executable(thimble-init
     init/send_queue.c
+    init/builtins.c
     init/carrier.c
     init/cgroup.c
     init/channel.c

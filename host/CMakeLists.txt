@@ -42,6 +42,7 @@ add_library(client_objects OBJECT
     lib/describe.c
     lib/guest_changes.c
     lib/guest_config.c
+    lib/cancel.c
     lib/guest_copy.c
     lib/guest_detached.c
     lib/guest_fork.c

@@ -155,7 +155,8 @@ enum frame_type {
     FRAME_VICTIM = 55,
     /*
      * EXEC with [memory_bytes] and [pids], which limit all that the command starts. It is a request
-     * of its own so that an older init refuses it, and does not ignore the limits.
+     * of its own so that an older init refuses it, and does not ignore the limits. With the flag
+     * [builtin], the command is one of protocol/builtin_commands.h.
      */
     FRAME_EXEC_LIMITED = 30,
 

@@ -204,14 +204,21 @@ int frame_error(const struct frame *frame, struct error *err)
     return -1;
 }
 
-static int time_out(struct wire_link *link, struct error *err)
+static bool is_cancelled(const struct wire_link *link)
 {
+    return link->cancel_fd && poll(&(struct pollfd){*link->cancel_fd, POLLIN}, 1, 0) > 0;
+}
+
+static int give_up(struct wire_link *link, struct error *err)
+{
+    if (is_cancelled(link))
+        return wire_blame(link, WIRE_CANCELLED, error_host(err, "the call was cancelled"));
     return wire_blame(link, WIRE_TIMED_OUT, error_host(err, "the guest did not answer in time"));
 }
 
-static bool past_deadline(const struct wire_link *link)
+static bool must_give_up(const struct wire_link *link)
 {
-    return link->deadline_ns != 0 && monotonic_ns() >= link->deadline_ns;
+    return (link->deadline_ns != 0 && monotonic_ns() >= link->deadline_ns) || is_cancelled(link);
 }
 
 /* After a transfer failed with errno: waits if that helps, and returns 0 to try again. */
@@ -228,17 +235,18 @@ static int await(struct wire_link *link, short events, struct error *err)
         uint64_t left_ns = link->deadline_ns - min_u64(monotonic_ns(), link->deadline_ns);
         wait_ms = min_u64(wait_ms, left_ns / NS_PER_MS + 1);
     }
-    struct pollfd watched = {.fd = link->fd, .events = events};
-    if (poll(&watched, 1, wait_ms > INT_MAX ? -1 : (int)wait_ms) == 0)
-        return time_out(link, err);
+    struct pollfd watched[] = {{link->fd, events},
+                               {link->cancel_fd ? *link->cancel_fd : -1, POLLIN}};
+    if (poll(watched, ARRAY_SIZE(watched), wait_ms > INT_MAX ? -1 : (int)wait_ms) == 0)
+        return give_up(link, err);
     return 0;
 }
 
 int wire_send_bytes(struct wire_link *link, const void *bytes, size_t length, struct error *err)
 {
     for (size_t done = 0; done < length;) {
-        if (past_deadline(link))
-            return time_out(link, err);
+        if (must_give_up(link))
+            return give_up(link, err);
         ssize_t sent =
             send(link->fd, (const char *)bytes + done, length - done, MSG_NOSIGNAL | MSG_DONTWAIT);
 
@@ -270,8 +278,8 @@ int wire_receive(struct wire_link *link, void *storage, struct frame *frame, str
             return wire_blame(link, WIRE_PEER, -1);
         if ((size_t)size == done)
             return 0;
-        if (past_deadline(link))
-            return time_out(link, err);
+        if (must_give_up(link))
+            return give_up(link, err);
         ssize_t got = recv(link->fd, (char *)storage + done, (size_t)size - done, MSG_DONTWAIT);
         if (got == 0)
             return wire_blame(link, WIRE_BROKEN,

@@ -69,6 +69,7 @@ enum wire_failure {
     WIRE_TIMED_OUT, /* The deadline passed, or the peer was idle for too long. */
     WIRE_BROKEN,    /* The connection ended. */
     WIRE_PEER,      /* The peer refused, or broke the protocol. */
+    WIRE_CANCELLED,
 };
 
 /* A socket, blocking or not, for code that waits. Another thread ends a wait with shutdown(). */
@@ -77,6 +78,7 @@ struct wire_link {
     uint64_t deadline_ns; /* On the monotonic clock; 0 for none. */
     uint32_t idle_ms;     /* How long the peer may do nothing; 0 for ever. */
     enum wire_failure failure;
+    const int *cancel_fd; /* Once that is readable, the link gives up. May be NULL. */
 };
 
 /* Notes the kind of a failure whose message has been set, by the call that gave `result`. */

@@ -36,7 +36,7 @@ struct command_launch {
     struct user user;
     struct environment environment;
     int streams[3];
-    bool has_terminal;
+    bool has_terminal, is_builtin;
     enum launch_step step;
     int failure;
 };
@@ -201,7 +201,10 @@ static void become_command(struct command_launch *launch)
     launch->step = LAUNCH_EXECUTE;
     /* Init has no use for an environment, so its own serves as the command's. */
     environ = launch->environment.variables;
-    execvp(launch->arguments[0], launch->arguments);
+    if (launch->is_builtin)
+        syscall(SYS_execveat, system_fd(SYSTEM_PROC), "self/exe", launch->arguments, environ, 0);
+    else
+        execvp(launch->arguments[0], launch->arguments);
 }
 
 static void run_child(void *argument)
@@ -266,7 +269,7 @@ static int launch_command(const struct frame *request, struct command_launch *la
             0 ||
         open_streams(request, launch, process) < 0)
         return error_host(err, "cannot prepare to run %s: %m", launch->arguments[0]);
-    if (request->type != FRAME_EXEC_LIMITED)
+    if (!frame_text(request, "memory_bytes") && !frame_text(request, "pids"))
         process->cgroup = cgroup_acquire();
     else if (cgroup_acquire_limited(&process->cgroup, request, err) < 0)
         return -1;
@@ -284,6 +287,7 @@ int process_start(const struct frame *request, struct process *process, unsigned
         .arguments = arguments,
         .directory = frame_text(request, "dir"),
         .streams = {-1, -1, -1},
+        .is_builtin = frame_text(request, "builtin") != NULL,
         .has_terminal = frame_text(request, "terminal") && !frame_text(request, "detach"),
     };
 

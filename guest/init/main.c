@@ -1,11 +1,14 @@
 /* thimble-init: PID 1 of a guest. It serves protocol/protocol.h. */
+#include "guest/init/builtins.h"
 #include "guest/init/identity.h"
 #include "guest/init/init_loop.h"
 #include "guest/init/launcher.h"
 #include "guest/init/root_mount.h"
 #include "guest/init/session.h"
+#include "protocol/builtin_commands.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 
 static int serve(struct error *err)
@@ -20,10 +23,12 @@ static int serve(struct error *err)
 }
 
 /* When PID 1 ends the kernel panics, and so the host learns that the guest failed. */
-int main(void)
+int main(int argc, char **argv)
 {
     struct error err;
 
+    if (argc > 0 && strcmp(argv[0], BUILTIN_PROGRAM) == 0)
+        return argc == 3 ? builtin_run(argv[1], argv[2]) : EINVAL;
     serve(&err);
     (void)fprintf(stderr, "thimble-init: %s\n", err.message);
     return EXIT_FAILURE;

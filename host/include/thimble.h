@@ -53,12 +53,20 @@ enum thimble_error_code {
     THIMBLE_ERROR_TIMEOUT = 5,   /* The guest reached the end of its lifetime. */
     THIMBLE_ERROR_ENDED = 6,     /* The guest ended in another way. */
     THIMBLE_ERROR_GUEST = 7,     /* The guest refused, stopped answering or broke the protocol. */
+    THIMBLE_ERROR_CANCELLED = 8, /* See thimble_set_cancel_fd(). */
 };
 
 struct thimble_error {
     int code;
     char message[THIMBLE_MESSAGE_BYTES]; /* One line, free of control characters. */
 };
+
+/*
+ * From now on, the calling thread's starts, forks, copies, image functions and requests to a guest
+ * fail with THIMBLE_ERROR_CANCELLED as soon as `fd` is readable. -1 ends that. A cancelled start or
+ * fork leaves no guest; a save, pause, sleep or waking that has begun may still be completed.
+ */
+void thimble_set_cancel_fd(int fd);
 
 /* Configuration */
 
@@ -295,6 +303,8 @@ void thimble_command_free(thimble_command *command);
  *                 started, and the guest keeps its output (see "Detached commands" below)
  *   "memory"      SIZE that the command, with all that it starts, may use
  *   "pids-limit"  how many processes and threads it may have at once
+ *   "builtin"     "true" if `argv` is a command of the guest's init, such as {"read", PATH}; see
+ *                 docs/library.md
  * A guest that cannot enforce a limit refuses the command, and the first read fails.
  */
 int thimble_command_set(thimble_command *command, const char *name, const char *value,

@@ -4,6 +4,7 @@
 #include "host/common/env_file.h"
 #include "host/common/values.h"
 #include "host/lib/guest_config.h"
+#include "protocol/builtin_commands.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -124,12 +125,15 @@ static int set_option(thimble_command *command, const char *name, const char *te
         return parse_switch(text, &command->entrypoint, err);
     if (strcmp(name, "detach") == 0)
         return parse_switch(text, &command->detach, err);
+    if (strcmp(name, "builtin") == 0)
+        return parse_switch(text, &command->builtin, err);
     if (strcmp(name, "memory") == 0)
         return set_memory(command, text, err);
     if (strcmp(name, "pids-limit") == 0)
         return parse_number(text, 1, PIDS_LIMIT_MAX, &command->pids_limit, err);
-    return error_config(err, "a command has no such option; it takes env, env-file, workdir, user, "
-                             "timeout, stdin, terminal, entrypoint, detach, memory and pids-limit");
+    return error_config(
+        err, "a command has no such option; it takes env, env-file, workdir, user, "
+             "timeout, stdin, terminal, entrypoint, detach, memory, pids-limit and builtin");
 }
 
 int thimble_command_set(thimble_command *command, const char *name, const char *value,
@@ -172,8 +176,11 @@ int command_encode(const thimble_command *command, const struct frame *defaults,
     if (command->detach && (command->pass_stdin || command->terminal || command->timeout_ms))
         return error_config(err, "a detached command can have no input, terminal or timeout");
 
-    wire_begin(request,
-               command->memory_bytes || command->pids_limit ? FRAME_EXEC_LIMITED : FRAME_EXEC);
+    wire_begin(request, command->memory_bytes || command->pids_limit || command->builtin
+                            ? FRAME_EXEC_LIMITED
+                            : FRAME_EXEC);
+    wire_add_text(request, "builtin", command->builtin ? "1" : NULL);
+    wire_add_text(request, "arg", command->builtin ? BUILTIN_PROGRAM : NULL);
     if (command->memory_bytes)
         wire_add_number(request, "memory_bytes", command->memory_bytes);
     if (command->pids_limit)

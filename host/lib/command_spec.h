@@ -9,7 +9,7 @@ struct thimble_command {
     struct wire_buffer files;  /* One frame of ENV_FILE_KEY, or nothing. */
     char *workdir, *user;      /* NULL for the guest's. */
     uint64_t timeout_ms;       /* 0 for none. */
-    bool pass_stdin, entrypoint, detach, terminal;
+    bool pass_stdin, entrypoint, detach, terminal, builtin;
     uint64_t columns, rows;
     uint64_t memory_bytes, pids_limit; /* 0 for none. */
 };

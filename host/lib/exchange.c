@@ -89,8 +89,10 @@ static int take_refusal(struct exchange *exchange, const struct frame *frame, st
     uint64_t code = frame_number(frame, "status", 0);
 
     if (code != EXIT_CANNOT_RUN && code != EXIT_NOT_FOUND)
-        return exchange_take_error(
-            frame, exchange->watches ? "keep track of detached commands" : "limit a command", err);
+        return exchange_take_error(frame,
+                                   exchange->watches ? "keep track of detached commands"
+                                                     : "limit a command or run a built-in one",
+                                   err);
     exchange_finish(exchange, (int)code, 0,
                     frame_text(frame, "message") ?: "the guest refused the command");
     return 0;

@@ -3,6 +3,7 @@
 #include "host/common/deadline.h"
 #include "host/common/endings.h"
 #include "host/common/registry.h"
+#include "host/lib/cancel.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -141,6 +142,8 @@ int guest_call_with(const thimble_guest *guest, struct wire_buffer *request, int
     close_fd(&pair[1]);
     if (sent < 0 && errno != EPIPE && errno != ECONNRESET)
         return error_host(err, "cannot reach guest %s: %m", guest->name);
+    if (cancel_await(fd, deadline_ns, err) < 0)
+        return -1;
     if (deadline_ns != NEVER_NS && !readable_by(fd, deadline_ns))
         return error_busy(err, "guest %s is busy", guest->name);
 
@@ -294,7 +297,7 @@ int guest_attach(const thimble_guest *guest, uint64_t deadline_ns, struct attach
     struct control_message answer;
 
     control_begin(&request, CONTROL_ATTACH);
-    *attachment = (struct attachment){.fd = -1};
+    *attachment = (struct attachment){.fd = -1, .creator = getpid()};
     attachment->token_fd = guest_call(guest, &request, deadline_ns, &answer, err);
     if (attachment->token_fd < 0)
         return -1;
@@ -312,6 +315,11 @@ int guest_attach(const thimble_guest *guest, uint64_t deadline_ns, struct attach
 
 void attachment_close(struct attachment *attachment)
 {
+    /* A copy that fork() has made would keep the command alive, and the guest awake. */
+    if (attachment->fd >= 0 && attachment->creator == getpid()) {
+        shutdown(attachment->fd, SHUT_RDWR);
+        shutdown(attachment->token_fd, SHUT_RDWR);
+    }
     close_fd(&attachment->fd);
     close_fd(&attachment->token_fd);
     free(attachment->storage);

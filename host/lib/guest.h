@@ -54,6 +54,7 @@ struct attachment {
     bool wants_notes;
     struct frame defaults; /* CONTROL_DEFAULTS. */
     char *storage;
+    pid_t creator;
 };
 
 /* Wakes the guest if it sleeps. Call attachment_close() also after a failure. */

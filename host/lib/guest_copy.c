@@ -2,6 +2,7 @@
 
 #include "host/common/deadline.h"
 #include "host/common/greeting.h"
+#include "host/lib/cancel.h"
 #include "host/lib/notes.h"
 
 /* How long a guest may send and take nothing before a copy is given up. */
@@ -26,6 +27,8 @@ int attachment_explain(const thimble_guest *guest, const struct attachment *atta
 {
     bool may_be_ending = failure == WIRE_BROKEN || deadline_passed(attachment->deadline_ns);
 
+    if (failure == WIRE_CANCELLED)
+        return cancel_error(err);
     if (failure == WIRE_LOCAL)
         return -1;
     error_blame_guest(err);
@@ -39,7 +42,8 @@ static int copy_attached(const thimble_guest *guest, const struct attachment *at
     const char *workdir = frame_text(&attachment->defaults, "workdir");
     const char **guest_side = is_inward ? &request.destination : &request.source;
     const char *given = **guest_side ? *guest_side : ".";
-    struct wire_link link = {attachment->fd, attachment->deadline_ns, COPY_IDLE_MS};
+    struct wire_link link = {attachment->fd, attachment->deadline_ns, COPY_IDLE_MS,
+                             .cancel_fd = cancel_fd()};
     struct copy_totals totals = {0};
     char path[PATH_MAX];
 

@@ -2,6 +2,7 @@
 #include "host/lib/guest_start.h"
 
 #include "host/common/spawn.h"
+#include "host/lib/cancel.h"
 #include "host/lib/guest_config.h"
 
 #include <fcntl.h>
@@ -96,6 +97,8 @@ int guest_await_start(thimble_guest *guest, struct error *err)
 {
     struct control_message answer;
 
+    if (cancel_await(guest->fd, NEVER_NS, err) < 0)
+        return -1;
     if (control_receive(guest->fd, &answer, 0) <= 0)
         return error_host(err, "the guest's keeper was killed before the guest started");
     if (control_check_answer(&answer.frame, err) < 0)

@@ -4,6 +4,7 @@
 #include "host/common/image_reference.h"
 #include "host/common/spawn.h"
 #include "host/image/image.h"
+#include "host/lib/cancel.h"
 #include "host/lib/guest.h"
 #include "host/lib/guest_copy.h"
 
@@ -81,6 +82,8 @@ static int await_verdict(const struct image_call *call, struct error *err)
 {
     struct control_message verdict;
 
+    if (cancel_await(call->verdict_fd, NEVER_NS, err) < 0)
+        return -1;
     if (control_receive(call->verdict_fd, &verdict, 0) != 1)
         return error_host(err, IMAGE_TOOL_PATH " was killed; try again");
     return control_check_answer(&verdict.frame, err);
