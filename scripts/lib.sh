@@ -91,6 +91,18 @@ cached() {
     [[ -d $entry ]] && echo "$entry"
 }
 
+# python_tools NAME==VERSION...: prints the directory of a virtual environment with those packages.
+python_tools() {
+    cached "${1%%=*}" "$(echo "$@" "$(/usr/bin/python3 --version)" | digest)" install_python_tools "$@"
+}
+
+install_python_tools() {
+    say "installing ${*:1:$#-1}"
+    /usr/bin/python3 -m venv "${!#}"
+    "${!#}/bin/python" -m pip install --quiet "${@:1:$#-1}" ||
+        die "pip could not fetch them; check its index and certificates (PIP_INDEX_URL, PIP_CERT)"
+}
+
 # busybox_tree DIR: the start of an initramfs, with Debian's static BusyBox and a link for each applet.
 busybox_tree() {
     local applet

@@ -7,15 +7,10 @@ source "$(dirname "$0")/lib.sh"
 
 # Debian has no recent ruff.
 readonly ruff_version=0.14.0
+# Debian 12's mypy is too old for the Python package's typed keywords.
+readonly mypy_version=1.18.2
 # Debian has no actionlint. Debian 12's Go can build this one.
 readonly actionlint_version=1.7.7
-
-install_ruff() {
-    say "installing ruff $ruff_version"
-    /usr/bin/python3 -m venv "$1"
-    "$1/bin/python" -m pip install --quiet "ruff==$ruff_version" ||
-        die "pip could not fetch ruff; check its index and certificates (PIP_INDEX_URL, PIP_CERT)"
-}
 
 install_actionlint() {
     say "installing actionlint $actionlint_version"
@@ -73,7 +68,10 @@ fi
 cd "$ROOT"
 
 if [[ "${files[*]} " == *'.py '* ]]; then
-    ruff_dir=$(cached ruff "$ruff_version" install_ruff)
+    ruff_dir=$(python_tools "ruff==$ruff_version")
+fi
+if [[ " ${files[*]}" == *' sdk/python/'* ]] && ((!format)); then
+    mypy_dir=$(python_tools "mypy==$mypy_version" hatchling==1.27.0)
 fi
 if [[ " ${files[*]}" == *' .github/workflows/'* ]] && ((!format)); then
     actionlint_dir=$(cached actionlint "$actionlint_version" install_actionlint)
@@ -92,7 +90,8 @@ else
     check '^\.github/workflows/' "${actionlint_dir:-}/actionlint"
     check '\.py$' ruff check
     check '\.py$' ruff format --diff
-    check '^(?!tests/system/).*\.py$' /usr/bin/mypy
+    check '^(?!tests/system/|sdk/).*\.py$' /usr/bin/mypy
+    check '^sdk/python/.*\.py$' "${mypy_dir:-}/bin/python" -m mypy
     ((named_files)) || scripts/check_links.py || failed+=(check_links.py)
     check '\.c$' tidy
 fi

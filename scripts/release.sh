@@ -9,10 +9,11 @@ take_arch "$@"
 
 "$ROOT/scripts/build.sh"
 cd "$BUILD_DIR"
-rm -f thimble-*.tar{,.gz} thimble_*.deb
+rm -f thimble-*.tar{,.gz} thimble_*.deb thimble_sandbox-*.whl
 archive=$("$ROOT/scripts/packaging/make-archive.sh" "$BUILD_DIR" "$BUILD_DIR")
 cpack >&2
-files=("$archive" "$BUILD_DIR"/thimble_*.deb)
+wheel=$("$ROOT/scripts/packaging/make-wheel.sh" "$BUILD_DIR")
+files=("$archive" "$BUILD_DIR"/thimble_*.deb "$wheel")
 if ((${#ARGUMENTS[@]})); then
     files+=("${archive%.tar.gz}-sources.tar")
     "$ROOT/scripts/packaging/make-sources.sh" scripts/packaging/share/doc/thimble/copyright "${files[-1]}"

@@ -24,6 +24,8 @@ NEED_A_NATIVE_BUILD = {
     "deb_package",
     "docker_image",
     "installed_tree",
+    "installed_wheel",
+    "plotting_python",
     "release_archive",
 }
 # Rigs take these first, so that they end together on the short ones. test_boot leads, since it

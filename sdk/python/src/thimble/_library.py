@@ -1,0 +1,207 @@
+"""libthimble through ctypes: its prototypes, its errors, and the lifetime of its handles."""
+
+import ctypes
+import functools
+import json
+import os
+import threading
+import weakref
+from collections.abc import Iterable
+from ctypes import c_char_p, c_int, c_size_t, c_ssize_t, c_uint, c_ulonglong, c_void_p
+from pathlib import Path
+from typing import Any
+
+from thimble import errors
+
+Text = str | bytes | os.PathLike[str]
+
+_MESSAGE = ctypes.c_char * 1024
+_ERRORS = {
+    1: errors.HostError,
+    2: errors.InvalidError,
+    3: errors.NotFoundError,
+    4: errors.BusyError,
+    5: errors.ExpiredError,
+    6: errors.EndedError,
+    7: errors.GuestError,
+}
+_TYPES = {
+    "v": None,
+    "p": c_void_p,
+    "s": c_char_p,
+    "i": c_int,
+    "u": c_uint,
+    "z": c_size_t,
+    "n": c_ssize_t,
+    "q": c_ulonglong,
+}
+# The result and the arguments, as letters of _TYPES. call() adds the error, which is the last.
+_PROTOTYPES = {
+    "apply": "pppup",
+    "close": "vp",
+    "command_free": "vp",
+    "command_new": "ppp",
+    "command_set": "ipssp",
+    "commit": "ppsip",
+    "config_free": "vp",
+    "config_load_policy": "ipsp",
+    "config_new": "pp",
+    "config_set": "ipssp",
+    "copy_in": "ipssp",
+    "copy_out": "ipssp",
+    "detached_kill": "ipqip",
+    "detached_list": "ppp",
+    "detached_watch": "ppqup",
+    "diff": "pppp",
+    "exec": "pppp",
+    "fork": "ippupzpp",
+    "host_port": "ipup",
+    "inspect": "ppp",
+    "list_labelled": "ppp",
+    "name": "sp",
+    "open": "psp",
+    "pause": "ipp",
+    "process_close": "vp",
+    "process_close_stdin": "ipp",
+    "process_fd": "ip",
+    "process_id": "qp",
+    "process_out_of_memory": "ip",
+    "process_read": "ippzpip",
+    "process_refusals": "ppp",
+    "process_resize": "ipuup",
+    "process_signal": "ipip",
+    "process_status": "ippp",
+    "process_write": "npszp",
+    "record_close": "vp",
+    "record_open": "psp",
+    "record_read": "ippip",
+    "resume": "ipp",
+    "set_cancel_fd": "vi",
+    "set_rules": "ippp",
+    "sleep": "ipp",
+    "snapshot": "ipsup",
+    "start": "ppup",
+    "stats": "ppp",
+    "stop": "ipp",
+    "wake": "ipp",
+    "warning": "spz",
+}
+
+
+class Failure(ctypes.Structure):
+    _fields_ = (("code", c_int), ("message", _MESSAGE))
+
+
+class RawStatus(ctypes.Structure):
+    _fields_ = (("code", c_int), ("signal", c_int), ("timed_out", c_int), ("message", _MESSAGE))
+
+
+def home() -> Path:
+    """The installation: the package's own, unless THIMBLE_HOME names another."""
+    return Path(os.environ.get("THIMBLE_HOME") or Path(__file__).parent / "_native")
+
+
+@functools.cache
+def functions() -> dict[str, Any]:
+    try:
+        library = ctypes.CDLL(str(home() / "lib/libthimble.so.0"))
+    except OSError as error:
+        raise errors.HostError(f"{error}; install the package again, or set THIMBLE_HOME") from None
+    found: dict[str, Any] = {name: library[f"thimble_{name}"] for name in _PROTOTYPES}
+    found["free"] = ctypes.CDLL(None).free
+    for name, letters in (_PROTOTYPES | {"free": "vp"}).items():
+        found[name].restype, *found[name].argtypes = (_TYPES[letter] for letter in letters)
+    return found
+
+
+def plain(name: str, *arguments: object) -> Any:
+    """For a function that cannot fail."""
+    return functions()[name](*arguments)
+
+
+def call(name: str, *arguments: object) -> Any:
+    failure = Failure()
+    result = functions()[name](*arguments, ctypes.byref(failure))
+    if result is None or result == -1:
+        raise _ERRORS.get(failure.code, errors.ThimbleError)(failure.message.decode())
+    return result
+
+
+def call_json(name: str, *arguments: object) -> Any:
+    address = call(name, *arguments)
+    try:
+        return json.loads(ctypes.string_at(address))
+    finally:
+        plain("free", address)
+
+
+def encode(text: Text) -> bytes:
+    if b"\0" in (encoded := os.fsencode(text)):
+        raise errors.InvalidError("an argument or an option holds a NUL character; remove it")
+    return encoded
+
+
+def encode_all(texts: Iterable[Text]) -> "ctypes.Array[c_char_p]":
+    encoded = [*map(encode, texts), None]
+    return (c_char_p * len(encoded))(*encoded)
+
+
+class Handle:
+    """`with` gives its address. It is released once it is closed or unreachable, and not in use."""
+
+    def __init__(self, address: int, releaser: str, parent: "Handle | None" = None) -> None:
+        """It uses `parent`, which thereby outlives it."""
+        if parent:
+            with parent._lock:
+                parent._users += 1
+        self._address = address
+        self._users: int = 0
+        # The garbage collector may release a child, and so leave its parent, at any moment.
+        self._lock: threading.RLock = threading.RLock()
+        self._release: Any = weakref.finalize(self, _release, address, releaser, parent)
+        self._release.atexit = False  # type: ignore[misc] # A thread may still use it.
+        self.is_closed = False
+        self.is_child = parent is not None
+        _handles[id(self)] = self
+
+    def __enter__(self) -> int:
+        with self._lock:
+            if self.is_closed:
+                raise errors.EndedError("this was closed")
+            self._users += 1
+        return self._address
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            is_last = self.is_closed and self._users == 0
+        if is_last:
+            self._release()
+
+    def close(self) -> None:
+        with self._lock:
+            self.is_closed = True
+            is_unused = self._users == 0
+        if is_unused:
+            self._release()
+
+
+_handles: "weakref.WeakValueDictionary[int, Handle]" = weakref.WeakValueDictionary()
+
+
+def _release(address: int, releaser: str, parent: Handle | None) -> None:
+    plain(releaser, address)
+    if parent:
+        parent.__exit__()
+
+
+def _forget_after_fork() -> None:
+    """A child's copy of a handle would keep its sandbox alive after the parent's death."""
+    handles = sorted(_handles.values(), key=lambda handle: not handle.is_child)
+    for handle in handles:
+        handle._lock, handle.is_closed = threading.RLock(), True
+    for handle in handles:
+        handle._release()
+
+
+os.register_at_fork(after_in_child=_forget_after_fork)

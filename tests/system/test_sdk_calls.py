@@ -1,0 +1,183 @@
+"""The Python package's handles, threads and cancelling. The monitor is scripted."""
+
+import asyncio
+import ctypes
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import thimble as sdk
+from harness.paths import BUILD
+from harness.process import wait_until
+from harness.python_sdk import descriptors, use_sdk
+
+pytestmark = pytest.mark.native
+
+
+@pytest.fixture
+def host(scripted, monkeypatch):
+    """Fails the test if it leaves a guest, a file or a descriptor."""
+    scripted.home = use_sdk(scripted, monkeypatch)
+    scripted.script = scripted.state / "script"
+    scripted.state.mkdir(0o700)
+    scripted.script.mkdir()
+    before = descriptors()
+    yield scripted
+    shutil.rmtree(scripted.script)
+    scripted.wait_until_clean()
+    assert descriptors() == before
+
+
+def count(box):
+    return int(box.run(["count"], check=True).stdout)
+
+
+def test_every_option_of_the_library_is_a_keyword():
+    option = ctypes.CDLL(str(BUILD / "lib/libthimble.so")).thimble_config_option
+    option.restype = ctypes.POINTER(ctypes.c_char_p)
+    names = []
+    while found := option(ctypes.c_size_t(len(names))):
+        names.append(found[0].decode().replace("-", "_"))
+    assert {name.rstrip("_") for name in sdk.Options.__annotations__} == {"policy", *names}
+
+
+def test_options_take_pythons_values(host, lab):
+    (policy := lab.path("policy")).write_text('{"cpus": 2, "memory": 64}')
+    with sdk.Sandbox(
+        policy=policy, memory=96, label={"job": "a=b"}, timeout=90.5, cold=True
+    ) as box:
+        (listed,) = sdk.list_sandboxes("job=a=b")
+        assert (listed["name"], listed["cpus"], listed["memory_bytes"]) == (box.name, 2, 96 << 20)
+        assert 0 < listed["time_left_ms"] <= 90_500
+    assert [event["event"] for event in box.events()][-1] == "end"
+
+
+def test_each_kind_of_failure_has_its_exception(host):
+    for options in ({"memory": "lots"}, {"memroy": 1}, {"name": "a\0b"}, {"env": {"A=": "b"}}):
+        with pytest.raises(sdk.InvalidError):
+            sdk.Sandbox(**options)
+    with pytest.raises(sdk.NotFoundError):
+        sdk.Sandbox.connect("nobody")
+    with sdk.Sandbox(name="one") as box:
+        with pytest.raises(sdk.BusyError):
+            sdk.Sandbox(name="one")
+        with pytest.raises(subprocess.TimeoutExpired) as caught:
+            box.run(["hang"], timeout=0)
+        assert type(pickle.loads(pickle.dumps(caught.value))) is sdk.CommandTimeoutError
+        del caught
+        with sdk.Sandbox.connect("one") as other:
+            box.stop()
+            with pytest.raises(sdk.EndedError):
+                count(other)
+        with pytest.raises(sdk.EndedError, match="was closed"):
+            count(box)
+    with pytest.raises(sdk.ExpiredError), sdk.Sandbox(timeout=0.5) as box:
+        box.run(["hang"], timeout=100)
+
+
+def test_a_sandbox_ends_with_its_object_unless_it_is_detached(host):
+    assert count(sdk.Sandbox(name="brief")) == 1
+    with sdk.Sandbox(name="kept", detach=True) as box:
+        count(box)
+    with sdk.Sandbox.connect("kept") as box:
+        assert count(box) == 2
+    assert list(host.guests()) == ["kept"]
+    sdk.Sandbox.connect("kept").stop()
+
+
+def test_threads_share_a_sandbox_and_closing_it_frees_them(host):
+    with ThreadPoolExecutor(8) as pool, sdk.Sandbox() as box:
+        assert sorted(pool.map(count, [box] * 40)) == list(range(1, 41))
+        process = box.popen(["hang"])
+        readers = [pool.submit(process.read) for _ in range(3)]
+        box.close()
+        assert [type(reader.exception()) for reader in readers] == [sdk.EndedError] * 3
+
+
+def test_a_cancelled_start_leaves_nothing(host):
+    (host.script / "hold-boot").touch()
+
+    async def main():
+        start = asyncio.ensure_future(sdk.AsyncSandbox())
+        await asyncio.to_thread(wait_until, (host.script / "at-boot").exists, "the boot")
+        start.cancel()
+        await asyncio.wait([start])
+        return start.cancelled()
+
+    assert asyncio.run(main())
+    assert host.files() == ["script"]
+
+
+def test_ctrl_c_ends_a_start_and_a_command(host):
+    def interrupt_when(condition):
+        def watch():
+            wait_until(condition, "the call to begin")
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+        threading.Thread(target=watch).start()
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    host.lab.defer(signal.signal, signal.SIGINT, previous)
+    with sdk.Sandbox() as box, sdk.Sandbox.connect(box.name) as watcher:
+        with pytest.raises(KeyboardInterrupt):
+            interrupt_when(lambda: any(e["event"] == "command" for e in watcher.events()))
+            box.run(["hang"])
+        ends = (e["outcome"] for e in box.events(follow=True) if e["event"] == "command_end")
+        assert next(ends) == "abandoned"
+    (host.script / "hold-boot").touch()
+    with pytest.raises(KeyboardInterrupt):
+        interrupt_when((host.script / "at-boot").exists)
+        sdk.Sandbox()
+    assert host.files() == ["script"]
+
+
+def test_a_hundred_sandboxes_from_one_loop_leave_nothing(host):
+    async def one(room):
+        async with room, sdk.AsyncSandbox() as box:
+            return (await box.run(["count"], text=True)).stdout
+
+    async def main():
+        room = asyncio.Semaphore(20)
+        return await asyncio.gather(*(one(room) for _ in range(100)))
+
+    assert set(map(int, asyncio.run(main()))) == {1}
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_other_processes_use_a_sandbox_but_do_not_own_it(host, method):
+    script = f"""import multiprocessing, thimble
+with thimble.Sandbox() as box, multiprocessing.get_context({method!r}).Pool(2) as pool:
+    results = pool.starmap(thimble.Sandbox.run, [(box, ["count"])] * 4)
+    pool.map(thimble.Sandbox.close, [box])
+    print(sorted(int(result.stdout) for result in [*results, box.run(["count"])]))"""
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"[1, 2, 3, 4, 5]\n"
+
+
+def test_a_killed_interpreter_leaves_nothing_though_its_child_lives(host):
+    script = """import os, thimble
+box = thimble.Sandbox()
+if os.fork() == 0:
+    box.run(["count"])
+    print("forked", flush=True)
+input()"""
+    process = subprocess.Popen([sys.executable, "-c", script], stdin=-1, stdout=-1)
+    with process:
+        assert process.stdout.readline() == b"forked\n"
+        process.kill()
+        wait_until(lambda: host.files() == ["script"], "the guest to end")
+        process.stdin.write(b"\n")
+
+
+def test_a_host_that_cannot_start_guests_is_explained(host):
+    (host.script / "die-boot").touch()
+    doctor = host.home / "bin/thimble"
+    check = '{"name": "kvm", "status": "failed", "detail": "none", "cure": "load it"}'
+    doctor.write_text(f"#!/bin/sh\necho '{{\"checks\": [{check}]}}'\n")
+    with pytest.raises(sdk.HostError, match="kvm: none\n  to mend it: load it"):
+        sdk.Sandbox()
