@@ -53,7 +53,7 @@ static void show_as_text(FILE *patch)
     AUTO_FREE char *line = NULL;
     size_t capacity = 0;
 
-    rewind(patch);
+    fseek(patch, 0, SEEK_SET);
     for (ssize_t length; (length = getline(&line, &capacity, patch)) > 0;) {
         AUTO_FREE char *safe = malloc((size_t)length + 1);
 

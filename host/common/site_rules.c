@@ -15,7 +15,7 @@ bool site_name_tidy(const char *text, size_t length, char name[EGRESS_NAME_BYTES
     if (length >= EGRESS_NAME_BYTES || memchr(text, '\0', length))
         return false;
     for (size_t i = 0; i < length; i++)
-        name[i] = text[i] >= 'A' && text[i] <= 'Z' ? SMALL_LETTERS[text[i] - 'A'] : text[i];
+        name[i] = (char)(text[i] >= 'A' && text[i] <= 'Z' ? text[i] - 'A' + 'a' : text[i]);
     name[length] = '\0';
     for (const char *label = name;; label += length + 1) {
         length = strspn(label, SMALL_LETTERS DIGITS "-_");

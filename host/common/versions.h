@@ -18,6 +18,7 @@
 static inline uint64_t key_add(uint64_t key, const void *bytes, size_t length)
 {
     for (size_t i = 0; i < length; i++)
+        /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): bytes of a number */
         key = (key ^ ((const uint8_t *)bytes)[i]) * UINT64_C(0x100000001b3);
     return key;
 }

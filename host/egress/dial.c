@@ -194,7 +194,8 @@ static enum passage_step await_tunnel(struct passage *passage)
             return PASSAGE_WAITS;
         if (length < 0)
             break;
-        if (++head->end < strlen("HTTP/1.1 200\r\n\r\n") ||
+        head->end++;
+        if (head->end < strlen("HTTP/1.1 200\r\n\r\n") ||
             memcmp(head->bytes + head->end - 4, "\r\n\r\n", 4) != 0)
             continue;
         head->end = 0;

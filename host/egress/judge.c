@@ -31,8 +31,8 @@ int judge_load(struct judge *judge, const struct frame *frame, struct error *err
 
 #define EACH_RULE(judge, rule)                                                                     \
     const struct site_rule *rule = (judge)->rules;                                                 \
-    rule < (judge)->rules + (judge)->rule_count;                                                   \
-    rule++
+    (rule) < (judge)->rules + (judge)->rule_count;                                                 \
+    (rule)++
 
 static struct verdict decided_by(const struct site_rule *rule)
 {
