@@ -38,6 +38,7 @@ LONG_MODULES = [
     "test_guides",
     "test_snapshot",
     "test_thimble_net",
+    "test_sdk_guests",
     "test_console",
     "test_images",
     "test_image_guests",

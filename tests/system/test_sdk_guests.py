@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import re
 import signal
 import socket
 import subprocess
@@ -10,6 +11,7 @@ import subprocess
 import pytest
 
 import thimble as sdk
+from harness.paths import ROOT
 from harness.process import PATIENCE_S, wait_until
 from harness.python_sdk import descriptors, use_sdk
 from harness.sandbox import Sandbox
@@ -191,6 +193,14 @@ def test_forks_of_a_warm_interpreter_draw_their_own_numbers(python):
         {box.run_code(code).text for box in boxes} for code in ("kept", "random.random()")
     )
     assert (len(kept), len(drawn)) == (1, 3)
+
+
+def test_the_guides_examples_run(host):
+    guide = (ROOT / "docs/guides/python.md").read_text()
+    examples = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
+    assert len(examples) == 3
+    for example in examples:
+        exec(example, {})
 
 
 @pytest.mark.slow
