@@ -52,6 +52,7 @@ jobs:
           path: |
             build/thimble-*.tar*
             build/thimble_*.deb
+            build/thimble_sandbox-*.whl
 
   # The archive, as an ordinary user of Ubuntu, on the runner's own KVM. The arm64 runners have none.
   hardware:
