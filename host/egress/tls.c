@@ -139,7 +139,7 @@ BIO *tls_certificates(struct tls_keys *keys, bool with_ca)
         return NULL;
     }
     if (keys->passes_roots)
-        rewind(keys->roots);
+        fseek(keys->roots, 0, SEEK_SET);
     while (keys->passes_roots && PEM_read(keys->roots, &kind, &header, &bytes, &length)) {
         if (strcmp(kind, PEM_STRING_X509) == 0)
             PEM_write_bio(text, kind, "", bytes, length);
@@ -250,7 +250,7 @@ SSL *tls_towards_guest(struct tls_keys *keys, const char *name)
 
 static void load_roots(SSL_CTX *context, FILE *roots)
 {
-    rewind(roots);
+    fseek(roots, 0, SEEK_SET);
     for (X509 *root; (root = PEM_read_X509_AUX(roots, NULL, NULL, NULL)); X509_free(root))
         X509_STORE_add_cert(SSL_CTX_get_cert_store(context), root);
 }

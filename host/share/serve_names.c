@@ -196,7 +196,7 @@ int serve_rename(struct operation *operation)
         result = check_move(&from, &to);
     if (result == 0)
         result = or_errno(renameat2(from.folder.fd, from.name, to.folder.fd, to.name, flags));
-    if (result < 0)
+    if (result != 0)
         return result;
     report_change(share, flags & RENAME_EXCHANGE ? "exchange" : "rename", from.parent, from.name,
                   &to);

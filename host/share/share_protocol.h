@@ -19,9 +19,9 @@ enum share_fd {
      * the guest), and the flags [strict] and [reports].
      */
     SHARE_FD_SETTINGS,
-    SHARE_FD_REPORTS,                            /* A pipe, for CONTROL_SHARE_CHANGE frames. */
-    SHARE_FD_VERSIONS,                           /* See host/common/versions.h. */
-    SHARE_FD_TOPS,                               /* For each share, the folder or file. */
-    SHARE_FD_SAVED = SHARE_FD_TOPS + SHARES_MAX, /* For each, what a fork's parent saved. */
-    SHARE_FD_COUNT = SHARE_FD_SAVED + SHARES_MAX,
+    SHARE_FD_REPORTS,  /* A pipe, for CONTROL_SHARE_CHANGE frames. */
+    SHARE_FD_VERSIONS, /* See host/common/versions.h. */
+    SHARE_FD_TOPS,     /* For each share, the folder or file. */
 };
+#define SHARE_FD_SAVED (SHARE_FD_TOPS + SHARES_MAX) /* For each, what a fork's parent saved. */
+#define SHARE_FD_COUNT (SHARE_FD_SAVED + SHARES_MAX)
