@@ -5,8 +5,7 @@ find_path(MUSL_INCLUDE_DIR bits/alltypes.h PATH_SUFFIXES ${musl_triplet} REQUIRE
 find_path(MUSL_LIBRARY_DIR rcrt1.o PATHS /usr/lib/${musl_triplet} NO_DEFAULT_PATH REQUIRED)
 find_program(BUSYBOX busybox REQUIRED ONLY_CMAKE_FIND_ROOT_PATH)
 
-# Makes TARGET a guest's init, and packs it as the initramfs CPIO.
-function(thimble_guest_init target cpio)
+function(thimble_link_musl target)
     set(other_headers ${CMAKE_C_IMPLICIT_INCLUDE_DIRECTORIES})
     list(TRANSFORM other_headers PREPEND -idirafter)
     target_compile_options(${target} PRIVATE -nostdinc -isystem${MUSL_INCLUDE_DIR} ${other_headers}
@@ -17,6 +16,11 @@ function(thimble_guest_init target cpio)
                           ${MUSL_LIBRARY_DIR}/crtn.o)
     set_target_properties(${target} PROPERTIES
         POSITION_INDEPENDENT_CODE OFF RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()
+
+# Makes TARGET a guest's init, and packs it as the initramfs CPIO.
+function(thimble_guest_init target cpio)
+    thimble_link_musl(${target})
     set(script ${PROJECT_SOURCE_DIR}/guest/make-initrd.sh)
     add_custom_command(OUTPUT ${cpio}
         COMMAND ${script} $<TARGET_FILE:${target}> ${cpio} ${CMAKE_CROSSCOMPILING_EMULATOR} ${BUSYBOX}

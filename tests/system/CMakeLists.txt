@@ -8,6 +8,9 @@ foreach(program leak survey)
     set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endforeach()
 
+add_executable(musl-client musl_client.c)
+thimble_link_musl(musl-client)
+
 if(THIMBLE_ARCH STREQUAL "x86_64")
     add_subdirectory(rogue)
 endif()
