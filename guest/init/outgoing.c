@@ -28,6 +28,7 @@ struct outgoing {
     struct chunks host;
     struct send_queue to_program, to_host;
     bool is_connected, program_has_ended, host_has_ended;
+    bool is_draining;   /* The host has ended, but the program has not been told yet. */
     bool may_have_more; /* From the host, though its socket does not show that. */
     struct egress_request request;
 };
@@ -61,8 +62,23 @@ static int pass_up(struct outgoing *outgoing)
                          sizeof(chunk.length) + (size_t)length);
 }
 
+/*
+ * Linux resets a closed socket that still has bytes to send, if memory is short or the reader is
+ * slow. With these limits, the socket shows room only once the program's side has taken them.
+ */
+static void begin_draining(struct outgoing *outgoing)
+{
+    setsockopt(outgoing->program_fd, SOL_SOCKET, SO_SNDBUF, &(int){0}, sizeof(int));
+    setsockopt(outgoing->program_fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){1}, sizeof(int));
+    outgoing->is_draining = true;
+}
+
 static int pass_down(struct outgoing *outgoing)
 {
+    if (outgoing->is_draining && outgoing->task.slots[SLOT_PROGRAM].revents & ~POLLIN) {
+        outgoing->is_draining = false;
+        return shutdown(outgoing->program_fd, SHUT_WR);
+    }
     if (backlog_flush(&outgoing->to_program, outgoing->program_fd) < 0)
         return -1;
     outgoing->may_have_more |= task_is_ready(&outgoing->task, SLOT_HOST);
@@ -75,9 +91,9 @@ static int pass_down(struct outgoing *outgoing)
         if (length < 0)
             return errno == EAGAIN ? 0 : -1;
         if ((outgoing->host_has_ended = length == 0))
-            return shutdown(outgoing->program_fd, SHUT_WR);
-        if (backlog_write(&outgoing->to_program, outgoing->program_fd, chunk.bytes,
-                          (size_t)length) < 0)
+            begin_draining(outgoing);
+        else if (backlog_write(&outgoing->to_program, outgoing->program_fd, chunk.bytes,
+                               (size_t)length) < 0)
             return -1;
     }
     return 0;
@@ -100,8 +116,8 @@ static void watch_both(struct outgoing *outgoing)
     bool reads_program = !outgoing->program_has_ended && outgoing->to_host.length == 0;
     bool reads_host = !outgoing->host_has_ended && outgoing->to_program.length == 0;
     /* The program's socket has room then, so this brings the next turn at once. */
-    bool writes_program =
-        outgoing->to_program.length > 0 || (reads_host && outgoing->may_have_more);
+    bool writes_program = outgoing->to_program.length > 0 || outgoing->is_draining ||
+                          (reads_host && outgoing->may_have_more);
 
     task_watch(&outgoing->task, SLOT_PROGRAM, outgoing->program_fd,
                (reads_program ? POLLIN : 0) | (writes_program ? POLLOUT : 0));
@@ -124,7 +140,8 @@ static void run_outgoing(struct task *task)
                                                   sizeof(outgoing->request)) == 0;
     if (!outgoing->is_connected || pass_down(outgoing) < 0 || pass_up(outgoing) < 0)
         finish(outgoing, true);
-    else if (outgoing->program_has_ended && outgoing->host_has_ended && !outgoing->to_host.length)
+    else if (outgoing->program_has_ended && outgoing->host_has_ended && !outgoing->is_draining &&
+             !outgoing->to_host.length)
         finish(outgoing, false);
     else
         watch_both(outgoing);
