@@ -58,8 +58,10 @@ static bool parse_proxy(const char *url, struct proxy *proxy)
     }
     *strchrnul(host, '/') = '\0';
     port_text = host;
-    if (host[0] == '[' && (port_text = strchr(++host, ']')))
+    if (host[0] == '[' && (port_text = strchr(host, ']'))) {
         *port_text++ = '\0';
+        host++;
+    }
     if (!port_text || (strsep(&port_text, ":") && port_text &&
                        parse_number(port_text, 1, UINT16_MAX, &port, &ignored) < 0))
         return false;

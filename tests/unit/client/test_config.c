@@ -101,7 +101,7 @@ static const char *const bad_values[][3] = {
     {"env", "SURELY_NOT_SET", "is not set here"},
     {"net", "tap=a,allow=public", "no kind of link"},
     {"allow", "10.0.0.1,source=10.0.0.2", "not a rule"},
-    {"allow", "example.org", "proxy"},
+    {"allow", "a.*.example.org", "no host's name"},
     {"dns", "dns.test", "not an IPv4 or IPv6 address"},
     {"address", "10.0.0.2", "ADDRESS/BITS"},
     {"address", "10.0.0.2/33", "ADDRESS/BITS"},
@@ -127,8 +127,9 @@ static const struct {
     const char *name, *start;
     size_t most_bytes;
 } long_values[] = {
-    {"cmdline", "q", 4095}, {"workdir", "/", 4095}, {"init", "/", 4095},   {"user", "u", 4095},
-    {"rootfs", "/", 4095},  {"allow", "1", 100},    {"env", "A=", 131071},
+    {"cmdline", "q", 4095}, {"workdir", "/", 4095}, {"init", "/", 4095},
+    {"user", "u", 4095},    {"rootfs", "/", 4095},  {"allow", "https://a.test/", 1024},
+    {"env", "A=", 131071},
 };
 
 START_TEST(a_value_has_a_limit_that_is_named)

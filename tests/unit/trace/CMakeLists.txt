@@ -11,6 +11,7 @@ add_dependencies(test-replay record-sample thimble-replay)
 if(NOT THIMBLE_SANITIZE)
     add_test(NAME unit-trace-symbols COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.sh ${CMAKE_NM}
         $<TARGET_FILE:thimble-vmm> $<TARGET_FILE:thimble-vmm-trace>
-        "$<TARGET_PROPERTY:tape,LINK_OPTIONS>" $<TARGET_OBJECTS:devices_observed>)
+        "$<TARGET_PROPERTY:tape,LINK_OPTIONS>"
+        "$<TARGET_OBJECTS:devices_observed>;$<FILTER:$<TARGET_OBJECTS:base>,INCLUDE,egress_rule>")
     set_tests_properties(unit-trace-symbols PROPERTIES LABELS unit)
 endif()
