@@ -79,6 +79,11 @@ def build_artifact(name):
     (ARTIFACTS / name).symlink_to(script.stdout.splitlines()[-1])
 
 
+def pytest_configure():
+    """A script's background job ignores SIGINT, and so would the programs under test."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 def pytest_collection_modifyitems(config, items):
     def applies(item):
         marks = {mark.name for mark in item.iter_markers()}

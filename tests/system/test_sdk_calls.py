@@ -122,8 +122,6 @@ def test_ctrl_c_ends_a_start_and_a_command(host):
 
         threading.Thread(target=watch).start()
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    host.lab.defer(signal.signal, signal.SIGINT, previous)
     with sdk.Sandbox() as box, sdk.Sandbox.connect(box.name) as watcher:
         with pytest.raises(KeyboardInterrupt):
             interrupt_when(lambda: any(e["event"] == "command" for e in watcher.events()))
