@@ -22,6 +22,7 @@ prepare_host() {
     echo "$SERVER far.test" >/etc/hosts
     echo "nameserver 127.0.0.1" >/etc/resolv.conf
     echo "nobody:x:65534:65534::/:" >/etc/passwd # passt becomes this user.
+    chmod 755 / /tmp
     # Started through its own loader, passt cannot find its faster build by itself.
     ! grep -qw avx2 /proc/cpuinfo || program=passt.avx2
     libraries=$(echo "$PASST"/lib/*-linux-gnu)
@@ -42,9 +43,9 @@ start_guest() {
 median() {
     local run
     for ((run = 0; run <= REPEATS; run++)); do
-        timeout 2 "$TOOLS/$1" "$3" "$4" "$2" 2>&1 | {
+        timeout 4 "$TOOLS/$1" "$3" "$4" "$2" 2>&1 | {
             read -r _ # It is listening.
-            thimble exec --timeout 1s guest -- "$1" "$5" "$6" "$2" </dev/null
+            thimble exec --timeout 3s guest -- "$1" "$5" "$6" "$2" </dev/null
             cat >/dev/null
         }
     done | sed 1d | sort -n | sed -n "$(((REPEATS + 1) / 2))p"
