@@ -114,7 +114,8 @@ def test_a_template_that_fails_gives_way_to_a_boot_and_is_soon_given_up(host, or
     tried = []
     for _ in range(3):
         names = [event["event"] for event in host.events()]
-        assert names[-3:] == ["start", "exit", "end"]
+        assert names[-2:] == ["exit", "end"]
+        assert [name for name in names if not name.startswith("command")][-3] == "start"
         assert names.count("exit") == 1
         tried.append("template_failed" in names)
     assert tried == [True, True, False]
