@@ -41,7 +41,8 @@ def box(module_lab):
 def test_the_guest_works_on_the_hosts_files(box):
     box.sh("""mkdir -p new/deep && echo made >new/deep/a && mv new/deep/a new/b && ln new/b new/c
         ln -s b new/link && chmod 750 new/b && touch -d '2001-02-03 04:05:06' new/b
-        chown 5:5 new/b && echo more >>new/link && truncate -s 7 new/c && rmdir new/deep && mkfifo new/pipe""")
+        chown 5:5 new/b && echo more >>new/link && truncate -s 7 new/c
+        rmdir new/deep && mkfifo new/pipe""")
     made = box.src / "new/b"
     assert sorted(os.listdir(made.parent)) == ["b", "c", "link", "pipe"]
     assert (made.read_text(), os.readlink(made.with_name("link"))) == ("made\nmo", "b")
