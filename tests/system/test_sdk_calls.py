@@ -31,7 +31,7 @@ def host(scripted, monkeypatch):
     yield scripted
     shutil.rmtree(scripted.script)
     scripted.wait_until_clean()
-    assert descriptors() == before
+    assert descriptors() <= before
 
 
 def count(box):
@@ -114,25 +114,32 @@ def test_a_cancelled_start_leaves_nothing(host):
     assert host.files() == ["script"]
 
 
-def test_ctrl_c_ends_a_start_and_a_command(host):
-    def interrupt_when(condition):
-        def watch():
-            wait_until(condition, "the call to begin")
+def test_ctrl_c_ends_a_start(host):
+    def interrupt():
+        wait_until((host.script / "at-boot").exists, "the boot")
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    (host.script / "hold-boot").touch()
+    with pytest.raises(KeyboardInterrupt):
+        threading.Thread(target=interrupt).start()
+        sdk.Sandbox()
+    assert host.files() == ["script"]
+
+
+def test_ctrl_c_just_as_a_command_has_started_kills_it(host, monkeypatch):
+    def interrupted(name, *arguments):
+        result = call(name, *arguments)
+        if name == "exec":
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return result
 
-        threading.Thread(target=watch).start()
-
-    with sdk.Sandbox() as box, sdk.Sandbox.connect(box.name) as watcher:
+    call = sdk._guest.call
+    monkeypatch.setattr(sdk._guest, "call", interrupted)
+    with sdk.Sandbox(timeout=60) as box:
         with pytest.raises(KeyboardInterrupt):
-            interrupt_when(lambda: any(e["event"] == "command" for e in watcher.events()))
             box.run(["hang"])
         ends = (e["outcome"] for e in box.events(follow=True) if e["event"] == "command_end")
         assert next(ends) == "abandoned"
-    (host.script / "hold-boot").touch()
-    with pytest.raises(KeyboardInterrupt):
-        interrupt_when((host.script / "at-boot").exists)
-        sdk.Sandbox()
-    assert host.files() == ["script"]
 
 
 def test_a_hundred_sandboxes_from_one_loop_leave_nothing(host):

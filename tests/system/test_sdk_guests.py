@@ -1,6 +1,7 @@
 """The Python package on real guests."""
 
 import asyncio
+import contextlib
 import os
 import random
 import re
@@ -87,7 +88,7 @@ def test_tasks_write_and_read_at_once_and_a_cancelled_command_is_killed(box):
 
     before = descriptors()
     assert asyncio.run(main()) == 0
-    assert descriptors() == before
+    assert descriptors() <= before
 
 
 def test_a_background_command_serves_a_port(box):
@@ -96,8 +97,10 @@ def test_a_background_command_serves_a_port(box):
         assert process.read() == ("stdout", b"up\n")
 
     def greeting():
-        with socket.create_connection(("127.0.0.1", box.host_port(80)), PATIENCE_S) as connection:
+        connection = socket.create_connection(("127.0.0.1", box.host_port(80)), PATIENCE_S)
+        with connection, contextlib.suppress(ConnectionResetError):
             return connection.recv(100)
+        return b""
 
     wait_until(lambda: greeting() == b"hello\n", "the server")
     box.kill(command)

@@ -7,6 +7,7 @@ import time
 import warnings
 import weakref
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any, Self, TypeVar
 
 from thimble._library import Handle, call, call_json, encode, home, plain
@@ -114,19 +115,27 @@ class Guest:
         if not self._is_closed:
             await self.waits.offload(lambda: self._end(stops))
 
-    async def open_process(self, name: str, *arguments: object) -> AsyncProcess:
+    async def open_process(
+        self, name: str, *arguments: object, owner: ExitStack | None = None
+    ) -> AsyncProcess:
+        """`owner` closes the process, also if Ctrl-C comes before the caller has it."""
+
         def work() -> AsyncProcess:
             with (parent := self.handle()) as address:
                 handle = Handle(call(name, address, *arguments), "process_close", parent)
             process = AsyncProcess(handle, self.waits)
             self._processes.add(process)
+            if owner:
+                owner.callback(process.close)
             return process
 
         return await self.waits.brief(work, AsyncProcess.close)
 
-    async def exec(self, command: Command, options: Mapping[str, object]) -> AsyncProcess:
+    async def exec(
+        self, command: Command, options: Mapping[str, object], owner: ExitStack | None = None
+    ) -> AsyncProcess:
         with specification(command, options) as spec:
-            return await self.open_process("exec", spec)
+            return await self.open_process("exec", spec, owner=owner)
 
     async def run(
         self,
@@ -141,11 +150,9 @@ class Guest:
             raise InvalidError("the limit on output cannot be negative")
         more = {"stdin": data is not None or None, "timeout": seconds(timeout)}
         start_s = time.monotonic()
-        process = await self.exec(command, {**options, **more})
-        try:
+        with ExitStack() as owner:
+            process = await self.exec(command, {**options, **more}, owner)
             stdout, stderr, is_truncated = await process._collect(data, max_bytes, ends_at_limit)
-        finally:
-            process.close()
         if ends_at_limit and is_truncated:
             raise OutputLimitError(f"{command!r} gave more than the limit of {max_bytes} bytes")
         status = process.status

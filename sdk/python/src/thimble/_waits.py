@@ -38,7 +38,9 @@ class ThreadWaits:
         """Lets other tasks run."""
 
     async def brief(self, work: Callable[[], T], undo: Callable[[T], None]) -> T:
-        """offload() for what seldom blocks."""
+        """offload() for what seldom blocks. Ctrl-C could lose its result on the main thread."""
+        if threading.current_thread() is threading.main_thread():
+            return await self.offload(work, undo)
         return work()
 
     async def offload(self, work: Callable[[], T], undo: Callable[[T], None] | None = None) -> T:
