@@ -52,6 +52,33 @@ def test_a_refusal_is_at_once_and_names_its_cure(box):
     assert "--allow 'GET http://api.test/no' would allow it" in result.stderr
 
 
+DIRECT_CLIENT = """
+import contextlib, socket, struct, sys
+for host, named, path in (argument.split() for argument in sys.argv[1:]):
+    request, answer = f"GET {path} HTTP/1.1\\r\\nHost: {named}\\r\\n\\r\\n".encode(), b""
+    with socket.socket(socket.AF_VSOCK) as relay, contextlib.suppress(ConnectionError):
+        relay.connect((2, 1026))
+        relay.sendall(struct.pack("<BxH254sI", 2, 80, host.encode(), len(request)) + request)
+        answer = relay.makefile("rb").read(16)
+    print(answer[13:].decode() or "reset")
+"""
+
+
+def test_root_that_speaks_to_the_relay_directly_meets_the_same_rules(box, python_image):
+    outcomes = {
+        "a.test a.test /direct": "200",
+        "b.test b.test /direct": "reset",
+        f"{PUBLIC} a.test /direct": "reset",
+        "127.0.0.1 a.test /direct": "reset",
+        "a.test b.test /direct": "421",
+        "api.test api.test /ok/../direct": "403",
+    }
+    command = ["python3", "-c", DIRECT_CLIENT, *outcomes]
+    output = box.thimble("run", "--rootfs", python_image, *box.flags, "--", *command)
+    assert dict(zip(outcomes, output.split(), strict=True)) == outcomes
+    assert sum("/direct" in request["line"] for request in box.web.requests) == 1
+
+
 def test_the_guest_has_a_placeholder_and_a_ca_but_no_key(box):
     script = (
         "echo $KEY; grep -hc BEGIN $SSL_CERT_FILE $NODE_EXTRA_CA_CERTS; grep -r PRIVATE /etc /usr"
