@@ -3,7 +3,7 @@
 import ctypes
 import json
 import signal
-from collections.abc import AsyncIterator, Generator, Sequence
+from collections.abc import AsyncIterator, Generator
 from dataclasses import replace
 from typing import Any, Literal, Self, Unpack, overload
 
@@ -13,7 +13,15 @@ from thimble._library import Handle, Text, call, call_json, encode, encode_all
 from thimble._waits import LoopWaits, ThreadWaits
 from thimble.errors import InvalidError
 from thimble.files import AsyncFiles
-from thimble.options import Command, CommandOptions, Options, Texts, configuration, seconds
+from thimble.options import (
+    Command,
+    CommandOptions,
+    Options,
+    Texts,
+    configuration,
+    seconds,
+    texts_of,
+)
 from thimble.process import AsyncProcess
 from thimble.results import CodeResult, Result
 
@@ -27,10 +35,6 @@ class RunOptions(CommandOptions, total=False):
     timeout: float | None
     check: bool
     max_output_bytes: int
-
-
-def _listed(texts: Texts) -> Sequence[Text]:
-    return texts if isinstance(texts, list | tuple) else [texts]  # type: ignore[list-item]
 
 
 def _reconnect(name: str) -> "AsyncSandbox":
@@ -222,11 +226,11 @@ class AsyncSandbox:
 
     async def diff(self, paths: Texts = ()) -> list[dict[str, Any]]:
         """What the sandbox has changed in its overlay shares."""
-        return list(await self._guest.call_json("diff", encode_all(_listed(paths))))
+        return list(await self._guest.call_json("diff", encode_all(texts_of(paths))))
 
     async def apply(self, paths: Texts = (), *, force: bool = False) -> list[dict[str, Any]]:
         """Makes those changes to the host's files. A conflict is a BusyError, unless `force`."""
-        return list(await self._guest.call_json("apply", encode_all(_listed(paths)), int(force)))
+        return list(await self._guest.call_json("apply", encode_all(texts_of(paths)), int(force)))
 
     async def commit(self, image: str) -> dict[str, Any]:
         """Keeps the sandbox's files as an image of that name."""
@@ -262,4 +266,4 @@ class AsyncSandbox:
 
 def list_sandboxes(label: Texts = ()) -> list[dict[str, Any]]:
     """Your sandboxes that have every label, each "KEY" or "KEY=VALUE", as `thimble ls --json`."""
-    return list(call_json("list_labelled", encode_all(_listed(label))))
+    return list(call_json("list_labelled", encode_all(texts_of(label))))

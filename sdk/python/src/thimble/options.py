@@ -76,7 +76,7 @@ def seconds(timeout: float | None) -> float | None:
     return None if timeout is None else float(timeout)
 
 
-def _texts(value: object) -> Iterator[Text]:
+def texts_of(value: object) -> Iterator[Text]:
     match value:
         case None:
             pass
@@ -93,7 +93,7 @@ def _texts(value: object) -> Iterator[Text]:
                 yield f"{key}={item}"
         case Sequence():
             for item in value:
-                yield from _texts(item)
+                yield from texts_of(item)
         case _:
             raise TypeError(f"an option cannot be a {type(value).__name__}")
 
@@ -101,7 +101,7 @@ def _texts(value: object) -> Iterator[Text]:
 def _set_all(setter: str, address: int, options: Mapping[str, object]) -> None:
     for keyword, value in options.items():
         name = "workdir" if keyword == "cwd" else keyword.rstrip("_").replace("_", "-")
-        for text in _texts(value):
+        for text in texts_of(value):
             call(setter, address, encode(name), encode(text))
 
 
@@ -109,7 +109,7 @@ def _set_all(setter: str, address: int, options: Mapping[str, object]) -> None:
 def configuration(options: Mapping[str, object]) -> Iterator[int]:
     address = call("config_new")
     try:
-        for path in _texts(options.get("policy")):
+        for path in texts_of(options.get("policy")):
             call("config_load_policy", address, encode(path))
         _set_all("config_set", address, {**options, "policy": None})
         yield address
