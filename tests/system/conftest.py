@@ -11,6 +11,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from harness.example_world import ExampleWorld  # noqa: E402
 from harness.image_registry import ImageRegistry  # noqa: E402
 from harness.lab import Lab  # noqa: E402
 from harness.paths import ARCH, ARTIFACTS, IN_RIG, IS_CROSS_BUILD  # noqa: E402
@@ -26,6 +27,7 @@ NEED_A_NATIVE_BUILD = {
     "file_system_suites",
     "installed_tree",
     "installed_wheel",
+    "numpy_wheel",
     "plotting_python",
     "release_archive",
 }
@@ -190,3 +192,8 @@ def scripted(lab):
 @pytest.fixture(scope="module")
 def image_registry(module_lab):
     return ImageRegistry(module_lab)
+
+
+@pytest.fixture(scope="module")
+def example_world(module_lab, image_registry, python_layer, numpy_wheel):
+    return ExampleWorld(module_lab, image_registry, python_layer, numpy_wheel)
