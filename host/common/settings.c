@@ -60,6 +60,8 @@ static const struct option options[] = {
      SWITCH, AT(cold)},
     {{"cpus", "N", "virtual CPUs (default: 1)"},
      CPUS, AT(cpus)},
+    {{"cpu", "host|x86-64-v2|x86-64-v3", "the CPU's features; a level lets snapshots move (default: host)"},
+     TEXT, AT(cpu), value_cpu, .passes = ""},
     {{"memory", "SIZE", "memory (default: 128M, or 1G with --image)"},
      SIZE, AT(memory_bytes)},
     {{"scratch", "SIZE", "keep the guest's writes on a disk of this size, not in its memory"},

@@ -165,6 +165,17 @@ int value_address_with_prefix(struct value *value, struct error *err)
     return check_length(value->text, RULE_MAX_BYTES, err);
 }
 
+int value_cpu(struct value *value, struct error *err)
+{
+    const char *text = value->text;
+
+    if (strcmp(text, "host") == 0 || strcmp(text, "x86-64-v2") == 0 ||
+        strcmp(text, "x86-64-v3") == 0)
+        return 0;
+    return error_config(err, "\"%.100s\" is not host, x86-64-v2 or x86-64-v3%s", text,
+                        text[0] >= '0' && text[0] <= '9' ? "; the number of CPUs is --cpus" : "");
+}
+
 int value_jail(struct value *value, struct error *err)
 {
     if (strcmp(value->text, "auto") != 0 && strcmp(value->text, "strict") != 0)

@@ -32,6 +32,7 @@ int value_net(struct value *value, struct error *err);
 int value_address(struct value *value, struct error *err);
 int value_address_with_prefix(struct value *value, struct error *err);
 int value_forward(struct value *value, struct error *err);
+int value_cpu(struct value *value, struct error *err);
 int value_jail(struct value *value, struct error *err);
 /* NAME=VALUE. A bare NAME takes this process's value. */
 int value_variable(struct value *value, struct error *err);

@@ -106,6 +106,8 @@ json_t *plan_describe_policy(const struct guest_plan *plan)
     json_t *policy = json_object_get(description, "policy");
     if (settings->image)
         json_object_set_new(policy, "image", json_text(settings->image));
+    if (settings->cpu)
+        json_object_set_new(policy, "cpu", json_text(settings->cpu));
     json_object_update_new(policy, json_pack("{so so so so so}", "volume",
                                              json_texts(&settings->volumes, ""), "hide",
                                              json_texts(&settings->hide, ""), "protect",

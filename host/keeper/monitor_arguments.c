@@ -57,6 +57,7 @@ int monitor_arguments(const struct guest_plan *plan, struct monitor_source sourc
     /* In a restore these hold the state to what its manifest claims. */
     arguments_add(arguments, "--cpus");
     arguments_add(arguments, "%" PRIu64, plan->cpus);
+    arguments_add_flag(arguments, "--cpu", settings->cpu);
     arguments_add(arguments, "--memory");
     arguments_add(arguments, "%" PRIu64 "K", plan->memory_bytes / KIB);
     disks_add_arguments(&plan->disks, arguments);

@@ -104,6 +104,7 @@ static int launch_blank(struct template_draft *draft, const struct guest_plan *p
     draft->plan = (struct guest_plan){
         .settings = {.kernel = settings->kernel,
                      .cmdline = settings->cmdline,
+                     .cpu = settings->cpu,
                      .jail = settings->jail},
         .name = "template",
         .cpus = plan->cpus,

@@ -104,6 +104,7 @@ static char *make_key(const struct guest_plan *plan)
         return NULL;
     fprintf(text, "host %.*s\ncpus %" PRIu64 "\nmemory %" PRIu64 "\nlink %d\n", BOOT_ID_BYTES,
             host_boot, plan->cpus, plan->memory_bytes, plan->link.kind);
+    fprintf(text, "cpu %s\n", plan->settings.cpu ? plan->settings.cpu : "host");
     for (size_t i = 0; i < plan->disks.count; i++)
         fputs(plan->disks.items[i].read_only ? "disk ro\n" : "disk rw\n", text);
     bool is_whole = describe_file(text, AT_FDCWD, paths.monitor) &&

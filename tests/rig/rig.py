@@ -8,7 +8,7 @@ programs, and what --bring and --share name. Writes under --share are copied out
 
 On another architecture than this machine's, /usr holds scripts/arm64-packages.txt. An arm64 rig
 has pages of 16 KiB with THIMBLE_RIG_HOST=16k, and an older interrupt controller with =gicv2.
-An x86-64 rig runs without XSAVE with =noxsave.
+An x86-64 rig runs without XSAVE with =noxsave, and on a smaller AMD CPU with =opteron.
 """
 
 import argparse

@@ -239,7 +239,7 @@ only_arm = functools.partial(pytest.param, marks=pytest.mark.arm64)
         (lambda state: resealed(with_bits(state, 8, 2)), "format 3"),
         (lambda state: resealed(with_bits(state, HEADER_BYTES + 1, 1)), "another architecture"),
         only_x86(lambda state: resealed(with_bits(state, len(state) - 16, 1)), "I/O APIC entry"),
-        only_x86(with_vmx, "CPUID leaf 0x1.0, ECX bit 5"),
+        only_x86(with_vmx, "this host lacks: vmx;"),
         only_arm(lambda s: resealed(with_bits(s, cpu_model_offset(s) + 8, 1)), "counter runs at"),
         only_arm(with_register_bits(MIDR_EL1, 11, 0x80), "another CPU model"),
         only_arm(with_register_bits(MIDR_EL1, 6, 0x80), "more than 128 bits"),

@@ -65,6 +65,7 @@ def test_all_that_shapes_a_boot_is_in_the_key(host, lab):
     kinds = [
         [],
         ["--cpus", 2],
+        ["--cpu", "x86-64-v2"],
         ["--memory", "64M"],
         ["--cmdline", "quiet"],
         ["--kernel", kernel],

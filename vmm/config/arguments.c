@@ -193,6 +193,8 @@ static const struct flag flags[] = {
      "monitor.prefault_path", FLAG_TEXT},
 
     {"cpus", "N", "1 to 32 vCPUs (default: 1)", "machine-config.vcpu_count", FLAG_NUMBER},
+    {"cpu", "LEVEL", "the CPU's features: host (default), x86-64-v2 or x86-64-v3",
+     "machine-config.cpu_template", FLAG_TEXT},
     {"memory", "SIZE", "the guest's memory (default: 128M)", "machine-config.mem_size_bytes",
      FLAG_SIZE},
     {"hugepages", NULL, "use the host's reserved 2 MiB pages", .effect = FLAG_HUGE_PAGES},

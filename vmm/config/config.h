@@ -40,6 +40,18 @@ enum config_tables {
     CONFIG_TABLES_ACPI
 };
 
+/* The guest's CPU features. Those from C3 on are Firecracker's static templates. */
+enum config_cpu {
+    CONFIG_CPU_HOST,
+    CONFIG_CPU_V2,
+    CONFIG_CPU_V3,
+    CONFIG_CPU_C3,
+    CONFIG_CPU_T2,
+    CONFIG_CPU_T2S,
+    CONFIG_CPU_T2CL,
+    CONFIG_CPU_T2A,
+};
+
 struct drive_config {
     char id[CONFIG_ID_BYTES];
     bool is_root; /* It becomes the first disk, and gives root= unless the command line has one. */
@@ -106,6 +118,7 @@ struct config {
     bool early_console;
 
     unsigned vcpu_count;
+    enum config_cpu cpu;
     bool smt;
     uint64_t memory_bytes; /* A whole number of host pages, or of 2 MiB with huge_pages. */
     bool huge_pages;
@@ -143,6 +156,8 @@ void config_init(struct config *config);
 
 /* For undoing a change: copy away, then back. Pages that are zero in both stay untouched. */
 void config_copy(struct config *to, const struct config *from);
+
+const char *config_cpu_name(enum config_cpu cpu);
 
 /* The index of the drive or interface with this id, or -1. */
 int config_find_drive(const struct config *config, const char *id);

@@ -201,6 +201,9 @@ static int check_machine(const struct config *saved, const struct config *given,
                             "--memory (mem_size_mib) is %" PRIu64 "K and the snapshot has %" PRIu64
                             "K; leave it out",
                             given->memory_bytes / KIB, saved->memory_bytes / KIB);
+    if (given->cpu != CONFIG_CPU_HOST && given->cpu != saved->cpu)
+        return error_config(err, "--cpu (cpu_template) is %s and the snapshot has %s; leave it out",
+                            config_cpu_name(given->cpu), config_cpu_name(saved->cpu));
     if (given->tables != CONFIG_TABLES_AUTO && given->tables != saved->tables)
         return error_config(err, "--tables disagrees with the snapshot; leave it out");
 
@@ -216,6 +219,7 @@ static int check_machine(const struct config *saved, const struct config *given,
 static void adopt(struct config *config, const struct config *saved)
 {
     config->vcpu_count = saved->vcpu_count;
+    config->cpu = saved->cpu;
     config->smt = saved->smt;
     config->memory_bytes = saved->memory_bytes;
     config->tables = saved->tables;

@@ -169,8 +169,35 @@ static json_t *write_section(const struct field *field, const void *member)
 
 static const struct field_type console_object = {read_console, write_section};
 
-static const char no_cpu_templates[] =
-    "Thimble has no CPU templates; leave it out, and restore on the same kind of CPU";
+/* clang-format off */
+/* In the order of enum config_cpu. */
+static const struct choice cpus[] = {
+    {"host", CONFIG_CPU_HOST}, {"x86-64-v2", CONFIG_CPU_V2}, {"x86-64-v3", CONFIG_CPU_V3},
+    {"C3", CONFIG_CPU_C3}, {"T2", CONFIG_CPU_T2}, {"T2S", CONFIG_CPU_T2S},
+    {"T2CL", CONFIG_CPU_T2CL}, {"T2A", CONFIG_CPU_T2A}, {"None", CONFIG_CPU_HOST},
+    {"V1N1", .refusal = "Thimble has no CPU templates for arm64; leave it out"},
+    {NULL},
+};
+/* clang-format on */
+
+const char *config_cpu_name(enum config_cpu cpu)
+{
+    return cpus[cpu].name;
+}
+
+static int read_cpu(const struct field_input *in, struct error *err)
+{
+    *(enum config_cpu *)in->member = CONFIG_CPU_HOST;
+    return json_equal(in->value, json_string("")) ? 0 : field_choice.read(in, err);
+}
+
+/* The default is left out, so that earlier releases can restore such a guest. */
+static json_t *write_cpu(const struct field *field, const void *member)
+{
+    return *(const enum config_cpu *)member ? field_choice.write(field, member) : NULL;
+}
+
+static const struct field_type cpu_choice = {read_cpu, write_cpu};
 
 /* clang-format off */
 static const struct choice table_kinds[] = {
@@ -202,7 +229,7 @@ static const struct field machine_config[] = {
     {"ht_enabled", &switch_on, CONFIG(smt)},
     {"track_dirty_pages", &field_bool, CONFIG(track_dirty_pages), FIELD_RESET},
     {"huge_pages", &field_choice, CONFIG(huge_pages), FIELD_RESET, .choices = page_kinds},
-    {"cpu_template", &field_missing, .refusal = no_cpu_templates},
+    {"cpu_template", &cpu_choice, CONFIG(cpu), FIELD_RESET, .choices = cpus},
     {NULL},
 };
 
@@ -347,7 +374,8 @@ const struct field schema_sections[] = {
      .refusal = "Thimble has no MMDS; pass metadata over vsock or on a read-only drive"},
     {"memory-hotplug", &field_missing,
      .refusal = "Thimble has no memory hot-plug; raise mem_size_mib, which is backed on demand"},
-    {"cpu-config", &field_missing, .refusal = no_cpu_templates},
+    {"cpu-config", &field_missing,
+     .refusal = "Thimble has no custom CPU templates; name a fixed one in \"cpu_template\""},
     {"serial", &field_missing, .refusal = "Thimble has no serial port; use \"console\""},
     {NULL},
 };

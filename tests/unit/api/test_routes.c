@@ -111,7 +111,7 @@ static const char *const early_refusals[][2] = {
     {"PUT /pmem/a {}", "no pmem"},
     {"PUT /mmds/config {}", "no MMDS"},
     {"PATCH /hotplug/memory {}", "no memory hot-plug"},
-    {"PUT /cpu-config {}", "no CPU templates"},
+    {"PUT /cpu-config {}", "no custom CPU templates"},
     {"PUT /serial {}", "use \"console\""},
 };
 
@@ -221,7 +221,7 @@ START_TEST(as_firecracker_the_rest_is_still_refused)
     refused("PUT /vsock {'guest_cid': 2, 'uds_path': 'v'}", "from 3 to");
     refused("PUT /vsock {'guest_cid': '0', 'uds_path': 'v'}", "from 3 to");
     refused("PUT /drives/ {}", "the nearest is /drives/ID");
-    refused("PATCH /machine-config/ {'cpu_template': 'T2'}", "no CPU templates");
+    refused("PATCH /machine-config/ {'cpu_template': 'V1N1'}", "no CPU templates");
     refused("PUT /balloon/ {}", "no balloon");
 }
 

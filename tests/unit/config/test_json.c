@@ -100,7 +100,7 @@ static const char *const refusals[][2] = {
     {"{'machine-config': {'vcpu_count': 1, 'mem_size_mib': -1}}", "mem_size_mib: must be"},
     {"{'machine-config': {'vcpu_count': 2.0, 'mem_size_mib': 1}}", "without a point"},
     {"{'machine-config': {'vcpu_count': 1, 'mem_size_mib': 1, 'smt': 1}}", "true or false"},
-    {"{'machine-config': {'vcpu_count': 1, 'mem_size_mib': 1, 'cpu_template': 'T2'}}", "templates"},
+    {"{'machine-config': {'vcpu_count': 1, 'mem_size_mib': 1, 'cpu_template': 'T3'}}", "T2CL"},
     {"{'network-interfaces': [{'iface_id': 'a'}]}", "give one of"},
     {"{'network-interfaces': [{'iface_id': 'a', 'host_dev_name': 't', 'tap_fd': 3}]}", "one of"},
     {"{'boot-source': {'kernel_image_path': 'a\\u0000b'}}", "line 1"},

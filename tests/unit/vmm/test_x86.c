@@ -1,5 +1,5 @@
 #include "tests/unit/unit.h"
-#include "vmm/arch/x86_64/cpuid.h"
+#include "vmm/arch/x86_64/cpu_features.h"
 #include "vmm/arch/x86_64/ioapic.h"
 
 #define INTEL 0x756e6547
@@ -98,12 +98,12 @@ START_TEST(no_guest_gets_vmx_or_svm_even_from_a_snapshot)
     ck_assert(!(cpuid_read(&table, 0x80000001, 0, CPUID_ECX) & BIT(2)));
 
     table = model;
-    ck_assert_int_eq(cpuid_check_model(&table, &supported, &err), 0);
+    ck_assert_int_eq(cpu_features_check(&table, &supported, &err), 0);
     table.leaves[5].ecx |= BIT(2);
-    ck_assert_int_eq(cpuid_check_model(&table, &supported, &err), -1);
-    assert_contains(err.message, "leaf 0x80000001.0, ECX bit 2");
+    ck_assert_int_eq(cpu_features_check(&table, &supported, &err), -1);
+    assert_contains(err.message, "lacks: svm;");
     table.leaves[0].ebx = INTEL;
-    ck_assert_int_eq(cpuid_check_model(&table, &supported, &err), -1);
+    ck_assert_int_eq(cpu_features_check(&table, &supported, &err), -1);
     assert_contains(err.message, "vendor");
 }
 
@@ -116,10 +116,10 @@ START_TEST(a_host_may_lack_what_only_makes_string_instructions_fast)
     struct kvm_cpuid_entry2 *leaf = &table.leaves[table.count++];
     *leaf = (struct kvm_cpuid_entry2){7, .ebx = BIT(9), .edx = BIT(4)};
     leaf->flags = KVM_CPUID_FLAG_SIGNIFCANT_INDEX;
-    ck_assert_int_eq(cpuid_check_model(&table, &supported, &err), 0);
+    ck_assert_int_eq(cpu_features_check(&table, &supported, &err), 0);
     leaf->ebx |= BIT(8);
-    ck_assert_int_eq(cpuid_check_model(&table, &supported, &err), -1);
-    assert_contains(err.message, "leaf 0x7.0, EBX bit 8");
+    ck_assert_int_eq(cpu_features_check(&table, &supported, &err), -1);
+    assert_contains(err.message, "lacks: bmi2;");
 }
 
 void unit_add_tests(TCase *tests)

@@ -1,6 +1,7 @@
 /* What guests get on each host of x86_hosts.c. A loop test runs once for each CPU and kernel. */
 #include "tests/unit/unit.h"
 #include "tests/unit/vmm/x86_hosts.h"
+#include "vmm/arch/x86_64/cpu_features.h"
 
 #define HOSTS  (CPUS * KERNELS)
 #define ABSENT UINT64_MAX
@@ -125,7 +126,7 @@ START_TEST(a_guest_is_restored_on_its_own_kernel_and_newer_ones)
 
     for (enum host_kernel kernel = _i % KERNELS; kernel < KERNELS; kernel++) {
         describe(&host, cpu, kernel);
-        ck_assert_msg(cpuid_check_model(&model, &host.cpuid, &err) == 0, "%s", err.message);
+        ck_assert_msg(cpu_features_check(&model, &host.cpuid, &err) == 0, "%s", err.message);
         host_msrs_to_save(&host, &model, &msrs);
         uint32_t saved = msrs.count;
         ck_assert(host_msrs_to_restore(&host, &model, &msrs));
@@ -139,10 +140,106 @@ START_TEST(a_guest_moves_to_a_newer_cpu_and_not_back)
     for (enum cpu cpu = SKYLAKE; cpu < GENOA; cpu++) {
         start_on(cpu, LINUX_6_12);
         describe(&host, cpu + 1, LINUX_6_12);
-        ck_assert_int_eq(cpuid_check_model(&model, &host.cpuid, &err), cpu + 1 == ROME ? -1 : 0);
+        ck_assert_int_eq(cpu_features_check(&model, &host.cpuid, &err), cpu + 1 == ROME ? -1 : 0);
         start_on(cpu + 1, LINUX_6_12);
         describe(&host, cpu, LINUX_6_12);
-        ck_assert_int_eq(cpuid_check_model(&model, &host.cpuid, &err), -1);
+        ck_assert_int_eq(cpu_features_check(&model, &host.cpuid, &err), -1);
+    }
+}
+
+static void start_as(enum config_cpu kind, enum cpu cpu, enum host_kernel kernel)
+{
+    start_on(cpu, kernel);
+    ck_assert_msg(cpu_features_narrow(&model, kind, &err) == 0, "%s", err.message);
+}
+
+START_TEST(a_guest_of_a_level_moves_to_every_host_of_its_vendor)
+{
+    for (enum config_cpu level = CONFIG_CPU_V2; level <= CONFIG_CPU_V3; level++) {
+        start_as(level, _i / KERNELS, _i % KERNELS);
+        host_msrs_to_save(&host, &model, &msrs);
+        ck_assert(msr_value(MSR_SPEC_CTRL) == ABSENT && msr_value(0x122) == ABSENT);
+        for (int other = 0; other < HOSTS; other++) {
+            bool same_vendor = (other / KERNELS >= ROME) == (_i / KERNELS >= ROME);
+
+            describe(&host, other / KERNELS, other % KERNELS);
+            ck_assert_int_eq(cpu_features_check(&model, &host.cpuid, &err), same_vendor ? 0 : -1);
+        }
+    }
+}
+
+/* The numbers are from the psABI's lists and the manuals' bits, not from the monitor's names. */
+START_TEST(a_level_is_the_same_on_every_host)
+{
+    static const struct {
+        uint32_t leaf, subleaf;
+        enum cpuid_register which;
+        uint32_t v2, v3;
+    } expected[] = {
+        {0x1, 0, CPUID_ECX, 0x81b82201, 0xb5f83201},
+        {0x1, 0, CPUID_EDX, 0x0789fbfd, 0x0789fbfd},
+        {0x7, 0, CPUID_EBX, 0, 0x128},
+        {0x7, 0, CPUID_ECX},
+        {0x7, 0, CPUID_EDX},
+        {0x7, 1, CPUID_EAX},
+        {0xd, 0, CPUID_EAX, 0, 7},
+        {0xd, 0, CPUID_ECX, 0, 832},
+        {0xd, 1, CPUID_EAX},
+        {0xd, 5, CPUID_EAX},
+        {0x40000001, 0, CPUID_EAX, 0x010018ca, 0x010018ca},
+        {0x80000001, 0, CPUID_ECX, 0x1, 0x21},
+        {0x80000001, 0, CPUID_EDX, 0x28100800, 0x28100800},
+        {0x80000007, 0, CPUID_EDX},
+        {0x80000008, 0, CPUID_EBX},
+        {0x80000021, 0, CPUID_EAX},
+    };
+
+    for (enum config_cpu level = CONFIG_CPU_V2; level <= CONFIG_CPU_V3; level++) {
+        start_as(level, _i / KERNELS, _i % KERNELS);
+        for (size_t i = 0; i < ARRAY_SIZE(expected); i++)
+            ck_assert_uint_eq(
+                cpuid_read(&model, expected[i].leaf, expected[i].subleaf, expected[i].which),
+                level == CONFIG_CPU_V2 ? expected[i].v2 : expected[i].v3);
+    }
+}
+
+START_TEST(a_refusal_lists_every_missing_feature)
+{
+    start_on(ROME, LINUX_6_12);
+    registers_of(&model, 0x1, 0)[CPUID_ECX] &= ~BIT(12);
+    registers_of(&model, 0x7, 0)[CPUID_EBX] &= ~BIT(5);
+    ck_assert_int_eq(cpu_features_narrow(&model, CONFIG_CPU_V3, &err), -1);
+    assert_contains(err.message, "cannot be x86-64-v3, as it lacks: fma avx2;");
+
+    start_on(GENOA, LINUX_6_12);
+    describe(&host, ROME, LINUX_6_12);
+    ck_assert_int_eq(cpu_features_check(&model, &host.cpuid, &err), -1);
+    assert_contains(err.message, "lacks: pcid avx512f avx512dq avx512ifma avx512cd");
+    assert_contains(err.message, " flush_l1d avx512_bf16 opmask_state ");
+    assert_contains(err.message, " psfd no_nested_data_bp ");
+    assert_contains(err.message, " autoibrs sbpb ibpb_brtype; restore it");
+
+    registers_of(&model, 0x7, 0)[CPUID_EBX] = UINT32_MAX;
+    registers_of(&model, 0xd, 0)[CPUID_EDX] = UINT32_MAX;
+    ck_assert_int_eq(cpu_features_check(&model, &host.cpuid, &err), -1);
+    assert_contains(err.message, " cpuid(0x7.0).ebx[12] ");
+    assert_contains(err.message, " ...; restore it");
+}
+
+START_TEST(firecrackers_templates_are_for_one_vendor_each)
+{
+    for (enum config_cpu kind = CONFIG_CPU_C3; kind <= CONFIG_CPU_T2A; kind++) {
+        start_on(kind == CONFIG_CPU_T2A ? ICE_LAKE : GENOA, LINUX_6_12);
+        ck_assert_int_eq(cpu_features_narrow(&model, kind, &err), -1);
+        assert_contains(err.message, "another vendor");
+
+        start_as(kind, kind == CONFIG_CPU_T2A ? GENOA : ICE_LAKE, LINUX_6_12);
+        /* Neither AVX-512, RDSEED, ADX, SMAP, CLFLUSHOPT, CLWB, SHA, TSX nor protection keys. */
+        assert_hidden(0x7, 0, CPUID_EBX, 0xffef0810);
+        assert_hidden(0x7, 0, CPUID_ECX, UINT32_MAX);
+        ck_assert(cpuid_read(&model, 0x1, 0, CPUID_ECX) & BIT(25));
+        ck_assert(cpuid_read(&model, 0x7, 0, CPUID_EDX) & BIT(26));
+        ck_assert(!(cpuid_read(&model, 0x7, 0, CPUID_EBX) & BIT(5)) == (kind == CONFIG_CPU_C3));
     }
 }
 
@@ -163,7 +260,7 @@ START_TEST(a_saved_guest_keeps_features_that_are_no_longer_offered)
 {
     start_on_host(_i);
     make_unlisted_model();
-    ck_assert_msg(cpuid_check_model(&model, &host.cpuid, &err) == 0, "%s", err.message);
+    ck_assert_msg(cpu_features_check(&model, &host.cpuid, &err) == 0, "%s", err.message);
 }
 
 START_TEST(such_a_guest_keeps_their_msrs_too)
@@ -258,6 +355,10 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, a_future_cpu_adds_nothing);
     tcase_add_loop_test(tests, a_guest_is_restored_on_its_own_kernel_and_newer_ones, 0, HOSTS);
     tcase_add_test(tests, a_guest_moves_to_a_newer_cpu_and_not_back);
+    tcase_add_loop_test(tests, a_guest_of_a_level_moves_to_every_host_of_its_vendor, 0, HOSTS);
+    tcase_add_loop_test(tests, a_level_is_the_same_on_every_host, 0, HOSTS);
+    tcase_add_test(tests, a_refusal_lists_every_missing_feature);
+    tcase_add_test(tests, firecrackers_templates_are_for_one_vendor_each);
     tcase_add_loop_test(tests, a_saved_guest_keeps_features_that_are_no_longer_offered, 0, HOSTS);
     tcase_add_test(tests, such_a_guest_keeps_their_msrs_too);
     tcase_add_loop_test(tests, a_snapshot_holds_the_msrs_of_every_guest, 0, HOSTS);

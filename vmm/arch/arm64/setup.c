@@ -21,6 +21,9 @@ unsigned long arch_vm_type(const struct machine *machine)
 
 int arch_create(struct machine *machine, struct error *err)
 {
+    if (machine->config->cpu != CONFIG_CPU_HOST)
+        return error_config(err, "the CPU %s is for x86-64, and this host is arm64; leave it out",
+                            config_cpu_name(machine->config->cpu));
     if (machine->config->smt)
         log_warning("smt has no effect: an arm64 guest's cores have one thread each");
     machine->arch = calloc(1, sizeof(*machine->arch));

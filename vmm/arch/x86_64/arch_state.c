@@ -1,4 +1,5 @@
 /* The x86-64 part of a snapshot. docs/snapshots.md lists the fields. */
+#include "vmm/arch/x86_64/cpu_features.h"
 #include "vmm/arch/x86_64/x86.h"
 #include "vmm/kvm.h"
 
@@ -132,7 +133,7 @@ int arch_cpu_model_state(struct machine *machine, struct state *state, struct er
     cpuid_state(&arch->cpu_model, state);
     if (!state->loading || state->failure)
         return 0;
-    if (cpuid_check_model(&arch->cpu_model, &arch->host.cpuid, err) < 0)
+    if (cpu_features_check(&arch->cpu_model, &arch->host.cpuid, err) < 0)
         return -1;
     return adopt_cpu_model(machine, err);
 }

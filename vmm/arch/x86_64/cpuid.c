@@ -1,21 +1,6 @@
 #include "vmm/arch/x86_64/cpuid.h"
 
-#include <asm/kvm_para.h>
 #include <string.h>
-
-#define LEAF_VENDOR       0x0
-#define LEAF_FEATURES     0x1
-#define LEAF_CACHES       0x4
-#define LEAF_PMU          0xa
-#define LEAF_TOPOLOGY     0xb
-#define LEAF_XSAVE        0xd
-#define LEAF_TOPOLOGY_V2  0x1f
-#define LEAF_AMD_MAX      0x80000000
-#define LEAF_AMD_FEATURES 0x80000001
-#define LEAF_AMD_SIZES    0x80000008
-#define LEAF_AMD_CACHES   0x8000001d
-#define LEAF_AMD_TOPOLOGY 0x8000001e
-#define LEAF_AMD_MORE     0x80000021
 
 #define EDX_MANY_THREADS BIT(28)
 #define AMD_ECX_CORES    BIT(1)
@@ -26,15 +11,6 @@ enum {
     LEVEL_THREAD,
     LEVEL_CORE
 };
-
-/* Those whose state a snapshot holds and that leave the host kernel little to do for the guest. */
-#define PARAVIRTUAL_FEATURES                                                                       \
-    (BIT(KVM_FEATURE_CLOCKSOURCE2) | BIT(KVM_FEATURE_CLOCKSOURCE_STABLE_BIT) |                     \
-     BIT(KVM_FEATURE_NOP_IO_DELAY) | BIT(KVM_FEATURE_PV_EOI) | BIT(KVM_FEATURE_PV_UNHALT) |        \
-     BIT(KVM_FEATURE_PV_SEND_IPI) | BIT(KVM_FEATURE_POLL_CONTROL))
-
-/* The TSC deadline timer and the hypervisor, which KVM has but need not announce. */
-#define ECX_ALWAYS (BIT(24) | BIT(31))
 
 #define BITS(first, last) (BIT((last) + 1) - BIT(first))
 #define ALL               UINT32_MAX
@@ -87,7 +63,7 @@ static const struct cpuid_offer {
     {LEAF_XSAVE, BIT(1), {BITS(0, 3), ALL}}, /* xsaveopt xsavec xgetbv1 xsaves */
     {LEAF_XSAVE, XSAVE_PARTS & ~BITS(0, 1), WHOLE},
     {KVM_CPUID_SIGNATURE, 0, WHOLE},
-    {KVM_CPUID_FEATURES, 0, {PARAVIRTUAL_FEATURES}},
+    {KVM_CPUID_FEATURES, 0, {CPUID_PARAVIRTUAL_FEATURES}},
     {LEAF_AMD_MAX, 0, WHOLE},
     {LEAF_AMD_FEATURES,
      0,
@@ -123,36 +99,8 @@ static const struct cpuid_offer {
       BITS(1, 2) | BIT(7)}},
 };
 
-/* Where a set bit promises the guest something. */
-static const struct feature_register {
-    uint32_t leaf, subleaf;
-    enum cpuid_register which;
-    uint32_t forbidden; /* Not even to a saved guest. */
-    uint32_t unneeded;  /* KVM need not support these: mostly, that string instructions are fast. */
-} feature_registers[] = {
-    {LEAF_FEATURES, 0, CPUID_ECX, BIT(5) | BIT(15), ECX_ALWAYS}, /* VMX, the PMU's capabilities */
-    {LEAF_FEATURES, 0, CPUID_EDX},
-    {0x7, 0, CPUID_EBX, BIT(2), BIT(9)},   /* SGX */
-    {0x7, 0, CPUID_ECX, BIT(7) | BIT(30)}, /* Shadow stacks, SGX */
-    {0x7, 0, CPUID_EDX, BIT(20), BIT(4)},  /* Branch tracking */
-    {0x7, 1, CPUID_EAX, 0, BITS(10, 12)},
-    {0x7, 1, CPUID_EDX},
-    {0x7, 2, CPUID_EDX},
-    {LEAF_PMU, 0, CPUID_EAX, ALL},
-    {LEAF_XSAVE, 0, CPUID_EAX},
-    {LEAF_XSAVE, 0, CPUID_EDX},
-    {LEAF_XSAVE, 1, CPUID_EAX},
-    {KVM_CPUID_FEATURES, 0, CPUID_EAX, (uint32_t)~PARAVIRTUAL_FEATURES},
-    {LEAF_AMD_FEATURES, 0, CPUID_ECX, BIT(2) | BIT(23)}, /* SVM, performance counters */
-    {LEAF_AMD_FEATURES, 0, CPUID_EDX},
-    {0x80000007, 0, CPUID_EDX},
-    {LEAF_AMD_SIZES, 0, CPUID_EBX},
-    {LEAF_AMD_MORE, 0, CPUID_EAX},
-    {LEAF_AMD_MORE, 0, CPUID_ECX},
-};
-
-static uint32_t *find(const struct cpuid_table *table, uint32_t leaf, uint32_t subleaf,
-                      enum cpuid_register which)
+uint32_t *cpuid_find(const struct cpuid_table *table, uint32_t leaf, uint32_t subleaf,
+                     enum cpuid_register which)
 {
     for (uint32_t i = 0; i < table->count; i++) {
         struct kvm_cpuid_entry2 *entry = (struct kvm_cpuid_entry2 *)&table->leaves[i];
@@ -167,7 +115,7 @@ static uint32_t *find(const struct cpuid_table *table, uint32_t leaf, uint32_t s
 uint32_t cpuid_read(const struct cpuid_table *table, uint32_t leaf, uint32_t subleaf,
                     enum cpuid_register which)
 {
-    const uint32_t *value = find(table, leaf, subleaf, which);
+    const uint32_t *value = cpuid_find(table, leaf, subleaf, which);
 
     return value ? *value : 0;
 }
@@ -223,7 +171,7 @@ void cpuid_make_model(const struct cpuid_table *supported, struct cpuid_table *m
         leaf.ecx &= offer->registers[CPUID_ECX];
         leaf.edx &= offer->registers[CPUID_EDX];
         if (leaf.function == LEAF_FEATURES)
-            leaf.ecx |= ECX_ALWAYS;
+            leaf.ecx |= CPUID_ECX_ALWAYS;
         if (leaf.function == LEAF_XSAVE && leaf.index == 0 && leaf.eax)
             leaf.ebx = leaf.ecx = xsave_bytes(supported);
         model->leaves[model->count++] = leaf;
@@ -315,27 +263,4 @@ void cpuid_for_vcpu(const struct cpuid_table *model, struct cpuid_topology topol
         describe_topology(&table->leaves[i], topology, apic_id, model);
     add_topology_leaf(table, LEAF_TOPOLOGY, topology, apic_id);
     add_topology_leaf(table, LEAF_TOPOLOGY_V2, topology, apic_id);
-}
-
-int cpuid_check_model(const struct cpuid_table *saved, const struct cpuid_table *supported,
-                      struct error *err)
-{
-    if (cpuid_read(saved, LEAF_VENDOR, 0, CPUID_EBX) !=
-        cpuid_read(supported, LEAF_VENDOR, 0, CPUID_EBX))
-        return error_config(err, "it was taken on another vendor's CPU; restore it on such a CPU");
-
-    for (size_t i = 0; i < ARRAY_SIZE(feature_registers); i++) {
-        const struct feature_register *at = &feature_registers[i];
-        uint32_t allowed = cpuid_read(supported, at->leaf, at->subleaf, at->which) & ~at->forbidden;
-        uint32_t missing =
-            cpuid_read(saved, at->leaf, at->subleaf, at->which) & ~(allowed | at->unneeded);
-
-        if (missing)
-            return error_config(err,
-                                "the guest uses a CPU feature that this host lacks (CPUID leaf "
-                                "%#x.%u, E%cX bit %d); restore it on the CPU model and host kernel "
-                                "that it was taken on, or newer ones",
-                                at->leaf, at->subleaf, 'A' + at->which, __builtin_ctz(missing));
-    }
-    return 0;
 }

@@ -39,12 +39,13 @@ static const struct saved_msr {
       {0x80000008, 0, CPUID_EBX, BIT(14) | BIT(15) | BIT(24)}}},
     {0xe1, {{0x7, 0, CPUID_ECX, BIT(5)}}},   /* UMWAIT_CONTROL */
     {0x10a, {{0x7, 0, CPUID_EDX, BIT(29)}}}, /* ARCH_CAPABILITIES, which newer hosts check */
-    {0x122, .unlisted = true},               /* TSX_CTRL */
-    {0x140},                                 /* MISC_FEATURES_ENABLES */
-    {0x174},                                 /* SYSENTER_CS */
-    {0x175},                                 /* SYSENTER_ESP */
-    {0x176},                                 /* SYSENTER_EIP */
-    {0x17a},                                 /* MCG_STATUS */
+    /* TSX_CTRL, which a guest finds through ARCH_CAPABILITIES. */
+    {0x122, {{0x7, 0, CPUID_EDX, BIT(29)}}, .unlisted = true},
+    {0x140}, /* MISC_FEATURES_ENABLES */
+    {0x174}, /* SYSENTER_CS */
+    {0x175}, /* SYSENTER_ESP */
+    {0x176}, /* SYSENTER_EIP */
+    {0x17a}, /* MCG_STATUS */
     {MSR_MISC_ENABLE},
     {0x1c4, {{0xd, 1, CPUID_EAX, BIT(4)}}}, /* XFD */
     {0x1c5, {{0xd, 1, CPUID_EAX, BIT(4)}}}, /* XFD_ERR */

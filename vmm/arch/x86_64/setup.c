@@ -1,5 +1,6 @@
 /* The VM's interrupt controller and CPU model, and the vCPUs' state at boot. */
 #include "boot/x86_64/layout.h"
+#include "vmm/arch/x86_64/cpu_features.h"
 #include "vmm/arch/x86_64/x86.h"
 #include "vmm/kvm.h"
 
@@ -147,6 +148,8 @@ int arch_prepare_boot(struct machine *machine, struct error *err)
 {
     struct msr_list msrs;
 
+    if (cpu_features_narrow(&machine->arch->cpu_model, machine->config->cpu, err) < 0)
+        return -1;
     host_msrs_to_boot(&machine->arch->host, &machine->arch->cpu_model, &msrs);
     for_each_vcpu (vcpu, machine)
         if (x86_set_cpuid(vcpu, err) < 0 || kvm_call(vcpu->fd, KVM_SET_MSRS, &msrs, err) < 0)

@@ -25,6 +25,7 @@ class Options(TypedDict, total=False):
     from_: Text | None
     cold: bool | None
     cpus: int | None
+    cpu: Literal["host", "x86-64-v2", "x86-64-v3"] | None
     memory: int | str | None
     hostname: str | None
     kernel: Text | None
