@@ -429,7 +429,7 @@ components:
           type: object
           required: [backend_type, backend_path]
           properties:
-            backend_type: {type: string, enum: [File]}
+            backend_type: {type: string, enum: [File, Uffd], description: With Uffd the path is a page fault handler's socket}
             backend_path: *path
         track_dirty_pages: {type: boolean}
         enable_diff_snapshots: {type: boolean, deprecated: true, description: The same}

@@ -62,6 +62,11 @@ static _Noreturn PRINTF_LIKE(2) void fail(enum ending ending, const char *format
     _exit(fatal.ending == ENDING_SECCOMP ? EXIT_SECCOMP : EXIT_HOST_ERROR);
 }
 
+void fatal_host_error(const char *what)
+{
+    fail(ENDING_HOST_ERROR, "%s", what);
+}
+
 static void on_fatal_signal(int number, siginfo_t *info, void *context)
 {
     (void)context;

@@ -4,6 +4,7 @@
 #include "vmm/api/api.h"
 #include "vmm/confine.h"
 #include "vmm/machine.h"
+#include "vmm/page_handler.h"
 #include "vmm/snapshot/snapshot.h"
 #include "vmm/streams.h"
 
@@ -16,6 +17,7 @@ struct monitor {
     struct jail_outcome jail;
     struct machine *machine; /* NULL until a start has come as far as the jail. */
     struct snapshots *snapshots;
+    struct page_handler page_handler;
     enum guest_state state;
     uint64_t launched_ns;
 

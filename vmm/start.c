@@ -32,6 +32,7 @@ struct start {
     struct monitor *monitor;
     struct saved_guest saved; /* Empty for a boot. */
     bool restoring;
+    bool has_handler; /* One has been given the guest's memory, so there is no second try. */
     struct kernel_source kernel;
     int prefault_fd;
     struct console_stdio stdio;
@@ -68,10 +69,28 @@ static int restore_guest(struct start *start, struct error *err)
     return 0;
 }
 
-/* Not a start that the API asks for, which may fail and be tried again with other paths. */
+/*
+ * Not a start that the API asks for, which may fail and be tried again with other paths. But a page
+ * fault handler is watched by a thread, and threads must follow the process's jail.
+ */
 static bool confines_before_loading(const struct start *start)
 {
-    return start->monitor->config->start_now;
+    return start->monitor->config->start_now || start->has_handler;
+}
+
+static int confine_early(struct start *start, struct error *err)
+{
+    struct monitor *monitor = start->monitor;
+    const struct restore_config *restore = &monitor->config->restore;
+    struct page_handler *handler = &monitor->page_handler;
+
+    if (restore->has_handler &&
+        page_handler_connect(handler, &start->machine->memory, restore->memory_path, err) < 0)
+        return -1;
+    start->has_handler = restore->has_handler;
+    if (confines_before_loading(start) && confine_process(&monitor->jail, monitor->config, err) < 0)
+        return -1;
+    return start->has_handler ? page_handler_watch(handler, monitor->control_fd, err) : 0;
 }
 
 /* What is wrong with the user's files shows before what is wrong with KVM. */
@@ -94,7 +113,7 @@ static int build_machine(struct start *start, struct error *err)
         return -1;
     struct error kvm_failure;
     bool has_kvm = kvm_open(machine, &kvm_failure) == 0;
-    if (confines_before_loading(start) && confine_process(&monitor->jail, config, err) < 0)
+    if (confine_early(start, err) < 0)
         return -1;
     end_phase(start, PHASE_DEVICES);
 
@@ -181,6 +200,8 @@ int monitor_start(struct monitor *monitor, struct error *err)
     if (result < 0) {
         if (start.machine)
             machine_destroy(start.machine);
+        if (start.has_handler)
+            control_fail(monitor, err);
         return -1;
     }
 

@@ -51,6 +51,9 @@ static int check_restore(const struct config *config, struct error *err)
     if (config->kernel_path[0] || config->initrd_path[0] || config->cmdline[0])
         return error_config(err, "a restored guest is past its boot; give a snapshot, or else a "
                                  "kernel, an initrd and a command line");
+    if (config->restore.has_handler && config->prefault_path)
+        return error_config(err, "--prefault needs a memory file; with \"Uffd\", let the handler "
+                                 "copy pages ahead");
     if (config->huge_pages)
         return error_config(err, "restored memory is mapped from its file, in small pages; "
                                  "leave out huge pages");

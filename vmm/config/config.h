@@ -82,6 +82,7 @@ struct tap_override {
 /* Where a guest is restored from; state_path is empty for a boot. */
 struct restore_config {
     char state_path[PATH_MAX], memory_path[PATH_MAX];
+    bool has_handler; /* memory_path is the socket of a process that serves page faults. */
     bool resume;
     bool clock_realtime; /* Advance the guest's clock by the time since the snapshot. */
     bool is_template;    /* Its disks were placeholders, which the guest has not read. */

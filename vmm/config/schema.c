@@ -100,6 +100,7 @@ static int read_snapshot_directory(const struct field_input *in, struct error *e
         return -1;
     if (!*directory)
         return error_config(err, "must not be empty");
+    restore->has_handler = false;
     snprintf(restore->state_path, PATH_MAX, "%s/state", directory);
     snprintf(restore->memory_path, PATH_MAX, "%s/memory", directory);
     return 0;
@@ -275,15 +276,11 @@ static const struct field metrics[] = {
     {NULL},
 };
 
-static const struct choice memory_backends[] = {
-    {"File"},
-    {"Uffd", .refusal = "Thimble has no Uffd memory back end; use \"File\", which also loads "
-                        "pages on demand"},
-    {NULL},
-};
+static const struct choice memory_backends[] = {{"File", false}, {"Uffd", true}, {NULL}};
 
 static const struct field memory_backend[] = {
-    {"backend_type", &field_choice, .flags = FIELD_REQUIRED, .choices = memory_backends},
+    {"backend_type", &field_choice, CONFIG(restore.has_handler), FIELD_REQUIRED,
+     .choices = memory_backends},
     {"backend_path", &field_text, CONFIG(restore.memory_path), FIELD_REQUIRED},
     {NULL},
 };

@@ -136,7 +136,9 @@ static int write_all_memory(struct snapshots *snapshots, int pagemap_fd, struct 
 {
     const struct machine *machine = snapshots->machine;
     struct publication *files = &snapshots->publication;
-    struct memory_hints hints = {pagemap_fd, machine->memory_fd};
+    /* A page that a handler has not served yet is absent, and still no zeros. */
+    struct memory_hints hints = {machine->config->restore.has_handler ? -1 : pagemap_fd,
+                                 machine->memory_fd};
     uint64_t unit_bytes = files->transient ? TRANSIENT_UNIT_BYTES : HUGE_PAGE_BYTES;
 
     if (publish_size_memory(files, machine->memory.size_bytes, false, err) < 0)

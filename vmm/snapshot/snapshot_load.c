@@ -1,5 +1,6 @@
 #include "vmm/arch/arch.h"
 #include "vmm/snapshot/body.h"
+#include "vmm/snapshot/memory.h"
 #include "vmm/snapshot/publish.h"
 #include "vmm/snapshot/snapshot.h"
 
@@ -45,13 +46,8 @@ static int load_outline(struct saved_guest *saved, struct config *config, struct
     return 0;
 }
 
-int snapshot_open(struct saved_guest *saved, struct config *config, struct error *err)
+static int open_memory(struct saved_guest *saved, const char *memory_path, struct error *err)
 {
-    const char *memory_path = config->restore.memory_path;
-
-    saved->path = config->restore.state_path;
-    if (snapshot_file_read(&saved->file, saved->path, err) < 0)
-        return -1;
     saved->memory_fd = open(memory_path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (saved->memory_fd < 0)
         return error_config(
@@ -63,11 +59,35 @@ int snapshot_open(struct saved_guest *saved, struct config *config, struct error
     if (snapshot_check_memory(&saved->file.header, saved->memory_fd, memory_path, err) < 0 &&
         !take_staged_state(saved, memory_path))
         return -1;
+    return 0;
+}
+
+int snapshot_open(struct saved_guest *saved, struct config *config, struct error *err)
+{
+    saved->path = config->restore.state_path;
+    if (snapshot_file_read(&saved->file, saved->path, err) < 0 ||
+        (!config->restore.has_handler && open_memory(saved, config->restore.memory_path, err) < 0))
+        return -1;
     return load_outline(saved, config, err) < 0 ? error_prefix(err, "snapshot %s", saved->path) : 0;
+}
+
+static bool is_served(const struct guest_memory *memory, struct snapshot_witness witness)
+{
+    return witness.offset == SNAPSHOT_NO_WITNESS ||
+           (witness.offset < memory->size_bytes &&
+            memory_witness(memory, witness.offset).crc == witness.crc);
 }
 
 int snapshot_restore(struct saved_guest *saved, struct machine *machine, struct error *err)
 {
+    const struct snapshot_header *header = &saved->file.header;
+
+    if (machine->config->restore.has_handler && !(is_served(&machine->memory, header->latest) &&
+                                                  is_served(&machine->memory, header->inherited)))
+        return error_config(err,
+                            "the page fault handler serves the memory of another snapshot than %s; "
+                            "give it the file that was written with that, with every diff merged",
+                            saved->path);
     machine->entry.has_power_button = saved->has_power_button;
     if (snapshot_machine_state(machine, &saved->file.body, err) < 0 ||
         machine_new_generation(machine, err) < 0)

@@ -101,9 +101,9 @@ static const char *const early_refusals[][2] = {
     {"PUT /actions {'action_type': 'Start'}", "InstanceStart"},
     {"PUT /actions {'action_type': 'SendCtrlAltDel'}", "has not started"},
     {PAUSE, "has not started"},
-    {"PUT /snapshot/load {'snapshot_path': 's', 'mem_backend': {'backend_type': 'Uffd',"
+    {"PUT /snapshot/load {'snapshot_path': 's', 'mem_backend': {'backend_type': 'Nbd',"
      " 'backend_path': 'm'}}",
-     "use \"File\""},
+     "\"File\", \"Uffd\""},
     {"PUT /snapshot/load {'snapshot_dir': 'd', 'mem_file_path': 'm'}", "give either"},
     {"PUT /balloon {}", "no balloon"},
     {"GET /balloon/statistics", "no balloon"},
