@@ -28,7 +28,8 @@ def board(options: argparse.Namespace) -> tuple[str, str]:
     # With ERMS or FSRM, copies go a byte at a time, and a guest takes twice as long to boot.
     # The microcode revision is any but the one that KVM gives a guest by default.
     is_small = os.environ.get("THIMBLE_RIG_HOST") == "opteron"
-    model = "Opteron_G4,svm=on,npt=on,check=off" if is_small else "max"
+    # Without xsaveopt, QEMU does not let Linux turn XSAVE on.
+    model = "Opteron_G4,svm=on,npt=on,xsaveopt=on,check=off" if is_small else "max"
     cpu = f"{model},erms=off,fsrm=off,ucode-rev=0x8301055"
     flags = f"-M q35,sata=off,smbus=off,i8042=off -cpu {cpu}"
     return flags, "console=ttyS0 no_timer_check tsc=reliable"

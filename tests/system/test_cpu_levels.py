@@ -11,6 +11,7 @@ from harness.tiny_kernel import HALT, tiny_kernel
 
 pytestmark = pytest.mark.x86_64
 
+RIG_S = 400
 FLAGS = "grep -m 1 ^flags /proc/cpuinfo"
 
 
@@ -75,7 +76,7 @@ def test_only_a_snapshot_of_a_level_restores_on_a_smaller_cpu(lab):
         env = os.environ | {"THIMBLE_RIG_HOST": host, "THIMBLE_STATE_DIR": "/scratch/state"}
         script = f"PATH={THIMBLE.parent}:$PATH\n{script}"
         options = {"cwd": lab.dir, "env": env, "stdin": subprocess.DEVNULL, "text": True}
-        return subprocess.check_output([*rig, "sh", "-ec", script], **options)
+        return subprocess.check_output([*rig, "sh", "-ec", script], timeout=RIG_S, **options)
 
     in_rig("", SAVE)
     note, count, host, host_status, level, level_status = in_rig("opteron", RESTORE).splitlines()
