@@ -12,9 +12,9 @@ from mmap import PAGESIZE
 import pytest
 
 from harness.api import boot_and_serve, serve, unix_connect
-from harness.lab import AS_TESTER, is_listening
+from harness.lab import is_listening
 from harness.paths import ARCH, ROOT
-from harness.process import PATIENCE_S, wait_until
+from harness.process import AS_TESTER, PATIENCE_S, wait_until
 from harness.tiny_kernel import HALT, tiny_kernel
 
 HANDLER = os.environ.get("THIMBLE_TEST_PAGE_HANDLER", ROOT / "docs/examples/page_handler.py")
