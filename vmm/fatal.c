@@ -38,7 +38,7 @@ enum ending fatal_ending(const char **message)
     return fatal.ending;
 }
 
-static _Noreturn PRINTF_LIKE(2) void fail(enum ending ending, const char *format, ...)
+void fatal_fail(enum ending ending, const char *format, ...)
 {
     if (!atomic_flag_test_and_set(&fatal.claimed)) {
         int used = snprintf(fatal.message, MESSAGE_BYTES, "thread %s ", thread_name ?: "control");
@@ -62,20 +62,15 @@ static _Noreturn PRINTF_LIKE(2) void fail(enum ending ending, const char *format
     _exit(fatal.ending == ENDING_SECCOMP ? EXIT_SECCOMP : EXIT_HOST_ERROR);
 }
 
-void fatal_host_error(const char *what)
-{
-    fail(ENDING_HOST_ERROR, "%s", what);
-}
-
 static void on_fatal_signal(int number, siginfo_t *info, void *context)
 {
     (void)context;
     if (number == SIGSYS && info->si_code > 0)
-        fail(ENDING_SECCOMP, "broke its seccomp filter: it called %s (%d)",
-             jail_call_name(info->si_syscall), info->si_syscall);
+        fatal_fail(ENDING_SECCOMP, "broke its seccomp filter: it called %s (%d)",
+                   jail_call_name(info->si_syscall), info->si_syscall);
     if (number == SIGBUS)
-        fail(ENDING_HOST_ERROR, "got SIGBUS: was the snapshot's memory file cut short?");
-    fail(ENDING_HOST_ERROR, "got SIG%s", sigabbrev_np(number));
+        fatal_fail(ENDING_HOST_ERROR, "got SIGBUS: was the snapshot's memory file cut short?");
+    fatal_fail(ENDING_HOST_ERROR, "got SIG%s", sigabbrev_np(number));
 }
 
 /* The linker sends assert() here: the C library's would map memory, and be blamed for that. */
@@ -86,7 +81,8 @@ _Noreturn void __wrap___assert_fail(const char *test, const char *file, unsigned
 // NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 void __wrap___assert_fail(const char *test, const char *file, unsigned line, const char *function)
 {
-    fail(ENDING_HOST_ERROR, "met a bug: %s is false in %s, %s:%u", test, function, file, line);
+    fatal_fail(ENDING_HOST_ERROR, "met a bug: %s is false in %s, %s:%u", test, function, file,
+               line);
 }
 
 void fatal_install(int control_fd, void (*finish)(void *context), void *context)

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/util.h"
 #include "vmm/ending.h"
 
 /* On the control thread, once. `finish` runs on that thread, maybe in a handler, and exits. */
@@ -13,8 +14,8 @@ void fatal_install(int control_fd, void (*finish)(void *context), void *context)
 /* Every other thread calls this first. `name` outlives it. */
 void fatal_name_thread(const char *name);
 
-/* For a thread that the guest cannot go on without. `what` follows the thread's name. */
-_Noreturn void fatal_host_error(const char *what);
+/* Any thread. The message follows the thread's name. */
+_Noreturn void fatal_fail(enum ending ending, const char *format, ...) PRINTF_LIKE(2);
 
 /* ENDING_NONE unless a thread has failed. Then `message` says which and how. */
 enum ending fatal_ending(const char **message);

@@ -23,12 +23,6 @@
 /* Firecracker's handlers read this much, once. */
 #define GREETING_BYTES 1024
 
-enum {
-    WATCHER_STARTING,
-    WATCHER_JAILED,
-    WATCHER_FAILED
-};
-
 /* KVM's faults are the kernel's, and not everybody may handle those. */
 static int open_faults(const struct guest_memory *memory, struct error *err)
 {
@@ -107,21 +101,21 @@ static void *watch(void *argument)
     struct page_handler *handler = argument;
     int fds[] = {handler->epoll_fd, handler->control_fd, STDERR_FILENO};
     struct epoll_event event;
+    struct error err;
 
     fatal_name_thread(THREAD_NAME);
     prctl(PR_SET_NAME, THREAD_NAME);
     /* A link's filter is the narrowest that lets a thread wait. */
-    bool jailed = jail_keep_only_fds(fds, ARRAY_SIZE(fds), handler->err) == 0 &&
-                  jail_install_filter(&vmm_jail, JAIL_NET, false, handler->err) == 0;
-    handler->watcher_state = jailed ? WATCHER_JAILED : WATCHER_FAILED;
-    futex_wake_all(&handler->watcher_state);
-    if (!jailed)
-        return NULL;
+    if (jail_keep_only_fds(fds, ARRAY_SIZE(fds), &err) < 0 ||
+        jail_install_filter(&vmm_jail, JAIL_NET, false, &err) < 0)
+        fatal_fail(ENDING_HOST_ERROR, "has no jail: %s", err.message);
+    handler->is_watched = true;
+    futex_wake_all(&handler->is_watched);
 
     for (int living = handler->process_fd < 0 ? 1 : 2; living > 0;)
         living -= epoll_pwait(handler->epoll_fd, &event, 1, -1, NULL) == 1;
-    fatal_host_error("found that the page fault handler has ended, and the guest cannot run "
-                     "without its memory; see the handler's log, and restore the snapshot again");
+    fatal_fail(ENDING_HOST_ERROR, "found that the page fault handler has ended, so the guest has "
+                                  "lost its memory; see the handler's log, and restore again");
 }
 
 static int add_once(int epoll_fd, int fd, uint32_t events)
@@ -135,7 +129,6 @@ int page_handler_watch(struct page_handler *handler, int control_fd, struct erro
     pthread_t id;
 
     handler->control_fd = control_fd;
-    handler->err = err;
     /* A hang-up is reported without being asked for. */
     if (epoll_fd < 0 || add_once(epoll_fd, handler->socket_fd, 0) < 0 ||
         (handler->process_fd >= 0 && add_once(epoll_fd, handler->process_fd, EPOLLIN) < 0))
@@ -144,7 +137,7 @@ int page_handler_watch(struct page_handler *handler, int control_fd, struct erro
     if (errno)
         return error_host(err, "cannot create thread " THREAD_NAME ": %m; raise the limit on "
                                "processes (ulimit -u, or the cgroup's pids.max)");
-    while (handler->watcher_state == WATCHER_STARTING)
-        futex_wait(&handler->watcher_state, WATCHER_STARTING);
-    return handler->watcher_state == WATCHER_JAILED ? 0 : -1;
+    while (!handler->is_watched)
+        futex_wait(&handler->is_watched, false);
+    return 0;
 }

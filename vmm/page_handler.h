@@ -13,8 +13,7 @@ struct page_handler {
     int fault_fd;
     int socket_fd, process_fd; /* The second is -1 if the handler's process cannot be seen. */
     int epoll_fd, control_fd;
-    _Atomic uint32_t watcher_state;
-    struct error *err;
+    _Atomic uint32_t is_watched;
 };
 
 /* Hands the faults of `memory` to whoever listens at `path`. After a failure nothing is left. */

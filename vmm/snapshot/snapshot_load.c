@@ -56,10 +56,9 @@ static int open_memory(struct saved_guest *saved, const char *memory_path, struc
     if (flock(saved->memory_fd, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK)
         return error_config(err, "memory file %s is being written; wait until that is done",
                             memory_path);
-    if (snapshot_check_memory(&saved->file.header, saved->memory_fd, memory_path, err) < 0 &&
-        !take_staged_state(saved, memory_path))
-        return -1;
-    return 0;
+    if (snapshot_check_memory(&saved->file.header, saved->memory_fd, memory_path, err) == 0)
+        return 0;
+    return take_staged_state(saved, memory_path) ? 0 : -1;
 }
 
 int snapshot_open(struct saved_guest *saved, struct config *config, struct error *err)
