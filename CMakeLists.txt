@@ -9,6 +9,6 @@ find_package(PkgConfig REQUIRED)
 
 foreach(folder base virtio devices boot jail vmm protocol guest host
                tools/bench tools/surface tools/trace tools/trace/replay
-               docs/examples scripts/packaging fuzz tests/unit tests/system tests/bench)
+               sdk/node docs/examples scripts/packaging fuzz tests/unit tests/system tests/bench)
     add_subdirectory(${folder})
 endforeach()

@@ -15,6 +15,7 @@ declare -rA may_include=(
     [guest]='base/ protocol/'
     [host]='base/ jail/ protocol/'
     [tools]='base/ virtio/ devices/ boot/ jail/ vmm/ protocol/ guest/ host/'
+    [sdk]=''
     [docs/examples]='host/include/'
 )
 readonly architectures='x86_64|arm64'

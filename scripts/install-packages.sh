@@ -3,11 +3,12 @@
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
 
+# A wanted package may provide another: other builds of nodejs than Debian's bring npm, and conflict with it.
 list_missing() {
     # dpkg-query fails when a name is unknown to it, and still lists the others.
     # shellcheck disable=SC2016
-    dpkg-query --show --showformat '${db:Status-Status} ${Package}\n' "${wanted[@]}" 2>/dev/null |
-        sed -n 's/^installed //p' | grep -vxFf - <(printf '%s\n' "${wanted[@]}") || true
+    dpkg-query --show --showformat '${db:Status-Status} ${Package}, ${Provides}\n' "${wanted[@]}" 2>/dev/null |
+        sed -n '/^installed /{s///; s/, /\n/g; p}' | grep -vxFf - <(printf '%s\n' "${wanted[@]}") || true
 }
 
 wanted=("$@")

@@ -103,6 +103,21 @@ install_python_tools() {
         die "pip could not fetch them; check its index and certificates (PIP_INDEX_URL, PIP_CERT)"
 }
 
+# Makes sdk/node/node_modules a link to the packages that the lock file beside it names.
+link_node_tools() {
+    local tools link=$ROOT/sdk/node/node_modules
+    tools=$(cached node-tools "$(digest <"$ROOT/sdk/node/package-lock.json")" install_node_tools)
+    [[ -L $link ]] || rm -rf "$link"
+    [[ $link -ef $tools/node_modules ]] || ln -sfn "$tools/node_modules" "$link"
+}
+
+install_node_tools() {
+    say "installing TypeScript, ESLint and Node's headers"
+    cp "$ROOT"/sdk/node/package{,-lock}.json "$1"
+    (cd "$1" && npm ci --include dev --ignore-scripts --no-audit --no-fund --loglevel error) ||
+        die "npm could not fetch them; check its registry and certificates (npm config get registry, NODE_EXTRA_CA_CERTS)"
+}
+
 # busybox_tree DIR: the start of an initramfs, with Debian's static BusyBox and a link for each applet.
 busybox_tree() {
     local applet

@@ -11,6 +11,8 @@ readonly ruff_version=0.14.0
 readonly mypy_version=1.18.2
 # Debian has no actionlint. Debian 12's Go can build this one.
 readonly actionlint_version=1.7.7
+# Their tools' versions are in sdk/node/package.json.
+readonly node_files='^sdk/node/.*\.(ts|mjs|json)$'
 
 install_actionlint() {
     say "installing actionlint $actionlint_version"
@@ -56,6 +58,15 @@ ruff() {
     "$ruff_dir/bin/ruff" --quiet "$@"
 }
 
+# tsc and ESLint read the whole package, whichever of its files are given.
+tsc() {
+    sdk/node/node_modules/.bin/tsc --project sdk/node --strict --noEmit
+}
+
+eslint() {
+    (cd sdk/node && node_modules/.bin/eslint --max-warnings 0)
+}
+
 format=0
 [[ ${1:-} != --format ]] || { format=1 && shift; }
 readonly named_files=$#
@@ -73,6 +84,7 @@ fi
 if [[ " ${files[*]}" == *' sdk/python/'* ]] && ((!format)); then
     mypy_dir=$(python_tools "mypy==$mypy_version" hatchling==1.27.0)
 fi
+[[ " ${files[*]}" != *' sdk/node/'* ]] || link_node_tools
 if [[ " ${files[*]}" == *' .github/workflows/'* ]] && ((!format)); then
     actionlint_dir=$(cached actionlint "$actionlint_version" install_actionlint)
 fi
@@ -82,6 +94,7 @@ if ((format)); then
     check '\.[ch]$' clang-format-19 -i
     check '\.py$' ruff check --fix --select I
     check '\.py$' ruff format
+    check "$node_files" sdk/node/node_modules/.bin/prettier --log-level warn --write
 else
     check '\.[ch]$' clang-format-19 --dry-run --Werror
     check '\.[ch]$' scripts/check-layers.sh
@@ -92,6 +105,9 @@ else
     check '\.py$' ruff format --diff
     check '^(?!tests/system/|sdk/).*\.py$' /usr/bin/mypy
     check '^sdk/python/.*\.py$' "${mypy_dir:-}/bin/python" -m mypy
+    check "$node_files" sdk/node/node_modules/.bin/prettier --log-level warn --check
+    check "$node_files" tsc
+    check "$node_files" eslint
     ((named_files)) || scripts/check_links.py || failed+=(check_links.py)
     check '\.c$' tidy
 fi

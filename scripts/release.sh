@@ -9,11 +9,12 @@ take_arch "$@"
 
 "$ROOT/scripts/build.sh"
 cd "$BUILD_DIR"
-rm -f thimble-*.tar{,.gz} thimble_*.deb thimble_sandbox-*.whl
+rm -f thimble-*.tar{,.gz} thimble_*.deb thimble_sandbox-*.whl thimble-sandbox-*.tgz
 archive=$("$ROOT/scripts/packaging/make-archive.sh" "$BUILD_DIR" "$BUILD_DIR")
 cpack >&2
 wheel=$("$ROOT/scripts/packaging/make-wheel.sh" "$BUILD_DIR")
-files=("$archive" "$BUILD_DIR"/thimble_*.deb "$wheel")
+npm_package=$("$ROOT/scripts/packaging/make-npm-package.sh" "$BUILD_DIR" "$BUILD_DIR")
+files=("$archive" "$BUILD_DIR"/thimble_*.deb "$wheel" "$npm_package")
 if ((${#ARGUMENTS[@]})); then
     files+=("${archive%.tar.gz}-sources.tar")
     "$ROOT/scripts/packaging/make-sources.sh" scripts/packaging/share/doc/thimble/copyright "${files[-1]}"

@@ -53,6 +53,7 @@ jobs:
             build/thimble-*.tar*
             build/thimble_*.deb
             build/thimble_sandbox-*.whl
+            build/thimble-sandbox-*.tgz
 
   # The archive, as an ordinary user of Ubuntu, on the runner's own KVM. The arm64 runners have none.
   hardware:

@@ -6,11 +6,7 @@ source "$(dirname "$0")/../lib.sh"
 name=$("$1/bin/thimble" --version | tr ' ' -)-$ARCH
 tree=$(mktemp -d)
 trap 'rm -rf "$tree"' EXIT
-cmake --install "$1" --prefix "$tree/$name" --strip >/dev/null
-# Debian's static Jansson cannot be linked into a shared library.
-library=$(find "$tree" -name libthimble.so)
-install -D --mode 644 --target-directory "${library%/*}/thimble" \
-    "$(pkg-config --variable libdir jansson)/libjansson.so.4"
+"$ROOT/scripts/packaging/make-tree.sh" "$1" "$tree/$name" >/dev/null
 tar --create --gzip --sort name --owner 0 --group 0 --numeric-owner --mode u+w,go=u,go-w \
     --file "$2/$name.tar.gz" --directory "$tree" "$name"
 echo "$2/$name.tar.gz"

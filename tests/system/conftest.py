@@ -27,6 +27,8 @@ NEED_A_NATIVE_BUILD = {
     "file_system_suites",
     "installed_tree",
     "installed_wheel",
+    "node_programs",
+    "npm_package",
     "numpy_wheel",
     "plotting_python",
     "release_archive",

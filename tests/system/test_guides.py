@@ -34,7 +34,7 @@ def check_page(lab, name, slow=False, **options):
 
 
 @pytest.mark.parametrize(
-    "name", sorted(PAGES.keys() - {"embed", "measure-boot", "python", "study-the-surface"})
+    "name", sorted(PAGES.keys() - {"embed", "measure-boot", "node", "python", "study-the-surface"})
 )
 def test_a_page(lab, name):
     check_page(lab, name)
