@@ -16,11 +16,11 @@ import {
   quote,
 } from "./errors.js";
 import { type Guest, watching } from "./guest.js";
-import { onAbort } from "./library.js";
 import type { Abortable } from "./options.js";
 import { Process } from "./process.js";
 import type { BackgroundCommand, CodeResult, SandboxDetails } from "./results.js";
 import { runBuiltin, spawn } from "./run.js";
+import { onAbort, onTimeout } from "./triggers.js";
 
 export interface CodeOptions extends Abortable {
   /** In milliseconds. */
@@ -37,7 +37,6 @@ const PNG_SIGNATURE = Buffer.from("\x89PNG\r\n\x1a\n", "latin1");
 const CANNOT_RUN = [126, 127];
 /** However short the timeout of the code, Python gets so long to start. */
 const START_MIN_MS = 60_000;
-const TIMER_MAX_MS = 2 ** 31 - 1;
 const COMPLAINT_MAX_LENGTH = 1000;
 const [QUOTE, BACKSLASH] = Buffer.from('"\\');
 
@@ -105,7 +104,7 @@ export class CodeRunner {
       throw error;
     }
     let complaint = "";
-    await using watcher = await Process.open(this.#guest, watching(commandId), false, signal);
+    await using watcher = await Process.open(this.#guest, watching(commandId), { signal });
     watcher.stderr.on("data", (data: Buffer) => {
       complaint = (complaint + data.toString()).slice(-COMPLAINT_MAX_LENGTH);
     });
@@ -119,12 +118,11 @@ export class CodeRunner {
     const late = new GuestError(`the sandbox's Python did not start in ${limitMs} ms`);
     const control = new AbortController();
     const unlink = onAbort(signal, () => control.abort(signal?.reason));
-    const timer =
-      limitMs <= TIMER_MAX_MS ? setTimeout(() => control.abort(late), limitMs) : undefined;
+    const stopTimer = onTimeout(limitMs, () => control.abort(late));
     try {
       return await this.#start(control.signal);
     } finally {
-      clearTimeout(timer);
+      stopTimer();
       unlink();
     }
   }

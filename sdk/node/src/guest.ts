@@ -3,8 +3,9 @@ import { execFile } from "node:child_process";
 
 import { Channel } from "./channel.js";
 import { EndedError, ExpiredError, GuestError, HostError, InvalidError } from "./errors.js";
-import { type Argument, type Outcome, call, installedPath, offload, onAbort } from "./library.js";
+import { type Argument, type Outcome, call, installedPath, offload } from "./library.js";
 import { type Command, type StartOptions, encode, encodeAll, encodeOptions } from "./options.js";
+import { onAbort } from "./triggers.js";
 
 /** The function that gives a channel, and its arguments after the guest. */
 export type Opening = [name: string, ...parameters: Argument[]];

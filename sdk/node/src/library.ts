@@ -2,6 +2,7 @@
 import path from "node:path";
 
 import * as errors from "./errors.js";
+import { onAbort } from "./triggers.js";
 
 export type Argument = number | Uint8Array;
 
@@ -57,13 +58,6 @@ function checked(outcome: Outcome): Outcome {
 /** For a function that never waits. */
 export function call(name: string, ...parameters: Argument[]): Outcome {
   return checked(addon().call(name, parameters));
-}
-
-/** Throws if the signal is aborted already. Returns the function that removes the listener. */
-export function onAbort(signal: AbortSignal | undefined, listener: () => void): () => void {
-  signal?.throwIfAborted();
-  signal?.addEventListener("abort", listener);
-  return () => signal?.removeEventListener("abort", listener);
 }
 
 /** Runs a function on a thread. `signal` cancels it, but it may be too late: then it succeeds. */

@@ -5,8 +5,9 @@ import { Readable, Writable } from "node:stream";
 import type { Channel, StreamName } from "./channel.js";
 import { EndedError } from "./errors.js";
 import type { Guest, Opening } from "./guest.js";
-import { signalNumber } from "./options.js";
+import { type PopenOptions, signalNumber } from "./options.js";
 import type { Status } from "./results.js";
+import { onTimeout } from "./triggers.js";
 
 const UNREAD_BYTES = 1 << 16;
 
@@ -20,6 +21,7 @@ export class Process implements AsyncDisposable {
   readonly #ended: Promise<Status>;
   /** Emits a stream's name when that takes more. */
   readonly #room = new EventEmitter();
+  #holdsUp = true;
 
   private constructor(channel: Channel, ended: Promise<Status>) {
     this.#channel = channel;
@@ -56,15 +58,15 @@ export class Process implements AsyncDisposable {
   static open(
     guest: Guest,
     opening: Opening,
-    hasInput: boolean,
-    signal?: AbortSignal,
+    { stdin, signal, timeout = Infinity }: Pick<PopenOptions, "stdin" | "signal" | "timeout">,
   ): Promise<Process> {
     return new Promise((resolve, reject) => {
       const ended: Promise<Status> = guest.withChannel(opening, signal, (channel) => {
         const process = new Process(channel, ended);
-        if (!hasInput) process.stdin.end();
+        if (!stdin) process.stdin.end();
         resolve(process);
-        return channel.follow((stream, data) => process.#deliver(stream, data));
+        const stopTimer = onTimeout(timeout, () => process.#stopHoldingUp());
+        return channel.follow((stream, data) => process.#deliver(stream, data)).finally(stopTimer);
       });
       ended.catch(reject);
     });
@@ -77,8 +79,15 @@ export class Process implements AsyncDisposable {
 
   #deliver(name: StreamName, data: Buffer): Promise<unknown> | undefined {
     const stream = this[name];
-    if (stream.destroyed || stream.push(Buffer.from(data))) return;
+    if (stream.destroyed || stream.push(Buffer.from(data)) || !this.#holdsUp) return;
     return once(this.#room, name, { signal: this.#channel.control.signal });
+  }
+
+  /** The library kills an overdue command only in a read, and then gives what has already come. */
+  #stopHoldingUp(): void {
+    this.#holdsUp = false;
+    this.#room.emit("stdout");
+    this.#room.emit("stderr");
   }
 
   /** How the command ended. This drops the output of each stream that nothing is reading. */

@@ -86,7 +86,7 @@ export class Sandbox implements AsyncDisposable {
     const { stdin = true, terminal, signal, ...rest } = options;
     const size = terminal && `${terminal.columns}x${terminal.rows}`;
     const opening = execution(command, { ...rest, stdin, terminal: size });
-    return Process.open(this.#guest, opening, stdin, signal);
+    return Process.open(this.#guest, opening, { stdin, signal, timeout: rest.timeout });
   }
 
   /** Starts a background command, and returns its ID. It goes on through sleep and forks. */
@@ -96,7 +96,7 @@ export class Sandbox implements AsyncDisposable {
 
   /** Follows a background command, from the oldest output that the guest has kept. */
   attach(commandId: number, { signal }: Abortable = {}): Promise<Process> {
-    return Process.open(this.#guest, watching(commandId), false, signal);
+    return Process.open(this.#guest, watching(commandId), { signal });
   }
 
   async kill(commandId: number, signal: NodeJS.Signals | number = "SIGKILL"): Promise<void> {

@@ -55,6 +55,13 @@ test("a process streams both ways, and unread output holds it up", async () => {
   await assert.rejects(flood.wait(), thimble.EndedError);
 });
 
+test("a timeout ends a process whose unread stderr holds it up", async () => {
+  await using noisy = await (await busybox).popen("yes >&2", { timeout: 2000 });
+  assert.equal(await text(noisy.stdout), "");
+  assert.ok(noisy.stderr.readableLength < 8 << 20);
+  assert.ok((await noisy.wait()).timedOut);
+});
+
 test("a process has a terminal and takes signals", async () => {
   const terminal = { columns: 80, rows: 24 };
   const box = await busybox;
