@@ -125,8 +125,12 @@ add_library(keeper STATIC
     keeper/template_builder.c
     keeper/template_cache.c
     keeper/written.c
+    migrate/intake.c
+    migrate/known_images.c
+    migrate/migration_stream.c
+    migrate/offer.c
 )
-target_link_libraries(keeper PUBLIC api_client client image reactor)
+target_link_libraries(keeper PUBLIC api_client client image reactor nettle)
 
 thimble_jails(relay_jail relay/relay_jail_spec.c relay_jail)
 add_library(relay STATIC relay/splice.c relay/tally.c)
