@@ -234,6 +234,19 @@ paths:
             schema: {$ref: "#/components/schemas/SnapshotLoad"}
             example: {snapshot_dir: snapshot, resume_vm: true}
       responses: *done
+  /memory:
+    put:
+      operationId: useMemory
+      summary: List, copy or discard the memory of a guest that runs
+      x-when: after
+      x-thimble: true
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/MemoryAction"}
+            example: {action: Copy, path: pages, ranges: [0, 4096]}
+      responses: *done
 
 components:
   responses:
@@ -418,6 +431,20 @@ components:
         snapshot_type: {type: string, enum: [Full, Diff], default: Full}
         transient:
           {type: boolean, x-thimble: true, description: "Sync nothing, and let no diff build on it"}
+    MemoryAction:
+      type: object
+      required: [action]
+      properties:
+        action: {type: string, enum: [ListUsed, ListDirty, Copy, Mirror, SaveState, Discard]}
+        path: *path
+        ranges:
+          type: array
+          maxItems: 1024
+          items: {type: integer, minimum: 0}
+          description: In turn a start and a length, in bytes
+        hold_disks: {type: boolean, description: "With ListDirty: writable disks stand still"}
+        slow_percent:
+          {type: integer, minimum: 0, maximum: 99, description: "With ListDirty: how much vCPUs rest"}
     SnapshotLoad:
       type: object
       description: Give snapshot_dir, or else snapshot_path and one of mem_backend and mem_file_path.

@@ -25,8 +25,8 @@ add_library(vmm_machine STATIC
 target_link_libraries(vmm_machine PUBLIC boot devices vmm_config)
 add_subdirectory(arch/${THIMBLE_ARCH})
 
-add_executable(thimble-vmm control.c fatal.c main.c operations.c page_handler.c report.c start.c
-               streams.c threads.c)
+add_executable(thimble-vmm control.c fatal.c live_memory.c main.c operations.c page_handler.c
+               report.c start.c streams.c threads.c)
 target_link_libraries(thimble-vmm PRIVATE vmm_machine vmm_api vmm_telemetry vmm_confine)
 target_link_options(thimble-vmm PRIVATE -Wl,--wrap=__assert_fail)
 thimble_link_static(thimble-vmm)

@@ -97,7 +97,7 @@ static int take_signals(void)
 int control_open(struct monitor *monitor, struct error *err)
 {
     monitor->timeout_ns = monitor->power_button_ns = monitor->probe_warning_ns = NEVER_NS;
-    monitor->metrics_ns = NEVER_NS;
+    monitor->metrics_ns = monitor->brake_ns = NEVER_NS;
     monitor->signal_fd = take_signals();
     monitor->control_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     monitor->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
@@ -190,6 +190,8 @@ static void on_deadlines(struct monitor *monitor)
         report_nothing_probed(LOG_WARNING);
     if (has_passed(&monitor->metrics_ns, now_ns))
         report_metrics_regularly(monitor);
+    if (has_passed(&monitor->brake_ns, now_ns))
+        live_memory_brake(monitor);
     if (has_passed(&monitor->power_button_ns, now_ns) && monitor->ending == ENDING_NONE) {
         log_warning(
             "the guest did not shut down by itself (%s); stopping it with its disks flushed",
@@ -201,7 +203,7 @@ static void on_deadlines(struct monitor *monitor)
 
 static uint64_t next_deadline_ns(const struct monitor *monitor)
 {
-    return min_u64(min_u64(monitor->timeout_ns, monitor->metrics_ns),
+    return min_u64(min_u64(monitor->timeout_ns, min_u64(monitor->metrics_ns, monitor->brake_ns)),
                    min_u64(monitor->power_button_ns, monitor->probe_warning_ns));
 }
 
@@ -293,6 +295,7 @@ void control_wait_for_devices(struct monitor *monitor)
 
 void control_resume(struct monitor *monitor)
 {
+    monitor->brake = (struct brake){0};
     for_each_device (device, monitor->machine)
         virtio_device_request(device->virtio, VIRTIO_RUNNING);
     for_each_vcpu (vcpu, monitor->machine)

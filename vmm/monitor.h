@@ -8,6 +8,12 @@
 #include "vmm/snapshot/snapshot.h"
 #include "vmm/streams.h"
 
+/* How a migration holds the guest back, until the next resume. */
+struct brake {
+    bool is_on, is_resting;
+    unsigned slow_percent;
+};
+
 struct monitor {
     struct config *config;
     struct streams streams;
@@ -18,6 +24,7 @@ struct monitor {
     struct machine *machine; /* NULL until a start has come as far as the jail. */
     struct snapshots *snapshots;
     struct page_handler page_handler;
+    struct brake brake;
     enum guest_state state;
     uint64_t launched_ns;
 
@@ -25,7 +32,7 @@ struct monitor {
     bool api_ready;
 
     /* Monotonic times, or NEVER_NS. */
-    uint64_t timeout_ns, power_button_ns, probe_warning_ns, metrics_ns;
+    uint64_t timeout_ns, power_button_ns, probe_warning_ns, metrics_ns, brake_ns;
     bool probed;
     uint64_t fault_window_end_ns;
     unsigned faults_in_window;
@@ -57,6 +64,13 @@ void control_follow_terminal(struct monitor *monitor);
 void control_fail(struct monitor *monitor, const struct error *err);
 /* Stops the guest, flushes its devices, cleans up, reports monitor->ending and exits. */
 _Noreturn void control_finish(struct monitor *monitor);
+
+/* live_memory.c */
+
+int live_memory_serve(struct monitor *monitor, const struct memory_request *request,
+                      struct error *err);
+/* Makes slowed vCPUs rest or run, and sets monitor->brake_ns for the next turn. */
+void live_memory_brake(struct monitor *monitor);
 
 /* operations.c */
 

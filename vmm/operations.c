@@ -19,6 +19,8 @@ static int set_paused(void *context, bool paused, struct error *err)
     struct monitor *monitor = context;
 
     (void)err;
+    if (!paused && monitor->state == GUEST_RUNNING && monitor->brake.is_on)
+        control_resume(monitor);
     if (paused == (monitor->state == GUEST_PAUSED))
         return 0;
     if (paused)
@@ -94,6 +96,13 @@ static int create_snapshot(void *context, const struct snapshot_request *request
     return 0;
 }
 
+static int use_memory(void *context, const struct memory_request *request, struct error *err)
+{
+    if (request->action != MEMORY_DISCARD && check_path(context, request->path, err) < 0)
+        return -1;
+    return live_memory_serve(context, request, err);
+}
+
 void operations_init(struct monitor *monitor)
 {
     monitor->operations = (struct api_monitor){
@@ -106,5 +115,6 @@ void operations_init(struct monitor *monitor)
         .swap_drive = swap_drive,
         .apply_limits = apply_limits,
         .create_snapshot = create_snapshot,
+        .use_memory = use_memory,
     };
 }

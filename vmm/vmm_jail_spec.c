@@ -11,6 +11,7 @@
 #include <linux/if_tun.h>
 #include <linux/io_uring.h>
 #include <linux/kvm.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -104,6 +105,7 @@ static const struct jail_rule rules[] = {
     {CONTROL | API, "getdents64", "see that a directory holds only a snapshot before replacing it"},
     {CONTROL | API, "renameat2", "put a finished snapshot in place"},
     {CONTROL | API, IOCTL(KVM_GET_DIRTY_LOG, "diff snapshots")},
+    {CONTROL | API, "madvise", "give free guest memory back to the host", {JAIL_ARG(2, MADV_DONTNEED)}},
 
 #include JAIL_ARCH_RULES
 };

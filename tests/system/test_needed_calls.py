@@ -138,6 +138,7 @@ def use_the_api(lab):
     api.patch("/vm", state="Paused")
     for kind in ("Full", "Full", "Diff"):
         api.put("/snapshot/create", snapshot_dir=lab.dir / kind, snapshot_type=kind)
+    api.put("/memory", action="Discard", ranges=[8 * MIB, MIB])
     api.patch("/vm", state="Resumed")
     wait_until_in_guest(guest)
     guest.send_signal(signal.SIGTERM)

@@ -8,6 +8,7 @@
 #include "vmm/telemetry/telemetry.h"
 
 #define API_CONNECTIONS_MAX 32
+#define API_RANGES_MAX      512
 
 enum guest_state {
     GUEST_NOT_STARTED,
@@ -20,6 +21,23 @@ struct snapshot_request {
     const char *state_path, *memory_path;
     bool diff;
     bool transient; /* Nothing is synced, and no later diff builds on it. */
+};
+
+enum memory_action {
+    MEMORY_LIST_USED,
+    MEMORY_LIST_DIRTY,
+    MEMORY_COPY,
+    MEMORY_MIRROR,
+    MEMORY_SAVE_STATE,
+    MEMORY_DISCARD,
+};
+
+struct memory_request {
+    enum memory_action action;
+    char path[PATH_MAX];
+    uint64_t ranges[2 * API_RANGES_MAX]; /* In turn a start and a length. */
+    unsigned count, slow_percent;
+    bool hold_disks;
 };
 
 /* What the API asks of the monitor. It has checked the request, and the state that it needs. */
@@ -37,6 +55,7 @@ struct api_monitor {
     void (*apply_limits)(void *context);
     int (*create_snapshot)(void *context, const struct snapshot_request *request,
                            struct error *err);
+    int (*use_memory)(void *context, const struct memory_request *request, struct error *err);
 };
 
 struct api;

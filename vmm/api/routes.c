@@ -300,6 +300,40 @@ static int create_snapshot(struct call *call, struct error *err)
     return call->monitor->create_snapshot(call->monitor->context, &request, err);
 }
 
+static int put_memory(struct call *call, struct error *err)
+{
+    static const struct choice actions[] = {
+        {"ListUsed", MEMORY_LIST_USED},
+        {"ListDirty", MEMORY_LIST_DIRTY},
+        {"Copy", MEMORY_COPY},
+        {"Mirror", MEMORY_MIRROR},
+        {"SaveState", MEMORY_SAVE_STATE},
+        {"Discard", MEMORY_DISCARD},
+        {NULL},
+    };
+    static const struct field number = {NULL, &field_number, .most = INT64_MAX};
+    static const struct field fields[] = {
+        {"action", &field_choice, MEMBER(struct memory_request, action), FIELD_REQUIRED,
+         .choices = actions},
+        {"path", &field_text, MEMBER(struct memory_request, path)},
+        {"ranges", &field_list, LIST_OF(struct memory_request, ranges, count), .element = &number},
+        {"hold_disks", &field_bool, MEMBER(struct memory_request, hold_disks)},
+        {"slow_percent", &field_number, MEMBER(struct memory_request, slow_percent), .most = 99},
+        {NULL},
+    };
+    struct memory_request request = {0};
+
+    if (fields_read(fields, call->body, &request, FIELDS_PUT, err) < 0)
+        return -1;
+    if (request.count % 2 != 0 || (request.action != MEMORY_DISCARD && !request.path[0]))
+        return error_config(err, "give a \"path\", and a length after each start in \"ranges\"");
+    if (request.action == MEMORY_LIST_DIRTY && !call->config->track_dirty_pages)
+        return error_config(err, "this needs track_dirty_pages from the start or the restore");
+    if (request.action == MEMORY_SAVE_STATE && guest_state(call) != GUEST_PAUSED)
+        return error_config(err, "the guest is running; pause it first with PATCH /vm");
+    return call->monitor->use_memory(call->monitor->context, &request, err);
+}
+
 static int load_snapshot(struct call *call, struct error *err)
 {
     return change_section(call, err) < 0 ? -1 : call->monitor->start(call->monitor->context, err);
@@ -331,6 +365,7 @@ static const struct route route_table[] = {
     {"PATCH", "/vm", AFTER_START, patch_vm},
     {"PUT", "/snapshot/create", AFTER_START, create_snapshot},
     {"PUT", "/snapshot/load", BEFORE_START, load_snapshot, "restore"},
+    {"PUT", "/memory", AFTER_START, put_memory},
 
     {NULL, "/balloon", ANY_TIME, refuse_feature, "balloon"},
     {NULL, "/entropy", ANY_TIME, refuse_feature, "entropy"},

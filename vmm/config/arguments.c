@@ -145,6 +145,14 @@ static int handle_template(struct config *config, const char *text, struct error
     return result;
 }
 
+static int handle_load(struct config *config, const char *text, struct error *err)
+{
+    int result = handle_restore(config, text, err);
+
+    config->restore.resume = false;
+    return result;
+}
+
 static int handle_owner_fd(struct config *config, const char *text, struct error *err)
 {
     uint64_t fd;
@@ -189,6 +197,7 @@ static const struct flag flags[] = {
     {"restore", "DIR", "resume the snapshot in DIR instead of booting", .handle = handle_restore},
     {"template", "DIR", "the same, but its clock has stood still and disks may differ in size",
      .handle = handle_template},
+    {"load", "DIR", "as --restore, but stay paused until the API resumes it", .handle = handle_load},
     {"prefault", "FILE", "in a restore, first copy the pages that FILE lists",
      "monitor.prefault_path", FLAG_TEXT},
 

@@ -77,22 +77,57 @@ static bool file_has_data(struct extents *extents, uint64_t offset, uint64_t len
     return offset + length > extents->start;
 }
 
+static bool has_page(const uint64_t *bitmap, uint64_t page)
+{
+    return bitmap[page / 64] & BIT(page % 64);
+}
+
+/* Most of a large guest's memory was never touched. */
+static bool any_is_there(const uint64_t entries[PAGEMAP_BATCH])
+{
+    uint64_t all = 0;
+
+    for (size_t i = 0; i < PAGEMAP_BATCH; i++)
+        all |= entries[i];
+    return all & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED);
+}
+
+/* A page that was given back shows the mapped file again, until the guest writes to it. */
+void memory_mark_used(const struct guest_memory *memory, struct memory_hints hints)
+{
+    struct extents extents = {hints.mapped_fd, hints.mapped_fd < 0 ? UINT64_MAX : 0};
+    uint64_t page_bytes = BIT(memory->page_shift), count = memory->size_bytes / page_bytes;
+    uint64_t entries[PAGEMAP_BATCH];
+
+    memset(hints.used, 0, align_up(count, 64) / 8);
+    for (uint64_t first = 0; first < count; first += PAGEMAP_BATCH) {
+        if (!pagemap_read(hints.pagemap_fd, (uintptr_t)memory->host + first * page_bytes, entries))
+            memset(entries, 0xff, sizeof(entries));
+        if (!any_is_there(entries) &&
+            !file_has_data(&extents, first * page_bytes, PAGEMAP_BATCH * page_bytes))
+            continue;
+        for (uint64_t page = first; page < min_u64(first + PAGEMAP_BATCH, count); page++) {
+            uint64_t entry = entries[page - first];
+            bool is_private = entry & PAGEMAP_SWAPPED ||
+                              (entry & (PAGEMAP_PRESENT | PAGEMAP_FILE)) == PAGEMAP_PRESENT;
+
+            if (is_private || (file_has_data(&extents, page * page_bytes, page_bytes) &&
+                               !has_page(hints.discarded, page)))
+                hints.used[page / 64] |= BIT(page % 64);
+        }
+    }
+}
+
 int memory_write_full(const struct guest_memory *memory, struct memory_hints hints,
                       uint64_t unit_bytes, int fd)
 {
     struct memory_writer writer = {memory, fd};
-    struct extents extents = {hints.mapped_fd, hints.mapped_fd < 0 ? UINT64_MAX : 0};
     uint64_t page_bytes = BIT(memory->page_shift);
-    uint64_t entries[PAGEMAP_BATCH];
 
+    memory_mark_used(memory, hints);
     for (uint64_t page = 0, offset = 0; offset < memory->size_bytes; page++, offset += page_bytes) {
-        if (page % PAGEMAP_BATCH == 0 &&
-            !pagemap_read(hints.pagemap_fd, (uintptr_t)memory->host + offset, entries))
-            memset(entries, 0xff, sizeof(entries));
-
-        bool touched = entries[page % PAGEMAP_BATCH] & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED) ||
-                       file_has_data(&extents, offset, page_bytes);
-        if (touched && offset >= writer.end && !is_zeros(memory->host + offset, page_bytes) &&
+        if (has_page(hints.used, page) && offset >= writer.end &&
+            !is_zeros(memory->host + offset, page_bytes) &&
             add_unit(&writer, offset, unit_bytes) < 0)
             return -1;
     }
@@ -119,12 +154,14 @@ struct snapshot_witness memory_witness(const struct guest_memory *memory, uint64
                                      snapshot_crc(memory->host + offset, SNAPSHOT_WITNESS_BYTES)};
 }
 
-struct snapshot_witness memory_clean_witness(const struct guest_memory *memory)
+struct snapshot_witness memory_clean_witness(const struct guest_memory *memory,
+                                             struct memory_hints hints)
 {
     uint64_t end = min_u64(memory->size_bytes, WITNESS_SEARCH_BYTES);
 
     for (uint64_t offset = 0; offset < end; offset += SNAPSHOT_WITNESS_BYTES)
-        if (!is_dirty(memory, offset) && !is_zeros(memory->host + offset, SNAPSHOT_WITNESS_BYTES))
+        if (!is_dirty(memory, offset) && !has_page(hints.discarded, offset >> memory->page_shift) &&
+            !is_zeros(memory->host + offset, SNAPSHOT_WITNESS_BYTES))
             return memory_witness(memory, offset);
     return (struct snapshot_witness){SNAPSHOT_NO_WITNESS};
 }

@@ -26,7 +26,7 @@ struct snapshots {
     struct publication publication;
     uint8_t state[SNAPSHOT_STATE_MAX_BYTES];
     char scratch[SCRATCH_BYTES];
-    uint64_t dirty_log[];
+    uint64_t bitmaps[]; /* Room for KVM's dirty log, and then the pages that were given back. */
 };
 
 struct snapshots *snapshots_create(struct machine *machine, const struct saved_guest *origin,
@@ -39,7 +39,7 @@ struct snapshots *snapshots_create(struct machine *machine, const struct saved_g
         return NULL;
 
     struct snapshots *snapshots = sparse_alloc(
-        sizeof(*snapshots) + ram_bitmap_words(memory, memory->size_bytes) * sizeof(uint64_t));
+        sizeof(*snapshots) + 2 * ram_bitmap_words(memory, memory->size_bytes) * sizeof(uint64_t));
     if (!snapshots) {
         error_host(err, "out of memory");
         return NULL;
@@ -50,6 +50,17 @@ struct snapshots *snapshots_create(struct machine *machine, const struct saved_g
     if (origin)
         snapshots->previous = origin->file.header;
     return snapshots;
+}
+
+/* A page that a handler has not served yet is absent, and still no zeros. */
+struct memory_hints snapshots_hints(struct snapshots *snapshots, int pagemap_fd)
+{
+    const struct machine *machine = snapshots->machine;
+    uint64_t words = ram_bitmap_words(&machine->memory, machine->memory.size_bytes);
+
+    return (struct memory_hints){machine->config->restore.has_handler ? -1 : pagemap_fd,
+                                 machine->memory_fd, snapshots->bitmaps + words,
+                                 snapshots->bitmaps};
 }
 
 static int save_body(struct snapshots *snapshots, struct state *state, struct error *err)
@@ -120,7 +131,7 @@ static int write_diff(struct snapshots *snapshots, struct snapshot_header *heade
     bool merged, copied;
 
     memcpy(header->base_id, snapshots->previous.id, SNAPSHOT_ID_BYTES);
-    header->inherited = memory_clean_witness(memory);
+    header->inherited = memory_clean_witness(memory, snapshots_hints(snapshots, -1));
     if (begin_diff_file(snapshots, &merged, &copied, err) < 0)
         return -1;
     /* Merged into a diff, it builds on what that one did. */
@@ -136,9 +147,7 @@ static int write_all_memory(struct snapshots *snapshots, int pagemap_fd, struct 
 {
     const struct machine *machine = snapshots->machine;
     struct publication *files = &snapshots->publication;
-    /* A page that a handler has not served yet is absent, and still no zeros. */
-    struct memory_hints hints = {machine->config->restore.has_handler ? -1 : pagemap_fd,
-                                 machine->memory_fd};
+    struct memory_hints hints = snapshots_hints(snapshots, pagemap_fd);
     uint64_t unit_bytes = files->transient ? TRANSIENT_UNIT_BYTES : HUGE_PAGE_BYTES;
 
     if (publish_size_memory(files, machine->memory.size_bytes, false, err) < 0)
@@ -169,7 +178,7 @@ static int write_files(struct snapshots *snapshots, bool diff, int pagemap_fd,
 
     /* The vCPUs first: reading their state can make KVM write to guest memory. */
     if (save_body(snapshots, &state, err) < 0 ||
-        (machine->memory.dirty && kvm_collect_dirty_pages(machine, snapshots->dirty_log, err) < 0))
+        (machine->memory.dirty && kvm_collect_dirty_pages(machine, snapshots->bitmaps, err) < 0))
         return -1;
     if ((diff ? write_diff(snapshots, header, err) : write_all_memory(snapshots, pagemap_fd, err)) <
         0)
@@ -227,4 +236,26 @@ int snapshots_take(struct snapshots *snapshots, const struct snapshot_request *r
         start_next_diff(snapshots, &header);
     publish_end(&snapshots->publication);
     return taken ? 0 : -1;
+}
+
+int snapshots_save_state(struct snapshots *snapshots, int fd, struct error *err)
+{
+    struct state state = {snapshots->state, SNAPSHOT_STATE_MAX_BYTES, SNAPSHOT_HEADER_BYTES};
+    struct snapshot_header header = {.memory_bytes = snapshots->machine->memory.size_bytes,
+                                     .latest = {SNAPSHOT_NO_WITNESS},
+                                     .inherited = {SNAPSHOT_NO_WITNESS}};
+
+    if (save_body(snapshots, &state, err) < 0)
+        return -1;
+    snapshot_file_seal(&state, &header);
+    if (state.failure)
+        return error_host(err, "cannot save the guest's state: %s", state.failure);
+    if (ftruncate(fd, 0) < 0 || pwrite_full(fd, state.data, state.position, 0) < 0)
+        return error_host(err, "cannot write the guest's state: %m");
+    return 0;
+}
+
+void snapshots_forget_previous(struct snapshots *snapshots)
+{
+    snapshots->has_previous = false;
 }

@@ -4,6 +4,7 @@
 #include "base/snapshot_file.h"
 #include "vmm/api/api.h"
 #include "vmm/machine.h"
+#include "vmm/snapshot/memory.h"
 
 /* A snapshot on its way in. It is untrusted. */
 struct saved_guest {
@@ -29,3 +30,8 @@ struct snapshots *snapshots_create(struct machine *machine, const struct saved_g
  */
 int snapshots_take(struct snapshots *snapshots, const struct snapshot_request *request,
                    int pagemap_fd, struct error *err);
+/* Writes only a state file, which fits any memory of the guest's size. */
+int snapshots_save_state(struct snapshots *snapshots, int fd, struct error *err);
+/* For when the dirty pages are put to another use: the next diff holds everything. */
+void snapshots_forget_previous(struct snapshots *snapshots);
+struct memory_hints snapshots_hints(struct snapshots *snapshots, int pagemap_fd);

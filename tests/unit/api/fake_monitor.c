@@ -69,11 +69,17 @@ static int create_snapshot(void *context, const struct snapshot_request *request
     return record(context, err, "%s %s %s;", type, request->state_path, request->memory_path);
 }
 
+static int use_memory(void *context, const struct memory_request *request, struct error *err)
+{
+    return record(context, err, "memory %d %s %u %d %u;", request->action, request->path,
+                  request->count / 2, request->hold_disks, request->slow_percent);
+}
+
 void fake_monitor_init(struct fake_monitor *fake, struct config *config)
 {
     *fake = (struct fake_monitor){
         .calls = {fake, state, start, set_paused, press_power_button, flush_metrics, swap_drive,
-                  apply_limits, create_snapshot},
+                  apply_limits, create_snapshot, use_memory},
         .config = config,
     };
 }

@@ -247,6 +247,24 @@ START_TEST(as_firecracker_answers_hold_only_what_it_knows_or_was_asked_for)
     assert_contains(answer, "'egress':");
 }
 
+START_TEST(memory_is_listed_copied_and_discarded)
+{
+    set_up();
+    refused("PUT /memory {'action': 'Discard'}", "has not started");
+    fake.state = GUEST_RUNNING;
+    refused("PUT /memory {'action': 'Copy', 'ranges': [0, 1]}", "path");
+    refused("PUT /memory {'action': 'Discard', 'ranges': [0]}", "a length after each start");
+    refused("PUT /memory {'action': 'Discard', 'ranges': [0, -1]}", "item 2");
+    refused("PUT /memory {'action': 'ListDirty', 'path': 'p'}", "track_dirty_pages");
+    refused("PUT /memory {'action': 'SaveState', 'path': 'p'}", "pause it first");
+    config.track_dirty_pages = true;
+    refused("PUT /memory {'action': 'ListDirty', 'path': 'p', 'slow_percent': 100}", "99");
+    ok("PUT /memory {'action': 'ListDirty', 'path': 'p', 'hold_disks': true, 'slow_percent': 9}");
+    ok("PUT /memory {'action': 'Discard', 'ranges': [0, 1, 2, 3]}");
+    ck_assert_str_eq(fake.asked, "memory 1 p 0 1 9;memory 5  2 0 0;");
+}
+END_TEST
+
 void unit_add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, firecrackers_leniency_goes_with_its_name, 0,
@@ -258,4 +276,5 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, a_failed_start_or_load_can_be_tried_again);
     tcase_add_test(tests, a_running_guest_takes_drives_and_limits);
     tcase_add_test(tests, snapshots);
+    tcase_add_test(tests, memory_is_listed_copied_and_discarded);
 }
