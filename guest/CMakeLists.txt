@@ -43,6 +43,7 @@ add_executable(thimble-init
     init/dns_question.c
     init/environment.c
     init/forward.c
+    init/free_memory.c
     init/identity.c
     init/init_loop.c
     init/intercept.c

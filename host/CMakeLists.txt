@@ -24,6 +24,7 @@ add_library(client_common OBJECT
     common/settings.c
     common/signal_names.c
     common/site_rules.c
+    common/sleeper_files.c
     common/spawn.c
     common/values.c
     common/versions.c
@@ -58,6 +59,9 @@ add_library(client_objects OBJECT
     lib/stop_each.c
     lib/stream_relay.c
     lib/guest_start.c
+    lib/guest_migrate.c
+    lib/guest_trim.c
+    lib/revival.c
 )
 target_link_libraries(client_objects PUBLIC base wire copy Threads::Threads)
 # By name, so that a static program gets the archive and the shared library the shared one.
@@ -100,15 +104,18 @@ add_library(keeper STATIC
     keeper/huge_pages.c
     keeper/image_tool.c
     keeper/job.c
+    keeper/job_calls.c
     keeper/json.c
     keeper/keeper.c
     keeper/keeper_process.c
+    keeper/kept_options.c
     keeper/life.c
     keeper/link_plan.c
     keeper/manifest.c
     keeper/meter.c
     keeper/monitor_arguments.c
     keeper/monitor_calls.c
+    keeper/monitor_memory.c
     keeper/monitor_process.c
     keeper/passt.c
     keeper/record.c
@@ -118,17 +125,27 @@ add_library(keeper STATIC
     keeper/resolvers.c
     keeper/share_plan.c
     keeper/share_process.c
+    keeper/sleeper.c
+    keeper/sleeper_disks.c
     keeper/snapshot_job.c
     keeper/storage.c
     keeper/tail.c
     keeper/talk.c
     keeper/template_builder.c
     keeper/template_cache.c
+    keeper/trim.c
+    keeper/trim_job.c
     keeper/written.c
+    migrate/arrival.c
+    migrate/arrival_files.c
+    migrate/convergence.c
+    migrate/departure.c
+    migrate/disk_scan.c
     migrate/intake.c
     migrate/known_images.c
     migrate/migration_stream.c
     migrate/offer.c
+    migrate/rounds_sender.c
 )
 target_link_libraries(keeper PUBLIC api_client client image reactor nettle)
 
@@ -171,12 +188,14 @@ add_executable(thimble
     cli/main.c
     cli/manage.c
     cli/merge.c
+    cli/migrate_command.c
     cli/ports.c
     cli/policy_command.c
     cli/run_commands.c
     cli/selection.c
     cli/stop.c
     cli/tool.c
+    cli/trim_command.c
 )
 target_link_libraries(thimble PRIVATE cli image)
 thimble_link_static(thimble)

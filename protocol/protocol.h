@@ -45,6 +45,8 @@
 #define PROTOCOL_ENTROPY_BYTES 32
 #define PROTOCOL_VICTIMS_MAX   8
 #define TREE_DEPTH_MAX         256
+#define TRIM_BATCH_BYTES       (UINT64_C(16) << 20)
+#define TRIM_RANGE_MIN_BYTES   (UINT64_C(64) << 10)
 /* What protocol/tree.h can express. Without the key `tree`, a peer has level 1. */
 #define TREE_LEVEL 2
 
@@ -205,4 +207,13 @@ enum frame_type {
      * without anything that is mounted on it. An init of release 0.1.0 does not know it.
      */
     FRAME_GET_ROOT = 73,
+
+    /*
+     * Gives free memory back. An init of release 0.1.0 does not know it. The first on a connection
+     * is answered by OK (free_bytes), and only TRIM may follow. One with the flag [take] has init
+     * hold a further TRIM_BATCH_BYTES at most: OK then has the flag [more], and range..., which are
+     * in turn a physical address and a length. The host may change those bytes until its next TRIM.
+     * An OK without [more] ends the connection, and all the memory is free again.
+     */
+    FRAME_TRIM = 100,
 };

@@ -3,6 +3,7 @@
 #include "guest/init/command.h"
 #include "guest/init/detached.h"
 #include "guest/init/forward.h"
+#include "guest/init/free_memory.h"
 #include "guest/init/identity.h"
 #include "guest/init/init_loop.h"
 #include "guest/init/launcher.h"
@@ -135,6 +136,8 @@ static int serve_request(struct channel *channel, const struct frame *request, s
         return confirm(channel, forward_listen(request, err));
     case FRAME_SYNC:
         return confirm(channel, shares_write_out(err) < 0 ? -1 : write_out_all(err));
+    case FRAME_TRIM:
+        return free_memory_start(channel, err);
     case FRAME_SHUTDOWN:
         return shut_down(channel, err);
     default:

@@ -64,7 +64,7 @@ int command_run(int argc, char **argv)
 }
 
 /* The name is the operand's, or else that of --name or the policy. */
-static thimble_config *named_config(const struct invocation *invocation)
+static thimble_config *named_config(const struct invocation *invocation, const char *subcommand)
 {
     thimble_config *config = invocation_config(invocation);
     struct thimble_error error;
@@ -75,7 +75,7 @@ static thimble_config *named_config(const struct invocation *invocation)
         thimble_config_set(config, "name", invocation->operands[0], &error) < 0)
         report(&error);
     else if (!config_has(config, "name"))
-        complain("the guest needs a name; write `thimble start [OPTIONS] NAME`");
+        complain("the guest needs a name; write `thimble %s [OPTIONS] NAME`", subcommand);
     else
         return config;
     thimble_config_free(config);
@@ -90,7 +90,39 @@ int command_start(int argc, char **argv)
 
     int status = invocation_parse(&invocation, &syntax, argc, argv);
     if (status < 0)
-        thimble_close(start_guest(named_config(&invocation), THIMBLE_START_DETACHED, &status));
+        thimble_close(
+            start_guest(named_config(&invocation, "start"), THIMBLE_START_DETACHED, &status));
+    return status;
+}
+
+int command_receive(int argc, char **argv)
+{
+    static const struct syntax syntax = {
+        "NAME",
+        "Take in the guest that `thimble migrate` sends on stdin. It gets only what these options\n"
+        "grant. --workspace and --disk name new files for its disks.",
+        .guest_options = true, .most = 1};
+    AUTO_INVOCATION struct invocation invocation;
+    struct thimble_error error;
+
+    int status = invocation_parse(&invocation, &syntax, argc, argv);
+    if (status >= 0)
+        return status;
+    if (isatty(STDIN_FILENO) || isatty(STDOUT_FILENO))
+        return complain(
+            "a guest cannot come through a terminal; on the host that has it, run "
+            "`thimble migrate NAME -- ssh HOST thimble receive NAME`, without ssh's -t");
+
+    thimble_config *config = named_config(&invocation, "receive");
+    if (!config)
+        return EXIT_FAILED;
+    thimble_guest *guest = thimble_receive(config, STDIN_FILENO, STDOUT_FILENO, &error);
+    if (guest && config_has(config, "publish"))
+        ports_announce(guest);
+    warn_about(guest);
+    status = guest ? 0 : report(&error);
+    thimble_close(guest);
+    thimble_config_free(config);
     return status;
 }
 

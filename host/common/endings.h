@@ -10,7 +10,9 @@
 
 #define ENDING_STOPPED_MESSAGE "the guest was stopped"
 /* What a client concludes when a keeper has gone without a word. */
-#define ENDING_KEEPER_KILLED "the guest's keeper was killed"
+#define ENDING_TIMEOUT_MESSAGE "the guest reached its time limit"
+#define ENDING_MOVED_MESSAGE   "the guest has moved to another host"
+#define ENDING_KEEPER_KILLED   "the guest's keeper was killed"
 
 /* On a full disk, nothing is kept. */
 void endings_add(int registry_fd, const char *name, const struct thimble_end *end);

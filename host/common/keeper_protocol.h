@@ -18,6 +18,8 @@
 #define CONTROL_MESSAGE_BYTES 8192
 /* Among a guest's options: what its CA follows from. A fork inherits it. */
 #define CONTROL_SEED_KEY "egress_seed"
+/* Likewise: the enum keeper_task. */
+#define CONTROL_TASK_KEY "keeper_task"
 #define CONTROL_FDS_MAX  2
 
 enum control_type {
@@ -80,6 +82,24 @@ enum control_type {
     CONTROL_SET_RULES = 155,
     CONTROL_REFUSALS = 156, /* since_ns. OK: [message...]. For an attachment that had [relayed]. */
     CONTROL_EGRESS_EVENT = 157, /* From thimble-egress: event, and its members in the record. */
+
+    /*
+     * Before it, the client sends on its socket pair an OK with the stream's two descriptors, and
+     * perhaps another with one for progress. Shutting down its writing cancels the migration.
+     * FIGURES come ahead of the answer: pause_ns, [rounds], [sent_bytes], [slow_percent].
+     */
+    CONTROL_MIGRATE = 170,
+    CONTROL_MIGRATION_FIGURES = 171,
+    CONTROL_TRIM = 172,    /* OK: freed_bytes, resident_bytes. */
+    CONTROL_SECRETS = 173, /* With a file of CONTROL_SETTINGS that has only each secret. */
+    CONTROL_SLEEPER = 174, /* A frame in a file; see host/common/sleeper_files.h. */
+};
+
+/* What a new keeper does first. */
+enum keeper_task {
+    KEEPER_TASK_START,
+    KEEPER_TASK_RECEIVE, /* Its stdin and stdout are the stream of a migration. */
+    KEEPER_TASK_REVIVE,  /* It takes over a guest that sleeps with no keeper. */
 };
 
 /* The views of CONTROL_DESCRIBE. */

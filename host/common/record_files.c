@@ -98,6 +98,17 @@ int records_open(int registry_fd, const char *name, struct error *err)
     return take_fd(&fd);
 }
 
+int records_reopen(int registry_fd, const char *name)
+{
+    struct error ignored;
+    AUTO_CLOSE int fd = records_open(registry_fd, name, &ignored);
+
+    /* A reader that has seen the record without a writer still holds a shared lock. */
+    if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0)
+        return records_create(registry_fd, name);
+    return take_fd(&fd);
+}
+
 bool records_has_writer(int record_fd)
 {
     return flock(record_fd, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK;

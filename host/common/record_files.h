@@ -48,6 +48,9 @@ bool record_file_parse_name(const char *name, enum event_kind *kind, uint64_t *n
  */
 int records_create(int registry_fd, const char *name);
 
+/* Likewise for the guest's own record, which an earlier keeper began. */
+int records_reopen(int registry_fd, const char *name);
+
 /* Returns its directory. Fails with THIMBLE_ERROR_NOT_FOUND if there is none. */
 int records_open(int registry_fd, const char *name, struct error *err);
 bool records_has_writer(int record_fd);

@@ -3,7 +3,7 @@
 #include "base/directory.h"
 #include "host/common/endings.h"
 #include "host/common/file_helpers.h"
-#include "host/common/keeper_protocol.h"
+#include "host/common/sleeper_files.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -27,6 +27,7 @@ enum holder {
     HOLDER_NONE,
     HOLDER_KEEPER,
     HOLDER_ORPHAN,
+    HOLDER_SLEEPER,
 };
 
 struct entry_name {
@@ -101,6 +102,7 @@ int registry_release(int registry_fd, const char *name)
 {
     AUTO_CLOSE int fd = open_directory(registry_fd, entry_name(name).text);
 
+    unlinkat(fd, SLEEPER_MARK, 0); /* First, so that no half of a sleeping guest is ever found. */
     remove_staging(fd);
     return remove_tree(registry_fd, entry_name(name).text);
 }
@@ -130,6 +132,18 @@ int registry_note_staging(const char *path, struct error *err)
     return blame_state_directory(err);
 }
 
+/* One whose mark cannot be read is kept, for its user to decide on. */
+static bool has_slept_past_its_end(int directory_fd)
+{
+    AUTO_FREE char *storage = NULL;
+    struct error ignored;
+    struct frame mark;
+
+    return sleeper_read_file(directory_fd, SLEEPER_MARK, CONTROL_SLEEPER, &mark, &storage,
+                             &ignored) == 0 &&
+           sleeper_time_left_ns(&mark) == 0;
+}
+
 /* With the registry locked, so that no directory is seen between its making and its locking. */
 static enum holder holder_or_sweep(int registry_fd, const char *name)
 {
@@ -142,11 +156,16 @@ static enum holder holder_or_sweep(int registry_fd, const char *name)
     if (is_locked(fd, TETHER_NAME))
         return HOLDER_ORPHAN;
 
+    bool sleeps = faccessat(fd, SLEEPER_MARK, F_OK, 0) == 0;
+    if (sleeps && !has_slept_past_its_end(fd))
+        return HOLDER_SLEEPER;
+
     /* A keeper that ended in order, after this was opened, has removed it and told of its end. */
     struct stat info;
     if (fstat(fd, &info) == 0 && info.st_nlink > 0) {
         endings_add(registry_fd, name,
-                    &(struct thimble_end){THIMBLE_END_ERROR, ENDING_KEEPER_KILLED});
+                    sleeps ? &(struct thimble_end){THIMBLE_END_TIMEOUT, ENDING_TIMEOUT_MESSAGE}
+                           : &(struct thimble_end){THIMBLE_END_ERROR, ENDING_KEEPER_KILLED});
         registry_release(registry_fd, name);
     }
     return HOLDER_NONE;
@@ -200,6 +219,22 @@ int registry_claim(int registry_fd, const char *name, struct error *err)
     return fd;
 }
 
+int registry_reclaim(int registry_fd, const char *name, struct error *err)
+{
+    lock_registry(registry_fd, LOCK_EX);
+    AUTO_CLOSE int fd = holder_or_sweep(registry_fd, name) == HOLDER_SLEEPER
+                            ? open_own_entry(registry_fd, name)
+                            : -1;
+    bool is_ours = fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0;
+    lock_registry(registry_fd, LOCK_UN);
+
+    errno = EEXIST;
+    if (!is_ours)
+        return error_busy(err, "guest %s has a keeper already", name);
+    unlinkat(fd, CONTROL_SOCKET_NAME, 0);
+    return take_fd(&fd);
+}
+
 int registry_open_guest(const char *name, struct error *err)
 {
     AUTO_CLOSE int registry_fd = registry_open(false, err);
@@ -234,11 +269,11 @@ int registry_connect(int registry_fd, const char *name, struct error *err)
                        "no guest is named %s; `thimble ls` lists those there are", name);
 }
 
-bool registry_keeps_writes(int registry_fd, const char *name)
+bool registry_has_file(int registry_fd, const char *name, const char *path)
 {
     AUTO_CLOSE int directory_fd = open_own_entry(registry_fd, name);
 
-    return faccessat(directory_fd, REGISTRY_KEEPS_WRITES, F_OK, 0) == 0;
+    return faccessat(directory_fd, path, F_OK, 0) == 0;
 }
 
 static bool guest_name_of(const char *entry, char name[GUEST_NAME_MAX_BYTES + 1])

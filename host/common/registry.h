@@ -1,7 +1,7 @@
 /*
  * The state directory. Each guest has NAME.guest there, which its keeper holds locked. If the
  * keeper is killed, the guest is an orphan for as long as its monitor takes to end; then its
- * directory is swept up. Any thread.
+ * directory is swept up, unless the guest sleeps: see host/common/sleeper_files.h. Any thread.
  */
 #pragma once
 
@@ -21,6 +21,8 @@ int registry_open(bool create, struct error *err);
  * orphan has the name, errno is EAGAIN.
  */
 int registry_claim(int registry_fd, const char *name, struct error *err);
+/* Likewise for the directory of a guest that sleeps with no keeper. */
+int registry_reclaim(int registry_fd, const char *name, struct error *err);
 /* For the holder of the lock. Returns -1 if something is left. */
 int registry_release(int registry_fd, const char *name);
 
@@ -35,13 +37,14 @@ int registry_open_tether(int *keepers_fd, struct error *err);
  */
 int registry_note_staging(const char *path, struct error *err);
 
-/* Opens the directory of a guest that has a keeper. */
+/* Opens the directory of a guest. */
 int registry_open_guest(const char *name, struct error *err);
 
 /* Returns a blocking connection to the guest's keeper. */
 int registry_connect(int registry_fd, const char *name, struct error *err);
-bool registry_keeps_writes(int registry_fd, const char *name);
-/* Whether a keeper or an orphan has the name. */
+/* Whether the guest's directory has that file. */
+bool registry_has_file(int registry_fd, const char *name, const char *path);
+/* Whether a keeper, an orphan or a sleeping guest has the name. */
 bool registry_is_held(int registry_fd, const char *name);
 bool registry_has_orphan(int registry_fd);
 

@@ -54,6 +54,7 @@ enum thimble_error_code {
     THIMBLE_ERROR_ENDED = 6,     /* The guest ended in another way. */
     THIMBLE_ERROR_GUEST = 7,     /* The guest refused, stopped answering or broke the protocol. */
     THIMBLE_ERROR_CANCELLED = 8, /* See thimble_set_cancel_fd(). */
+    THIMBLE_ERROR_UNDECIDED = 9, /* See thimble_migrate(). */
 };
 
 struct thimble_error {
@@ -118,7 +119,11 @@ thimble_guest *thimble_start(const thimble_config *config, unsigned flags,
  */
 const char *thimble_warning(const thimble_guest *guest, size_t index);
 
-/* A handle on a guest of this user's. Closing it leaves the guest as it is. */
+/*
+ * A handle on a guest of this user's. Closing it leaves the guest as it is. A guest that sleeps
+ * with no keeper, as after a restart of the host, gets a new one. The call that then wakes it takes
+ * the values of its secrets from this process's environment.
+ */
 thimble_guest *thimble_open(const char *name, struct thimble_error *error);
 
 /*
@@ -187,6 +192,32 @@ int thimble_resume(thimble_guest *guest, struct thimble_error *error);
  */
 int thimble_sleep(thimble_guest *guest, struct thimble_error *error);
 int thimble_wake(thimble_guest *guest, struct thimble_error *error);
+
+/*
+ * Has the guest give its free memory back to the host, which an idle one also does by itself. It
+ * wakes no guest. Returns a JSON object (see docs/lifecycle.md), to be released with free().
+ */
+char *thimble_trim(thimble_guest *guest, struct thimble_error *error);
+
+/*
+ * Moves a running guest to whoever calls thimble_receive() at the other end of a stream, which is
+ * read from `in_fd` and written to `out_fd`. The two may be the same; they are made non-blocking,
+ * and stay yours to close. `progress_fd` is where progress is shown, or -1.
+ *
+ * On success the guest has ended here, and this returns a JSON object (see docs/migration.md), to
+ * be released with free(). After a failure the guest is still here. But if the error is
+ * THIMBLE_ERROR_UNDECIDED it is paused, and may run at the other end: look there, and then stop or
+ * resume it. A cancelled call still waits to learn which of these holds.
+ */
+char *thimble_migrate(thimble_guest *guest, int in_fd, int out_fd, int progress_fd,
+                      struct thimble_error *error);
+
+/*
+ * Takes in a guest from such a stream, and returns when it runs here, detached. It has only the
+ * grants of `config`, which may be NULL. "workspace" and "disk" name new files for its disks.
+ */
+thimble_guest *thimble_receive(const thimble_config *config, int in_fd, int out_fd,
+                               struct thimble_error *error);
 
 /* Saves only the memory written since the last snapshot. Needs "track-dirty-pages". */
 #define THIMBLE_SNAPSHOT_DIFF 1U

@@ -148,18 +148,20 @@ enum step_result agent_introduce(struct agent *agent, const struct guest_plan *p
 {
     const struct settings *settings = &plan->settings;
     struct wire_buffer *request = &agent->introduction;
+    bool has_moved = plan->origin == ORIGIN_MIGRATION, has_run = has_moved || settings->from;
 
-    wire_begin(request, settings->from ? FRAME_REFRESH : FRAME_SETUP);
-    if (!settings->from) {
+    wire_begin(request, has_run ? FRAME_REFRESH : FRAME_SETUP);
+    if (!has_run) {
         disks_add_setup(&plan->disks, plan->origin == ORIGIN_TEMPLATE, request);
         wire_add_text(request, "init", settings->init);
         share_plan_add_mounts(&plan->shares, plan->user, false, request);
     }
-    wire_add_text(request, "unshare", settings->from && plan->shares.count == 0 ? "1" : NULL);
-    wire_add_text(request, "hostname", settings->hostname ? settings->hostname : plan->name);
+    wire_add_text(request, "unshare", has_run && plan->shares.count == 0 ? "1" : NULL);
+    wire_add_text(request, "hostname",
+                  settings->hostname || has_moved ? settings->hostname : plan->name);
     link_add_identity(&plan->link, request);
     /* A request of its own, which an init that is too old refuses. */
-    if (settings->from && plan->shares.count > 0) {
+    if (has_run && plan->shares.count > 0) {
         wire_begin(request, FRAME_SHARES);
         wire_add_number(request, "time_ns", clock_ns(CLOCK_REALTIME));
         share_plan_add_mounts(&plan->shares, plan->user, plan->parent != NULL, request);

@@ -161,7 +161,7 @@ static int submit(struct clients *clients, enum life_request_kind kind,
     own->request = (struct life_request){kind, answer_request, own->path,
                                          frame_text(&message->frame, "diff") != NULL, is_fork};
     own->clients = clients;
-    own->answer_fd = take_fd(&message->fds[0]);
+    own->request.client_fd = own->answer_fd = take_fd(&message->fds[0]);
     memcpy(own->path, path, strlen(path) + 1);
     life_submit(clients->life, &own->request);
     return 0;
@@ -224,6 +224,13 @@ static int tell_refusals(struct clients *clients, struct control_message *messag
     return 0;
 }
 
+static int set_rules(struct clients *clients, struct control_message *message, struct error *err)
+{
+    return sleeper_check_secrets(clients->sleeper, err) < 0
+               ? -1
+               : egress_process_set_rules(clients->egress, message, err);
+}
+
 /* A message that is answered elsewhere gives up its first descriptor. */
 static int carry_out(struct clients *clients, struct control_message *message, struct error *err)
 {
@@ -235,7 +242,13 @@ static int carry_out(struct clients *clients, struct control_message *message, s
     case CONTROL_SHARES:
         return lend_shares(clients, &message->fds[0]);
     case CONTROL_SET_RULES:
-        return egress_process_set_rules(clients->egress, message, err);
+        return set_rules(clients, message, err);
+    case CONTROL_SECRETS:
+        return sleeper_take_secrets(clients->sleeper, message->fds[1], err);
+    case CONTROL_TRIM:
+        return trim_request(clients->trim, &message->fds[0], err);
+    case CONTROL_MIGRATE:
+        return submit(clients, REQUEST_MIGRATE, message, err);
     case CONTROL_REFUSALS:
         return tell_refusals(clients, message);
     case CONTROL_ATTACH:

@@ -7,6 +7,8 @@
 #include "host/keeper/activity.h"
 #include "host/keeper/egress_process.h"
 #include "host/keeper/life.h"
+#include "host/keeper/sleeper.h"
+#include "host/keeper/trim.h"
 
 #include <jansson.h>
 
@@ -40,8 +42,10 @@ struct clients {
     struct client *owner;   /* The guest ends when this one leaves. NULL if there is none. */
     bool owner_is_exiting;  /* It should not have to wait for the teardown. */
     unsigned fork_count;
-    const struct guest_plan *plan; /* The keeper sets these two. */
+    const struct guest_plan *plan; /* The keeper sets these four. */
     struct egress_process *egress;
+    struct sleeper *sleeper;
+    struct trim *trim;
     struct activity *activity;
 };
 

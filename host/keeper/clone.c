@@ -96,18 +96,29 @@ static int plan_link(struct guest_plan *plan, enum link_kind saved, struct error
     return link_plan_make(&plan->link, &plan->settings, saved, err);
 }
 
+int clone_plan_machine(struct guest_plan *plan, const struct manifest *manifest,
+                       struct wire_buffer *warnings, struct error *err)
+{
+    plan->cpus = manifest->cpus;
+    plan->memory_bytes = manifest->memory_bytes;
+    return check_limits(&plan->settings, manifest, warnings, err) < 0
+               ? -1
+               : plan_link(plan, manifest->link, err);
+}
+
 static int cannot_copy(const char *name, struct error *err)
 {
     error_set(err, ERROR_HOST, "cannot copy %s: %m", name);
     return blame_state_directory(err);
 }
 
-/* The copy has no name, so that it goes with its last user, however that ends. */
-static int make_empty_copy(int from_fd, const char *name, struct error *err)
+/* Unless it may outlast the keeper, the copy has no name, so that it goes with its last user. */
+static int make_empty_copy(int from_fd, const char *name, bool keeps_name, struct error *err)
 {
     AUTO_CLOSE int fd = open(name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
-    if (fd < 0 || unlink(name) < 0 || ftruncate(fd, lseek(from_fd, 0, SEEK_END)) < 0)
+    if (fd < 0 || (!keeps_name && unlink(name) < 0) ||
+        ftruncate(fd, lseek(from_fd, 0, SEEK_END)) < 0)
         return cannot_copy(name, err);
     return take_fd(&fd);
 }
@@ -128,7 +139,7 @@ static int add_saved_disk(struct clone *clone, struct guest_plan *plan, struct g
     if (fd < 0)
         return -1;
     disk.raw = true;
-    disk.fd = disk.read_only ? take_fd(&fd) : make_empty_copy(fd, file.name, err);
+    disk.fd = disk.read_only ? take_fd(&fd) : make_empty_copy(fd, file.name, plan->detached, err);
     clone->source_fds[disks->count] = take_fd(&fd);
     return disk.fd < 0 ? -1 : disks_add_open(disks, file.name, disk, err);
 }
@@ -188,13 +199,10 @@ int clone_plan(struct clone *clone, struct guest_plan *plan, struct wire_buffer 
     clone->disks = &plan->disks;
     if (read_manifest(fd, &manifest, err) < 0 ||
         check_monitors_files(fd, manifest.memory_bytes, err) < 0 ||
-        check_limits(&plan->settings, &manifest, warnings, err) < 0 ||
-        plan_link(plan, manifest.link, err) < 0 ||
+        clone_plan_machine(plan, &manifest, warnings, err) < 0 ||
         add_disks(clone, plan, &manifest.disks, err) < 0 || add_defaults(fd, defaults, err) < 0)
         return plan->parent ? error_prefix(err, "the snapshot of guest %s", plan->parent)
                             : error_prefix(err, "snapshot %s", path);
-    plan->cpus = manifest.cpus;
-    plan->memory_bytes = manifest.memory_bytes;
     return 0;
 }
 

@@ -3,6 +3,7 @@
 
 #include "host/keeper/guest_plan.h"
 #include "host/keeper/job.h"
+#include "host/keeper/manifest.h"
 
 struct clone {
     int directory_fd;
@@ -16,6 +17,10 @@ struct clone {
  */
 int clone_plan(struct clone *clone, struct guest_plan *plan, struct wire_buffer *defaults,
                struct wire_buffer *warnings, struct error *err);
+
+/* The part of that which takes only the manifest: the machine and the link. */
+int clone_plan_machine(struct guest_plan *plan, const struct manifest *manifest,
+                       struct wire_buffer *warnings, struct error *err);
 
 /* Fills the clone's own copies of the writable disks. */
 enum step_result clone_copy_disks(struct clone *clone, struct job *job, struct error *err);

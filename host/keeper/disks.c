@@ -93,14 +93,28 @@ static int try_lock(const struct guest_disk *disk)
     return flock(disk->fd, (disk->read_only ? LOCK_SH : LOCK_EX) | LOCK_NB);
 }
 
+static bool is_taken(const struct guest_disk *disk)
+{
+    if (try_lock(disk) < 0)
+        return true;
+    flock(disk->fd, LOCK_UN);
+    return false;
+}
+
 bool disks_any_taken(const struct disks *disks)
 {
     for (const struct guest_disk *disk = disks->items; disk < disks->items + disks->count; disk++) {
-        if (disk->role != DISK_DATA && !disk->persistent)
-            continue;
-        if (try_lock(disk) < 0)
+        if ((disk->role == DISK_DATA || disk->persistent) && is_taken(disk))
             return true;
-        flock(disk->fd, LOCK_UN);
+    }
+    return false;
+}
+
+bool disks_any_being_written(const struct disks *disks)
+{
+    for (const struct guest_disk *disk = disks->items; disk < disks->items + disks->count; disk++) {
+        if (!disk->read_only && is_taken(disk))
+            return true;
     }
     return false;
 }

@@ -49,6 +49,8 @@ void disk_explain_loss(const struct guest_disk *disk, int number, struct error *
 
 /* Whether another process has locked one that the user named. */
 bool disks_any_taken(const struct disks *disks);
+/* Whether a monitor still holds one that is writable. */
+bool disks_any_being_written(const struct disks *disks);
 /* Holds or gives up the locks that the monitor takes, for the time that there is none. */
 int disks_set_locked(const struct disks *disks, bool locked, struct error *err);
 

@@ -4,7 +4,9 @@
 #include "host/common/site_rules.h"
 #include "host/egress/egress_helper.h"
 #include "host/keeper/json.h"
+#include "host/keeper/kept_options.h"
 #include "host/keeper/monitor_process.h"
+#include "host/keeper/sleeper.h"
 #include "host/lib/guest_config.h"
 
 #include <fcntl.h>
@@ -59,36 +61,6 @@ void egress_process_init(struct egress_process *process, struct life *life, stru
     egress_events_init(&process->events, forwards->reactor, record);
 }
 
-/* Copies the guest's options, but for the rules if `rules` is given, which take their place. */
-static int copy_options(struct wire_buffer *options, const struct frame *rules, struct error *err)
-{
-    AUTO_FREE char *storage = NULL;
-    struct frame old;
-
-    if (frame_from_file(KEEPER_FD_SETTINGS, CONTROL_SETTINGS, &old, &storage, err) < 0)
-        return -1;
-    control_begin(options, CONTROL_SETTINGS);
-    for (const char *field = old.payload; field < old.payload + old.length;
-         field += strlen(field) + 1) {
-        if (!rules || (!skip_prefix(field, "allow=") && !skip_prefix(field, "deny=")))
-            wire_add_bytes(options, field, strlen(field) + 1);
-    }
-    if (rules)
-        wire_add_bytes(options, rules->payload, rules->length);
-    return 0;
-}
-
-/* Forks and `inspect` read the options from that descriptor. Frees `options`. */
-static int keep_options(struct wire_buffer *options, struct error *err)
-{
-    AUTO_CLOSE int fd = frame_to_file(options, err);
-
-    wire_buffer_free(options);
-    if (fd >= 0 && dup3(fd, KEEPER_FD_SETTINGS, O_CLOEXEC) < 0)
-        return error_host(err, "cannot keep the guest's options: %m");
-    return fd < 0 ? -1 : 0;
-}
-
 /* A fork has its parent's, since its programs have loaded the parent's CA. */
 static int add_seed(struct wire_buffer *settings, struct error *err)
 {
@@ -96,7 +68,7 @@ static int add_seed(struct wire_buffer *settings, struct error *err)
     char seed[SEED_WORDS * sizeof("0123456789abcdef")] = "";
     uint64_t words[SEED_WORDS];
 
-    if (random_bytes(words, sizeof(words), err) < 0 || copy_options(&options, NULL, err) < 0)
+    if (random_bytes(words, sizeof(words), err) < 0 || kept_options_copy(&options, NULL, err) < 0)
         return -1;
     for (size_t i = 0; i < SEED_WORDS; i++)
         snprintf(strchr(seed, '\0'), sizeof("0123456789abcdef"), "%016" PRIx64, words[i]);
@@ -106,7 +78,7 @@ static int add_seed(struct wire_buffer *settings, struct error *err)
 
         wire_add_text(settings, "seed", frame_text(&frame, CONTROL_SEED_KEY));
     }
-    return keep_options(&options, err);
+    return kept_options_replace(&options, err);
 }
 
 static const char *variable(const char *name)
@@ -225,11 +197,25 @@ static int check_new_rules(const struct egress_process *process, const struct se
     return 0;
 }
 
+static int keep_rules(const struct guest_plan *plan, const struct frame *rules, struct error *err)
+{
+    struct wire_buffer options = {0};
+
+    if (kept_options_copy(&options, (const char *[]){"allow", "deny", NULL}, err) < 0)
+        return -1;
+    add_fields(&options, rules);
+
+    struct frame changed = options.failed ? (struct frame){0} : buffered_frame(&options);
+    if (options.failed || sleeper_keep_options(plan, &changed, err) == 0)
+        return kept_options_replace(&options, err);
+    wire_buffer_free(&options);
+    return -1;
+}
+
 static int adopt_rules(struct egress_process *process, int rules_fd, bool *needs_setup,
                        struct error *err)
 {
     struct settings *settings = &process->plan->settings, given = {0}, next = *settings;
-    struct wire_buffer options = {0};
     AUTO_FREE char *storage = NULL;
     struct frame rules;
 
@@ -238,7 +224,7 @@ static int adopt_rules(struct egress_process *process, int rules_fd, bool *needs
     next.allow = given.allow;
     next.deny = given.deny;
     failed = failed || check_new_rules(process, &next, needs_setup, err) < 0 ||
-             copy_options(&options, &rules, err) < 0 || keep_options(&options, err) < 0;
+             keep_rules(process->plan, &rules, err) < 0;
     if (!failed) {
         char *older = process->rules_storage;
 

@@ -275,9 +275,14 @@ int forwards_open(struct forwards *forwards, const struct settings *settings, st
     forwards->items = calloc(count, sizeof(*forwards->items));
     if (!forwards->items)
         return error_memory(err);
-    if (open_each(forwards, &settings->forwards, parse_forward, err) < 0)
-        return -1;
-    return open_each(forwards, &settings->published, parse_publish, err);
+    if (open_each(forwards, &settings->forwards, parse_forward, err) == 0 &&
+        open_each(forwards, &settings->published, parse_publish, err) == 0)
+        return 0;
+    forwards_close(forwards);
+    free(forwards->items);
+    forwards->items = NULL;
+    forwards->count = 0;
+    return -1;
 }
 
 json_t *forwards_describe_ports(const struct forwards *forwards)

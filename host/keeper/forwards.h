@@ -32,7 +32,7 @@ struct forwards {
 
 void forwards_init(struct forwards *forwards, struct reactor *reactor, struct life *life,
                    struct event_record *record, void (*eased)(struct forwards *forwards));
-/* Opens the listeners on the host. */
+/* Opens the listeners on the host: all, or none. */
 int forwards_open(struct forwards *forwards, const struct settings *settings, struct error *err);
 /* Those that lead from a TCP port to a TCP port, as `thimble ls --json` has them. */
 json_t *forwards_describe_ports(const struct forwards *forwards);

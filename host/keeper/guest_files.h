@@ -3,13 +3,18 @@
  *
  *     control    the socket of host/common/keeper_protocol.h
  *     monitor/   all that the monitor can reach; what is found there is hostile
- *     asleep/    state and memory, while the guest sleeps
+ *     asleep/    state and memory while the guest sleeps, and host/common/sleeper_files.h
+ *     incoming/  state and memory while it is being received
+ *     *.img      a detached guest's own disks
  *     fork-N/    a snapshot, while forks are being started from it
  */
 #pragma once
 
-#define MONITOR_DIRECTORY "monitor"
-#define ASLEEP_DIRECTORY  "asleep"
+#include "host/common/sleeper_files.h"
+
+#define MONITOR_DIRECTORY  "monitor"
+#define ASLEEP_DIRECTORY   SLEEPER_DIRECTORY
+#define INCOMING_DIRECTORY "incoming"
 
 /* In the monitor's directory. */
 #define MONITOR_VSOCK_SOCKET "vsock"

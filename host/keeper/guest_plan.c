@@ -82,7 +82,8 @@ const char *plan_origin_name(const struct guest_plan *plan)
     static const char *const origins[] = {[ORIGIN_BOOT] = "boot",
                                           [ORIGIN_TEMPLATE] = "template",
                                           [ORIGIN_SNAPSHOT] = "snapshot",
-                                          [ORIGIN_FORK] = "fork"};
+                                          [ORIGIN_FORK] = "fork",
+                                          [ORIGIN_MIGRATION] = "migration"};
 
     return origins[plan->origin];
 }

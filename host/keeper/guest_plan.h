@@ -1,6 +1,7 @@
 /* What a guest is: its options, and what was settled from them at its start. */
 #pragma once
 
+#include "host/common/keeper_protocol.h"
 #include "host/common/values.h"
 #include "host/keeper/disks.h"
 #include "host/keeper/link_plan.h"
@@ -15,12 +16,14 @@ enum guest_origin {
     ORIGIN_TEMPLATE,
     ORIGIN_SNAPSHOT,
     ORIGIN_FORK,
+    ORIGIN_MIGRATION,
 };
 
 struct guest_plan {
     struct settings settings;
     char name[GUEST_NAME_MAX_BYTES + 1];
     bool detached, one_shot;
+    enum keeper_task task;
     enum guest_origin origin;
     const char *parent; /* Of a fork: the guest's name. Otherwise NULL. */
     const char *source; /* The image or snapshot that the user named, or NULL. */
@@ -41,7 +44,7 @@ int plan_machine(struct guest_plan *plan, struct error *err);
 /* Puts the guest's options over the image's or the snapshot's, a frame which it frees. */
 int plan_settle_defaults(struct guest_plan *plan, struct wire_buffer *inherited, struct error *err);
 
-/* "boot", "template", "snapshot" or "fork". */
+/* "boot", "template", "snapshot", "fork" or "migration". */
 const char *plan_origin_name(const struct guest_plan *plan);
 
 /* What the guest may do, for the start event. It leaves out the values of variables. */

@@ -22,6 +22,8 @@
 #include "host/keeper/storage.h"
 #include "host/keeper/template_builder.h"
 #include "host/keeper/written.h"
+#include "host/migrate/arrival.h"
+#include "host/migrate/departure.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -31,6 +33,8 @@
 
 /* Nothing announces that a lock is free, so a step that waits for one looks again this often. */
 #define RETRY_MS 10
+/* Likewise while the guest stands still. */
+#define URGENT_RETRY_MS 1
 /* A monitor lets go of its disks a moment after it has let go of its name. */
 #define DISK_GRACE_MS 1000
 /* How long the monitor, which passt follows, may take to report its own end. */
@@ -70,6 +74,9 @@ struct keeper {
     struct clone clone;
     struct template template;
     struct job job;
+    struct arrival arrival;
+    struct sleeper sleeper;
+    struct trim trim;
     struct storage storage;
     struct agent agent;
     struct clock_steps clock;
@@ -114,15 +121,18 @@ static void attend_helpers(struct keeper *keeper)
 
 static enum step_result claim(struct keeper *keeper, struct error *err)
 {
-    keeper->directory_fd = registry_claim(keeper->registry_fd, keeper->plan.name, err);
+    bool revives = keeper->plan.task == KEEPER_TASK_REVIVE;
+
+    keeper->directory_fd =
+        (revives ? registry_reclaim : registry_claim)(keeper->registry_fd, keeper->plan.name, err);
     if (keeper->directory_fd < 0)
         return errno == EAGAIN ? retry_after(keeper, RETRY_MS) : STEP_FAILED;
     if (fchdir(keeper->directory_fd) < 0)
         return error_host(err, "cannot enter the guest's directory: %m");
     if (keeper->plan.settings.name || !keeper->plan.one_shot)
-        record_keep(&keeper->record, keeper->registry_fd);
+        (revives ? record_resume : record_keep)(&keeper->record, keeper->registry_fd);
     if (clients_listen(&keeper->clients, err) < 0 ||
-        forwards_open(&keeper->forwards, &keeper->plan.settings, err) < 0)
+        (!revives && forwards_open(&keeper->forwards, &keeper->plan.settings, err) < 0))
         return STEP_FAILED;
     return STEP_DONE;
 }
@@ -142,10 +152,16 @@ static enum step_result import(struct keeper *keeper, struct error *err)
     return STEP_DONE;
 }
 
+static int start_helpers(struct keeper *keeper, struct error *err)
+{
+    return share_process_start(&keeper->shares, keeper->clone.directory_fd, err) < 0
+               ? -1
+               : egress_process_start(&keeper->egress, err);
+}
+
 static enum step_result make_disks(struct keeper *keeper, struct error *err)
 {
-    if (share_process_start(&keeper->shares, keeper->clone.directory_fd, err) < 0 ||
-        egress_process_start(&keeper->egress, err) < 0)
+    if (start_helpers(keeper, err) < 0)
         return STEP_FAILED;
     if (keeper->plan.settings.from)
         return clone_copy_disks(&keeper->clone, &keeper->job, err);
@@ -269,7 +285,8 @@ static void report_start(struct keeper *keeper)
 
     written_note_start(&keeper->written, keeper->monitor.child.pid, keeper->plan.memory_bytes);
     close(KEEPER_FD_PROGRESS);
-    settle_template(keeper);
+    if (keeper->plan.task == KEEPER_TASK_START)
+        settle_template(keeper);
     if (keeper->plan.detached)
         agent_close(&keeper->agent);
     wire_add_text(answer, "name", keeper->plan.name);
@@ -369,7 +386,7 @@ static enum step_result discard(struct keeper *keeper, struct error *err)
 
 static enum step_result reap(struct keeper *keeper, struct error *err)
 {
-    bool is_last = life_phase(&keeper->life) == LIFE_STOPPING;
+    bool is_last = life_is_over(&keeper->life);
 
     (void)err;
     agent_close(&keeper->agent);
@@ -401,13 +418,58 @@ static enum step_result guard_disks(struct keeper *keeper, struct error *err)
     return STEP_DONE;
 }
 
+static json_t *describe(struct clients *clients, const char *view);
+
+static enum step_result preserve(struct keeper *keeper, struct error *err)
+{
+    struct guest_facts facts = {.started = keeper->started, .deadline_ns = keeper->deadline_ns};
+
+    if (!keeper->plan.detached)
+        return STEP_DONE;
+    return sleeper_preserve(&keeper->sleeper, &keeper->job, &facts,
+                            describe(&keeper->clients, VIEW_LISTING), err);
+}
+
+static enum step_result revive(struct keeper *keeper, struct error *err)
+{
+    struct guest_facts facts;
+
+    remove_tree(AT_FDCWD, MONITOR_DIRECTORY);
+    if (sleeper_revive(&keeper->sleeper, &facts, err) < 0)
+        return STEP_FAILED;
+    keeper->started = facts.started;
+    keeper->deadline_ns = facts.deadline_ns;
+    reactor_set_timer(&keeper->reactor, &keeper->lifetime, keeper->deadline_ns);
+    keeper->agent.is_set_up = keeper->life.is_preserved = true;
+    keeper->clients.owner = NULL;
+    return STEP_DONE;
+}
+
+static enum step_result rouse(struct keeper *keeper, struct error *err)
+{
+    keeper->life.is_preserved = false;
+    return sleeper_rouse(&keeper->sleeper, &keeper->job, life_phase(&keeper->life) == LIFE_STOPPING,
+                         err);
+}
+
+static enum step_result restore_from(struct keeper *keeper, struct monitor_source source,
+                                     struct error *err)
+{
+    keeper->life.tracks_writes = source.tracks_writes || keeper->plan.settings.track_dirty_pages;
+    return prepare_monitor(keeper, err) < 0 ? STEP_FAILED
+                                            : monitor_launch(&keeper->monitor, source, err);
+}
+
+static bool is_migrating(const struct keeper *keeper)
+{
+    return keeper->life.current && keeper->life.current->kind == REQUEST_MIGRATE;
+}
+
 static enum step_result restore(struct keeper *keeper, struct error *err)
 {
     disks_set_locked(&keeper->plan.disks, false, err);
-    if (prepare_monitor(keeper, err) < 0)
-        return STEP_FAILED;
-    return monitor_launch(&keeper->monitor, (struct monitor_source){"../" ASLEEP_DIRECTORY, -1, -1},
-                          err);
+    return restore_from(
+        keeper, (struct monitor_source){"../" ASLEEP_DIRECTORY, -1, -1, is_migrating(keeper)}, err);
 }
 
 /* The monitor has the memory mapped, so this frees nothing yet, and takes no time. */
@@ -415,6 +477,112 @@ static enum step_result refresh(struct keeper *keeper, struct error *err)
 {
     remove_tree(AT_FDCWD, ASLEEP_DIRECTORY);
     return connect_link(keeper, err) < 0 ? STEP_FAILED : agent_refresh(&keeper->agent, err);
+}
+
+/* Migrating to another host */
+
+static int check_can_leave(struct keeper *keeper, struct error *err)
+{
+    monitor_attend(&keeper->monitor);
+    if (keeper->monitor.loss.message[0])
+        return error_config(err, "%s", keeper->monitor.loss.message);
+    if (clients_are_busy(&keeper->clients))
+        return error_busy(err,
+                          "guest %s has a command or a copy attached; let that end first, or run "
+                          "the command with `exec -d`",
+                          keeper->plan.name);
+    return check_has_api(keeper, err);
+}
+
+static enum step_result offer(struct keeper *keeper, struct error *err)
+{
+    keeper->life.tracks_writes |= keeper->plan.settings.track_dirty_pages;
+    if (keeper->plan.settings.trace && !keeper->life.tracks_writes)
+        return error_config(err, "a trace ends with its monitor, so a traced guest can migrate "
+                                 "only if it was started with --track-dirty-pages");
+    if (check_can_leave(keeper, err) < 0)
+        return STEP_FAILED;
+
+    struct departure departure = {&keeper->plan, keeper->life.current->client_fd,
+                                  keeper->deadline_ns, keeper->life.tracks_writes};
+    return departure_start(&keeper->job, &departure, err);
+}
+
+static enum step_result pause_alone(struct keeper *keeper, struct error *err)
+{
+    return check_can_leave(keeper, err) < 0 ? STEP_FAILED : pause_guest(keeper, err);
+}
+
+/* The old monitor's teardown takes longer than all the rest, and only a tap has to wait for it. */
+static enum step_result retire(struct keeper *keeper, struct error *err)
+{
+    meter_read(&keeper->meter, monitor_living_pid(&keeper->monitor));
+    if (keeper->plan.link.kind != LINK_TAP)
+        monitor_abandon(&keeper->monitor);
+    if (reap(keeper, err) == STEP_DONE && !disks_any_being_written(&keeper->plan.disks))
+        return STEP_DONE;
+    return retry_after(keeper, URGENT_RETRY_MS);
+}
+
+static enum step_result send_guest(struct keeper *keeper, struct error *err)
+{
+    keeper->has_diff_base = false;
+    return proceed(keeper, err);
+}
+
+/* The receiver's disks would lack what the guest believes that it has written. */
+static enum step_result hand_over(struct keeper *keeper, struct error *err)
+{
+    monitor_attend(&keeper->monitor);
+    if (keeper->monitor.loss.message[0])
+        return error_config(err, "%s", keeper->monitor.loss.message);
+    return proceed(keeper, err);
+}
+
+/* Receiving a guest from another host */
+
+static enum step_result await_offer(struct keeper *keeper, struct error *err)
+{
+    return arrival_await_offer(&keeper->arrival, &keeper->job, err);
+}
+
+static enum step_result plan_arrival(struct keeper *keeper, struct error *err)
+{
+    control_begin(&keeper->inherited, CONTROL_DEFAULTS);
+    if (arrival_plan(&keeper->arrival, &keeper->inherited, &keeper->start_answer, err) < 0)
+        return STEP_FAILED;
+    return start_helpers(keeper, err) < 0 ? STEP_FAILED : STEP_DONE;
+}
+
+static enum step_result probe(struct keeper *keeper, struct error *err)
+{
+    return restore_from(keeper, ARRIVAL_SOURCE(true), err);
+}
+
+static enum step_result take_in(struct keeper *keeper, struct error *err)
+{
+    return arrival_take_in(&keeper->arrival, &keeper->job, err);
+}
+
+static enum step_result load(struct keeper *keeper, struct error *err)
+{
+    return restore_from(keeper, ARRIVAL_SOURCE(false), err);
+}
+
+/* The sender has let go, so the guest must no longer end with the process that receives it. */
+static enum step_result take_over(struct keeper *keeper, struct error *err)
+{
+    if (arrival_commit(&keeper->arrival, err) < 0)
+        return STEP_FAILED;
+    keeper->clients.owner = NULL;
+    return resume_guest(keeper, err);
+}
+
+static enum step_result confirm(struct keeper *keeper, struct error *err)
+{
+    (void)err;
+    arrival_confirm(&keeper->arrival);
+    return STEP_DONE;
 }
 
 /* Stopping */
@@ -466,12 +634,18 @@ static void tell_end(struct keeper *keeper)
     attend_helpers(keeper);
     disks_set_locked(&plan->disks, false, &ignored);
     forwards_close(&keeper->forwards);
+    /* A keeper that could not take a sleeping guest over leaves it as it was. */
+    if (plan->task == KEEPER_TASK_REVIVE && !keeper->started) {
+        clients_tell_end(&keeper->clients, &keeper->life.end, NULL, &keeper->life.failure);
+        return;
+    }
     if (keeper->directory_fd >= 0) {
         if (plan->settings.name || !plan->one_shot)
             endings_add(keeper->registry_fd, plan->name, &keeper->life.end);
         if (registry_release(keeper->registry_fd, plan->name) == 0)
             close_fd(&keeper->directory_fd);
     }
+    arrival_refuse(&keeper->arrival, &keeper->life.failure);
     clients_close_activity(&keeper->clients);
     record_end(&keeper->record, &keeper->life.end);
     clients_tell_end(&keeper->clients, &keeper->life.end, loss, &keeper->life.failure);
@@ -512,10 +686,43 @@ static enum step_result (*const steps[STEP_COUNT])(struct keeper *keeper, struct
     [STEP_GUARD_DISKS] = guard_disks,
     [STEP_RESTORE] = restore,
     [STEP_REFRESH] = refresh,
+    [STEP_PRESERVE] = preserve,
+    [STEP_ROUSE] = rouse,
+    [STEP_REVIVE] = revive,
+    [STEP_OFFER] = offer,
+    [STEP_MIRROR] = proceed,
+    [STEP_PAUSE_ALONE] = pause_alone,
+    [STEP_RETIRE] = retire,
+    [STEP_SEND] = send_guest,
+    [STEP_HAND_OVER] = hand_over,
+    [STEP_AWAIT_OFFER] = await_offer,
+    [STEP_PLAN_ARRIVAL] = plan_arrival,
+    [STEP_PROBE] = probe,
+    [STEP_TAKE_IN] = take_in,
+    [STEP_LOAD] = load,
+    [STEP_AWAIT_GO] = proceed,
+    [STEP_TAKE_OVER] = take_over,
+    [STEP_CONFIRM] = confirm,
     [STEP_SHUT_DOWN] = shut_down,
     [STEP_HALT] = halt,
     [STEP_LINGER] = linger,
 };
+
+static void record_failure(struct keeper *keeper, const char *event, const struct error *err)
+{
+    record_event(&keeper->record, event, json_pack("{so*}", "message", json_text(err->message)));
+}
+
+/* `err` is NULL for a success. */
+static void note_outcome(struct keeper *keeper, enum life_step step, const struct error *err)
+{
+    if (step == STEP_PRESERVE)
+        keeper->life.is_preserved = !err && keeper->plan.detached;
+    if (err && step == STEP_PRESERVE)
+        record_failure(keeper, "sleep_not_kept", err);
+    else if (err && is_migrating(keeper))
+        record_failure(keeper, "migration_failed", err);
+}
 
 static enum step_result begin_step(struct life *life, enum life_step step, struct error *err)
 {
@@ -523,6 +730,8 @@ static enum step_result begin_step(struct life *life, enum life_step step, struc
     enum step_result result = steps[step](keeper, err);
 
     keeper->step = result == STEP_PENDING ? step : STEP_NONE;
+    if (result != STEP_PENDING)
+        note_outcome(keeper, step, result == STEP_FAILED ? err : NULL);
     return result;
 }
 
@@ -539,8 +748,12 @@ static void end_step(struct step_listener *listener, const struct error *err)
                      json_pack("{sI}", "pause_ns", (json_int_t)keeper->pause_ns));
     else if (!err && step == STEP_PUBLISH)
         keeper->has_diff_base = keeper->life.current->kind == REQUEST_SNAPSHOT;
-    if (!err && step == STEP_REFRESH)
+    if (!err && step == STEP_REFRESH && !life_was_running(&keeper->life))
         record_event(&keeper->record, "wake", NULL);
+    if (!err && step == STEP_RESTORE && is_migrating(keeper) && life_was_running(&keeper->life))
+        departure_report_pause(keeper->life.current->client_fd,
+                               monotonic_ns() - keeper->pause_began_ns);
+    note_outcome(keeper, step, err);
     life_step_ended(&keeper->life, err);
 }
 
@@ -588,14 +801,17 @@ static void follow_state(struct life *life)
     enum life_phase phase = life_phase(life);
     enum forward_mode otherwise = phase == LIFE_ASLEEP ? FORWARD_WAKE : FORWARD_HOLD;
 
-    if (phase == LIFE_RUNNING && keeper->clients.starter)
+    if ((phase == LIFE_RUNNING || phase == LIFE_ASLEEP) && keeper->clients.starter)
         report_start(keeper);
     if (phase == LIFE_STOPPING)
         job_abandon(&keeper->job);
-    if (phase == LIFE_ENDED && !keeper->told_end)
+    if (life->has_left)
+        forwards_close(&keeper->forwards);
+    else if (phase == LIFE_ENDED && !keeper->told_end)
         tell_end(keeper);
     forwards_set_mode(&keeper->forwards, life_takes_connections(life) ? FORWARD_PASS : otherwise);
     clock_steps_follow(&keeper->clock, phase == LIFE_RUNNING);
+    trim_follow(&keeper->trim);
     restart_idleness(keeper);
 }
 
@@ -623,8 +839,7 @@ static void on_retry(struct timer *timer)
 
 static void on_lifetime(struct timer *timer)
 {
-    life_stop(&KEEPER_OF(timer, lifetime)->life, THIMBLE_END_TIMEOUT,
-              "the guest reached its time limit");
+    life_stop(&KEEPER_OF(timer, lifetime)->life, THIMBLE_END_TIMEOUT, ENDING_TIMEOUT_MESSAGE);
 }
 
 /* If it is busy, the end of what keeps it so starts the timer again. */
@@ -641,8 +856,7 @@ static void on_idle_sleep_ended(struct life_request *request, const struct error
     struct keeper *keeper = KEEPER_OF(request, idle_sleep);
 
     if (err && life_phase(&keeper->life) != LIFE_STOPPING)
-        record_event(&keeper->record, "sleep_failed",
-                     json_pack("{so*}", "message", json_text(err->message)));
+        record_failure(keeper, "sleep_failed", err);
 }
 
 static void on_signal(struct fd_watch *watch)
@@ -653,7 +867,7 @@ static void on_signal(struct fd_watch *watch)
     if (read(watch->fd, &info, sizeof(info)) != sizeof(info))
         return;
     if (info.ssi_signo != SIGCHLD) {
-        life_stop(&keeper->life, THIMBLE_END_STOPPED, ENDING_STOPPED_MESSAGE);
+        life_dismiss(&keeper->life);
         return;
     }
     reactor_reap(&keeper->reactor);
@@ -726,6 +940,7 @@ static void on_detached(struct clients *clients)
 
     attend_helpers(keeper);
     written_note_command(&keeper->written);
+    trim_follow(&keeper->trim);
     restart_idleness(keeper);
 }
 
@@ -784,6 +999,11 @@ static void join_modules(struct keeper *keeper, const struct keeper_files *files
     passt_init(&keeper->passt, reactor, on_passt_failed);
     monitor_process_init(&keeper->monitor, reactor, listener, on_monitor_lost, &keeper->plan,
                          &keeper->record);
+    keeper->sleeper =
+        (struct sleeper){&keeper->plan, &keeper->forwards, &keeper->shares, &keeper->egress};
+    keeper->clients.sleeper = &keeper->sleeper;
+    trim_init(&keeper->trim, &keeper->life, &keeper->monitor, &keeper->clients);
+    keeper->clients.trim = &keeper->trim;
 }
 
 static int set_up(struct keeper *keeper, struct error *err)
@@ -796,6 +1016,9 @@ static int set_up(struct keeper *keeper, struct error *err)
     if (signal_fd < 0 || reactor_open(&keeper->reactor, err) < 0)
         return -1;
     join_modules(keeper, &files);
+    if (keeper->plan.task == KEEPER_TASK_RECEIVE &&
+        arrival_open(&keeper->arrival, &keeper->plan, err) < 0)
+        return -1;
     if (reactor_watch(&keeper->reactor, &keeper->signals, signal_fd, EPOLLIN) < 0)
         return error_host(err, "cannot watch signals: %m");
     keeper->registry_fd = registry_open(true, err);
@@ -811,11 +1034,12 @@ int keeper_main(void)
     struct error err;
 
     if (set_up(&keeper, &err) < 0) {
+        arrival_refuse(&keeper.arrival, &err);
         control_answer(KEEPER_FD_HANDLE, &err);
         fprintf(stderr, "%s\n", err.message);
         return EXIT_FAILURE;
     }
-    life_begin(&keeper.life, &world, keeper.plan.name);
+    life_begin(&keeper.life, &world, keeper.plan.name, keeper.plan.task);
     while (life_phase(&keeper.life) != LIFE_ENDED)
         reactor_turn(&keeper.reactor, NEVER_NS);
     if (keeper.record.store.written_bytes > 0)

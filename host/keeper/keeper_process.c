@@ -30,6 +30,9 @@ int keeper_read_request(struct guest_plan *plan, struct keeper_files *files, str
         plan->origin = ORIGIN_FORK;
         plan->source = frame_text(&frame, "source");
     }
+    plan->task = (enum keeper_task)frame_number(&frame, CONTROL_TASK_KEY, KEEPER_TASK_START);
+    if (plan->task == KEEPER_TASK_RECEIVE)
+        plan->origin = ORIGIN_MIGRATION;
     files->progress_fd = frame_text(&frame, "progress") ? KEEPER_FD_PROGRESS : -1;
     files->rootfs_fd = frame_text(&frame, "rootfs_fd") ? KEEPER_FD_ROOTFS : -1;
     files->events_fd = plan->settings.events ? KEEPER_FD_EVENTS : -1;

@@ -1,5 +1,7 @@
 #include "host/keeper/life.h"
 
+#include "host/common/endings.h"
+
 #include <assert.h>
 #include <stdio.h>
 
@@ -31,6 +33,20 @@ enum life_state {
     FALLING_BACK,
     LAUNCHING,
     INTRODUCING,
+    TAKE_CLAIMING,
+    TAKE_WAITING,
+    TAKE_PLANNING,
+    TAKE_TIMING,
+    TAKE_PROBING,
+    TAKE_CLEARING,
+    TAKE_COPYING,
+    TAKE_LOADING,
+    TAKE_READY,
+    TAKE_RESUMING,
+    TAKE_GREETING,
+    TAKE_CONFIRMING,
+    RECLAIMING,
+    REVIVING,
     RUNNING,
     PAUSING,
     PAUSED,
@@ -50,9 +66,25 @@ enum life_state {
     DISCARDING,
     RELEASING,
     GUARDING,
+    PRESERVING,
     ASLEEP,
+    ROUSING,
     RESTORING,
     REFRESHING,
+    MOVE_OFFERING,
+    TRACK_DRAFTING,
+    TRACK_PAUSING,
+    TRACK_SAVING,
+    TRACK_RETIRING,
+    TRACK_RESTORING,
+    TRACK_FAILING,
+    TRACK_DROPPING,
+    TRACK_REFRESHING,
+    MOVE_COPYING,
+    MOVE_HANDING,
+    MOVE_DROPPING,
+    MOVE_UNDOING,
+    UNDECIDED,
     SHUTTING_DOWN,
     HALTING,
     LINGERING,
@@ -62,6 +94,8 @@ enum life_state {
     /* Not states either: */
     BACK,   /* To where the guest last rested; the request is over. */
     FATAL,  /* The failure ends the guest. */
+    TRACK,  /* To MOVE_COPYING, by way of a new monitor if this one logs no dirty pages. */
+    MOVED,  /* The guest runs elsewhere, and ends here. */
     SERVE,  /* The request is granted in this state. */
     REFUSE, /* It cannot be. */
 };
@@ -85,7 +119,7 @@ struct row {
 /* clang-format off */
 #define ROW(state, phase, step, ...) [state] = {#state, LIFE_##phase, STEP_##step, __VA_ARGS__}
 static const struct row rows[STATE_COUNT] = {
-    /*  state             phase     step           patience      done              failed         stop            attach     pause    resume     sleep          wake       snapshot */
+    /*  state             phase     step           patience      done              failed         stop            attach     pause    resume     sleep          wake       snapshot      migrate */
     ROW(CLAIMING,         STARTING, CLAIM,         0,            IMPORTING,        FATAL,         HALTING),
     ROW(IMPORTING,        STARTING, IMPORT,        0,            MAKING_DISKS,     FATAL,         HALTING),
     ROW(MAKING_DISKS,     STARTING, MAKE_DISKS,    0,            AWAITING_DISKS,   FATAL,         HALTING),
@@ -97,9 +131,25 @@ static const struct row rows[STATE_COUNT] = {
     ROW(LAUNCHING,        STARTING, LAUNCH,        BOOT_MS,      INTRODUCING,      FATAL,         HALTING),
     ROW(INTRODUCING,      STARTING, INTRODUCE,     BOOT_MS,      RUNNING,          FATAL,         HALTING),
 
-    ROW(RUNNING,          RUNNING,  NONE,          0,            WAIT,             WAIT,          SHUTTING_DOWN, {SERVE,     PAUSING, SERVE,     SLEEP_STAGING, SERVE,     SNAP_STAGING}),
+    ROW(TAKE_CLAIMING,    STARTING, CLAIM,         0,            TAKE_WAITING,     FATAL,         HALTING),
+    ROW(TAKE_WAITING,     STARTING, AWAIT_OFFER,   0,            TAKE_PLANNING,    FATAL,         HALTING),
+    ROW(TAKE_PLANNING,    STARTING, PLAN_ARRIVAL,  0,            TAKE_TIMING,      FATAL,         HALTING),
+    ROW(TAKE_TIMING,      STARTING, AWAIT_DISKS,   0,            TAKE_PROBING,     FATAL,         HALTING),
+    ROW(TAKE_PROBING,     STARTING, PROBE,         BOOT_MS,      TAKE_CLEARING,    FATAL,         HALTING),
+    ROW(TAKE_CLEARING,    STARTING, REAP,          REAP_MS,      TAKE_COPYING,     FATAL,         HALTING),
+    ROW(TAKE_COPYING,     STARTING, TAKE_IN,       0,            TAKE_LOADING,     FATAL,         HALTING),
+    ROW(TAKE_LOADING,     STARTING, LOAD,          BOOT_MS,      TAKE_READY,       FATAL,         HALTING),
+    ROW(TAKE_READY,       STARTING, AWAIT_GO,      0,            TAKE_RESUMING,    FATAL,         HALTING),
+    ROW(TAKE_RESUMING,    STARTING, TAKE_OVER,     PAUSE_MS,     TAKE_GREETING,    FATAL,         HALTING),
+    ROW(TAKE_GREETING,    STARTING, INTRODUCE,     BOOT_MS,      TAKE_CONFIRMING,  FATAL,         HALTING),
+    ROW(TAKE_CONFIRMING,  STARTING, CONFIRM,       0,            RUNNING,          FATAL,         WAIT),
+
+    ROW(RECLAIMING,       STARTING, CLAIM,         0,            REVIVING,         FATAL,         HALTING),
+    ROW(REVIVING,         STARTING, REVIVE,        0,            ASLEEP,           FATAL,         HALTING),
+
+    ROW(RUNNING,          RUNNING,  NONE,          0,            WAIT,             WAIT,          SHUTTING_DOWN, {SERVE,     PAUSING, SERVE,     SLEEP_STAGING, SERVE,     SNAP_STAGING, MOVE_OFFERING}),
     ROW(PAUSING,          PAUSING,  PAUSE,         PAUSE_MS,     PAUSED,           UNDOING,       RESUMING),
-    ROW(PAUSED,           PAUSED,   NONE,          0,            WAIT,             WAIT,          RESUMING,      {REFUSE,    SERVE,   RESUMING,  SLEEP_STAGING, SERVE,     SNAP_STAGING}),
+    ROW(PAUSED,           PAUSED,   NONE,          0,            WAIT,             WAIT,          RESUMING,      {REFUSE,    SERVE,   RESUMING,  SLEEP_STAGING, SERVE,     SNAP_STAGING, REFUSE}),
     ROW(RESUMING,         PAUSING,  RESUME,        0,            RUNNING,          BACK,          WAIT),
 
     ROW(SNAP_STAGING,     SAVING,   STAGE,         0,            SNAP_PAUSING,     DISCARDING,    RESUMING,      {SERVE}),
@@ -119,11 +169,30 @@ static const struct row rows[STATE_COUNT] = {
     ROW(DISCARDING,       SAVING,   DISCARD,       0,            BACK,             BACK,          RESUMING,      {SERVE}),
 
     ROW(RELEASING,        SAVING,   REAP,          REAP_MS,      GUARDING,         FATAL,         WAIT),
-    ROW(GUARDING,         SAVING,   GUARD_DISKS,   0,            ASLEEP,           FATAL,         WAIT),
-    ROW(ASLEEP,           ASLEEP,   NONE,          0,            WAIT,             WAIT,          RESTORING,     {RESTORING, REFUSE,  RESTORING, SERVE,         RESTORING, RESTORING}),
+    ROW(GUARDING,         SAVING,   GUARD_DISKS,   0,            PRESERVING,       FATAL,         WAIT),
+    ROW(PRESERVING,       SAVING,   PRESERVE,      0,            ASLEEP,           ASLEEP,        WAIT),
+    ROW(ASLEEP,           ASLEEP,   NONE,          0,            WAIT,             WAIT,          ROUSING,       {ROUSING,   REFUSE,  ROUSING,   SERVE,         ROUSING,   ROUSING,      ROUSING}),
+    ROW(ROUSING,          WAKING,   ROUSE,         0,            RESTORING,        PRESERVING,    WAIT),
     ROW(RESTORING,        WAKING,   RESTORE,       BOOT_MS,      REFRESHING,       RELEASING,     WAIT),
     /* The guest has run, and may have changed its disks: there is no way back to sleep. */
     ROW(REFRESHING,       WAKING,   REFRESH,       BOOT_MS,      RUNNING,          FATAL,         WAIT),
+
+    /* The job pauses and slows the guest itself, so it ends before that is undone, even for a stop. */
+    ROW(MOVE_OFFERING,    SAVING,   OFFER,         0,            TRACK,            MOVE_DROPPING, MOVE_DROPPING, {SERVE}),
+    ROW(TRACK_DRAFTING,   SAVING,   MIRROR,        0,            TRACK_PAUSING,    MOVE_DROPPING, MOVE_DROPPING, {SERVE}),
+    ROW(TRACK_PAUSING,    SAVING,   PAUSE_ALONE,   PAUSE_MS,     TRACK_SAVING,     MOVE_DROPPING, MOVE_DROPPING),
+    ROW(TRACK_SAVING,     SAVING,   MIRROR,        0,            TRACK_RETIRING,   MOVE_DROPPING, MOVE_DROPPING),
+    ROW(TRACK_RETIRING,   SAVING,   RETIRE,        REAP_MS,      TRACK_RESTORING,  FATAL,         WAIT),
+    ROW(TRACK_RESTORING,  WAKING,   RESTORE,       BOOT_MS,      TRACK_REFRESHING, TRACK_FAILING, WAIT),
+    /* All of the guest is on disk, so it can sleep. */
+    ROW(TRACK_FAILING,    SAVING,   REAP,          REAP_MS,      TRACK_DROPPING,   FATAL,         WAIT),
+    ROW(TRACK_DROPPING,   SAVING,   DISCARD,       0,            GUARDING,         GUARDING,      WAIT),
+    ROW(TRACK_REFRESHING, WAKING,   REFRESH,       BOOT_MS,      TRACK,            MOVE_DROPPING, WAIT),
+    ROW(MOVE_COPYING,     SAVING,   SEND,          0,            MOVE_HANDING,     MOVE_DROPPING, MOVE_DROPPING, {SERVE}),
+    ROW(MOVE_HANDING,     SAVING,   HAND_OVER,     0,            MOVED,            UNDECIDED,     HALTING),
+    ROW(MOVE_DROPPING,    SAVING,   DISCARD,       0,            MOVE_UNDOING,     MOVE_UNDOING,  WAIT,          {SERVE}),
+    ROW(MOVE_UNDOING,     PAUSING,  RESUME,        0,            BACK,             FATAL,         RESUMING,      {SERVE}),
+    ROW(UNDECIDED,        PAUSED,   NONE,          0,            WAIT,             WAIT,          HALTING,       {REFUSE,    SERVE,   RESUMING,  REFUSE,        REFUSE,    REFUSE,       REFUSE}),
 
     ROW(SHUTTING_DOWN,    STOPPING, SHUT_DOWN,     0,            HALTING,          HALTING,       WAIT),
     ROW(HALTING,          STOPPING, HALT,          HALT_MS,      LINGERING,        LINGERING,     WAIT),
@@ -136,6 +205,10 @@ static const char *const overdue[STEP_COUNT] = {
     [STEP_LAUNCH] = "the monitor did not start",
     [STEP_TRY_TEMPLATE] = "the monitor did not start",
     [STEP_RESTORE] = "the monitor did not start",
+    [STEP_PROBE] = "the monitor did not start",
+    [STEP_LOAD] = "the monitor did not start",
+    [STEP_PAUSE_ALONE] = "the guest's monitor did not pause",
+    [STEP_RETIRE] = "the guest's monitor did not end",
     [STEP_INTRODUCE] = "the guest did not boot",
     [STEP_PAUSE] = "the guest's monitor did not pause",
     [STEP_SAVE_MEMORY] = "the guest's monitor did not save it",
@@ -166,7 +239,22 @@ static bool is_ending(const struct life *life)
 
 bool life_was_paused(const struct life *life)
 {
-    return life->last_rest == PAUSED;
+    return rows[life->last_rest].phase == LIFE_PAUSED;
+}
+
+bool life_was_running(const struct life *life)
+{
+    return life->last_rest == RUNNING;
+}
+
+bool life_is_over(const struct life *life)
+{
+    return life->state >= HALTING;
+}
+
+static bool must_write_out(const struct life *life)
+{
+    return !life->may_have_moved && life->world->must_write_out(life);
 }
 
 /* Saving and its undoing leave a paused guest paused. */
@@ -230,8 +318,7 @@ static enum life_state take_failure(struct life *life, const struct error *err)
     const struct row *row = &rows[life->state];
 
     if (is_ending(life)) {
-        if (life->state <= HALTING && !is_set(&life->unwritten) &&
-            life->world->must_write_out(life))
+        if (life->state <= HALTING && !is_set(&life->unwritten) && must_write_out(life))
             life->unwritten = *err;
         return life->state < HALTING ? HALTING : row->failed;
     }
@@ -241,13 +328,29 @@ static enum life_state take_failure(struct life *life, const struct error *err)
         if (life->state == REFRESHING)
             error_prefix(&cause, "the guest did not wake");
         begin_ending(life, THIMBLE_END_ERROR, cause.message, &cause);
-        if (life->world->must_write_out(life))
+        if (must_write_out(life))
             life->unwritten = cause;
         return HALTING;
     }
     if (row->failed != row->done || row->done == BACK)
         life->failure = is_set(&life->failure) ? life->failure : *err;
+    /* Only this says that the receiver will surely not run it. */
+    if (life->state == MOVE_HANDING && error_code(err) == THIMBLE_ERROR_INVALID)
+        return MOVE_DROPPING;
     return row->failed;
+}
+
+/* `cause` may be NULL. */
+static void explain_undecided(const struct life *life, const char *cause, struct error *err)
+{
+    const char *name = life->name;
+
+    error_coded(err, THIMBLE_ERROR_UNDECIDED,
+                "guest %s is paused here, because it may be running on the host that it was "
+                "migrating to%s%.400s%s; run `thimble ls` there, and wait while that says busy; "
+                "then run `thimble stop %s` here if it is running there, or `thimble resume %s` "
+                "if it is not listed",
+                name, cause ? " (" : "", cause ? cause : "", cause ? ")" : "", name, name);
 }
 
 /* What the present state makes of a request. It is answered here unless that is a state or WAIT. */
@@ -266,6 +369,8 @@ static enum life_state judge(const struct life *life, struct life_request *reque
                    life->last_rest == ASLEEP ? "guest %s is asleep; wake it first"
                                              : "guest %s is paused; resume it first",
                    life->name);
+        if (life->state == UNDECIDED)
+            explain_undecided(life, NULL, &err);
         request->answer(request, &err);
     }
     return verdict;
@@ -274,9 +379,14 @@ static enum life_state judge(const struct life *life, struct life_request *reque
 static void fail_current(struct life *life)
 {
     enum life_request_kind kind = life->current ? life->current->kind : REQUEST_KINDS;
+    struct error cause = life->failure;
 
-    if (life->last_rest == ASLEEP)
+    if (life->state == UNDECIDED && kind == REQUEST_MIGRATE)
+        explain_undecided(life, cause.message, &life->failure);
+    else if (life->last_rest == ASLEEP)
         error_prefix(&life->failure, "guest %s stays asleep", life->name);
+    else if (kind == REQUEST_MIGRATE && error_code(&cause) != THIMBLE_ERROR_BUSY)
+        error_prefix(&life->failure, "guest %s stays here", life->name);
     else if (kind == REQUEST_SLEEP && error_code(&life->failure) != THIMBLE_ERROR_BUSY)
         error_prefix(&life->failure, "guest %s stays awake", life->name);
     else if (kind == REQUEST_SNAPSHOT && life->current->is_for_forks)
@@ -310,6 +420,20 @@ static enum life_state leave_rest(struct life *life, bool request_is_over)
     return WAIT;
 }
 
+static enum life_state resolve(struct life *life, enum life_state next)
+{
+    if (next == TRACK && is_ending(life))
+        return MOVE_DROPPING;
+    if (next == TRACK)
+        return life->tracks_writes ? MOVE_COPYING : TRACK_DRAFTING;
+    if (next == MOVED) {
+        answer_current(life, NULL);
+        begin_ending(life, THIMBLE_END_STOPPED, ENDING_MOVED_MESSAGE, NULL);
+        return HALTING;
+    }
+    return next == BACK ? life->last_rest : next;
+}
+
 /* Goes from state to state, until a step is pending or nothing is left to do. */
 static void enter(struct life *life, enum life_state next)
 {
@@ -317,8 +441,10 @@ static void enter(struct life *life, enum life_state next)
         bool is_back = next == BACK;
         struct error err;
 
-        life->state = is_back ? life->last_rest : next;
+        life->state = resolve(life, next);
         assert(life->state < STATE_COUNT);
+        if (life->state < HALTING)
+            life->may_have_moved = life->state == MOVE_HANDING || life->state == UNDECIDED;
         const struct row *row = &rows[life->state];
         if (!is_ending(life) || life->state >= HALTING)
             life->world->set_alarm(life, patience_ms(life));
@@ -338,10 +464,13 @@ static void enter(struct life *life, enum life_state next)
     }
 }
 
-void life_begin(struct life *life, const struct life_world *world, const char *name)
+void life_begin(struct life *life, const struct life_world *world, const char *name,
+                enum keeper_task task)
 {
     *life = (struct life){.world = world, .name = name};
-    enter(life, CLAIMING);
+    enter(life, task == KEEPER_TASK_RECEIVE  ? TAKE_CLAIMING
+                : task == KEEPER_TASK_REVIVE ? RECLAIMING
+                                             : CLAIMING);
 }
 
 void life_submit(struct life *life, struct life_request *request)
@@ -392,18 +521,35 @@ void life_alarm(struct life *life)
 
     enum life_state next = take_failure(life, &err);
     /* Undoing needs the monitor that has just failed to answer, so the client does not wait. */
-    if (next == UNDOING)
+    if (next == UNDOING || next == MOVE_DROPPING)
         fail_current(life);
     enter(life, next);
 }
 
+static bool leave_asleep(struct life *life)
+{
+    if (life->state != ASLEEP || !life->is_preserved)
+        return false;
+    life->has_left = true;
+    begin_ending(life, THIMBLE_END_STOPPED, ENDING_STOPPED_MESSAGE, NULL);
+    enter(life, ENDED);
+    return true;
+}
+
+void life_dismiss(struct life *life)
+{
+    if (!leave_asleep(life))
+        life_stop(life, THIMBLE_END_STOPPED, ENDING_STOPPED_MESSAGE);
+}
+
+/* A host that shuts down may end a sleeping guest's helpers before its keeper. */
 void life_stop(struct life *life, enum thimble_end_reason reason, const char *message)
 {
-    if (is_ending(life))
+    if (is_ending(life) || (reason == THIMBLE_END_ERROR && leave_asleep(life)))
         return;
     begin_ending(life, (int)reason, message, NULL);
 
-    enum life_state next = life->world->must_write_out(life) ? rows[life->state].stop : HALTING;
+    enum life_state next = must_write_out(life) ? rows[life->state].stop : HALTING;
     if (next != WAIT)
         life->world->cancel(life);
     enter(life, next);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "host/common/public_error.h"
+#include "host/common/keeper_protocol.h"
 
 /* A unit of work that the world does. It ends at once, or with a later life_step_ended(). */
 enum life_step {
@@ -29,9 +29,29 @@ enum life_step {
     STEP_GUARD_DISKS, /* Lock the disks while there is no monitor to do that. */
     STEP_RESTORE,     /* Start a monitor on what a sleep saved. */
     STEP_REFRESH,     /* Give the woken guest the time and fresh randomness. */
-    STEP_SHUT_DOWN,   /* Have the guest end its processes and write out its disks. */
-    STEP_HALT,        /* Let the monitor sync the disks and report its end. */
-    STEP_LINGER,      /* Let an owner that is about to exit go first. */
+    STEP_PRESERVE,    /* Store all that a later keeper needs to wake it. */
+    STEP_ROUSE,       /* Take that back, and see that it has what it needs to wake. */
+    STEP_REVIVE,      /* Take over what an earlier keeper preserved. */
+
+    STEP_OFFER,       /* Start the job of a migration; the receiver accepts the guest. */
+    STEP_MIRROR,      /* Let the job bring up to date a snapshot for STEP_RESTORE. */
+    STEP_PAUSE_ALONE, /* It fails if a command is attached. */
+    STEP_RETIRE,      /* As STEP_REAP, but only until a new monitor could start. */
+    STEP_SEND,        /* Let the job copy the guest in rounds, and at last pause it. */
+    STEP_HAND_OVER,   /* Let the job tell the receiver to run it. */
+
+    STEP_AWAIT_OFFER,
+    STEP_PLAN_ARRIVAL,
+    STEP_PROBE,     /* Start a paused monitor on the offered state, with no memory. */
+    STEP_TAKE_IN,   /* Start the job that receives memory and disks. */
+    STEP_LOAD,      /* Start a paused monitor on what has come. */
+    STEP_AWAIT_GO,  /* Let the job wait until the sender has let go. */
+    STEP_TAKE_OVER, /* Resume the guest. From now on it is this host's. */
+    STEP_CONFIRM,   /* Tell the sender that it runs. */
+
+    STEP_SHUT_DOWN, /* Have the guest end its processes and write out its disks. */
+    STEP_HALT,      /* Let the monitor sync the disks and report its end. */
+    STEP_LINGER,    /* Let an owner that is about to exit go first. */
     STEP_COUNT,
 };
 
@@ -53,6 +73,7 @@ enum life_request_kind {
     REQUEST_SLEEP,
     REQUEST_WAKE,
     REQUEST_SNAPSHOT,
+    REQUEST_MIGRATE,
     REQUEST_KINDS,
 };
 
@@ -63,6 +84,7 @@ struct life_request {
     const char *path; /* Of a snapshot. */
     bool diff;
     bool is_for_forks; /* The snapshot lasts only until they have started. */
+    int client_fd;     /* Of a migration. */
     struct life_request *next;
 };
 
@@ -76,7 +98,7 @@ enum life_phase {
     LIFE_ASLEEP,
     LIFE_WAKING,
     LIFE_STOPPING,
-    LIFE_ENDED,
+    LIFE_ENDED, /* Or it sleeps on, and only this keeper has ended: see `has_left`. */
 };
 
 struct life;
@@ -99,14 +121,19 @@ struct life {
     const char *name;
     unsigned state, last_rest;
     uint64_t lifetime_ms; /* The guest's time limit, or 0. The world sets it. */
-    bool awaits_save;     /* It has to end, but its monitor is still saving it. */
+    bool tracks_writes;   /* Its monitor logs dirty pages. Likewise. */
+    bool is_preserved;    /* It sleeps, and would outlast this keeper. Likewise. */
+    bool has_left;
+    bool may_have_moved; /* It may run on another host, and so must not run here unasked. */
+    bool awaits_save;    /* It has to end, but its monitor is still saving it. */
     struct life_request *current, *waiting;
     struct error failure;   /* Of the current request, or of the start. Empty if there is none. */
     struct error unwritten; /* Why the guest did not write out its disks. Likewise. */
     struct thimble_end end; /* Its reason is 0 until the guest has to end. */
 };
 
-void life_begin(struct life *life, const struct life_world *world, const char *name);
+void life_begin(struct life *life, const struct life_world *world, const char *name,
+                enum keeper_task task);
 
 /* The events. */
 void life_submit(struct life *life, struct life_request *request);
@@ -114,12 +141,18 @@ void life_step_ended(struct life *life, const struct error *err);
 void life_alarm(struct life *life);
 /* Only the first reason counts. */
 void life_stop(struct life *life, enum thimble_end_reason reason, const char *message);
+/* The keeper is to end. A guest that is preserved sleeps on, and any other is stopped. */
+void life_dismiss(struct life *life);
 /* The monitor has ended, and no step was waiting for that. */
 void life_lose_monitor(struct life *life, const struct thimble_end *end);
 
 enum life_phase life_phase(const struct life *life);
 /* Whether the guest is paused, or was when the present request began. */
 bool life_was_paused(const struct life *life);
+/* Likewise, whether it is or was running. */
+bool life_was_running(const struct life *life);
+/* Whether no monitor will run it again. */
+bool life_is_over(const struct life *life);
 /* Whether a connection to the guest would reach it, now or once it has been resumed. */
 bool life_takes_connections(const struct life *life);
 

@@ -108,17 +108,31 @@ struct process_usage {
     uint64_t cpu_ns, resident_bytes, shared_bytes;
 };
 
+uint64_t meter_cpu_ns(pid_t pid)
+{
+    struct timespec time;
+    clockid_t clock;
+
+    if (!pid || clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &time) < 0)
+        return 0;
+    return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
+}
+
+uint64_t meter_resident_bytes(pid_t pid)
+{
+    struct proc_text pages = read_proc(pid, NULL, "statm");
+
+    return strtoull(strchrnul(pages.text, ' '), NULL, 10) * (uint64_t)getpagesize();
+}
+
 static void add_process(struct process_usage *usage, pid_t pid)
 {
     struct proc_text pages = read_proc(pid, NULL, "statm");
     char *field = strchrnul(pages.text, ' ');
-    struct timespec time;
-    clockid_t clock;
 
     usage->resident_bytes += strtoull(field, &field, 10) * (uint64_t)getpagesize();
     usage->shared_bytes += strtoull(field, NULL, 10) * (uint64_t)getpagesize();
-    if (clock_getcpuclockid(pid, &clock) == 0 && clock_gettime(clock, &time) == 0)
-        usage->cpu_ns += (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
+    usage->cpu_ns += meter_cpu_ns(pid);
 }
 
 static uint64_t nanoseconds(struct timeval time)

@@ -32,3 +32,7 @@ json_t *meter_describe(const struct meter *meter, const struct reactor *reactor)
 
 /* Those processes, each with its pid and program. */
 json_t *meter_list_processes(const struct reactor *reactor);
+
+/* Of one process; 0 if there is none. */
+uint64_t meter_cpu_ns(pid_t pid);
+uint64_t meter_resident_bytes(pid_t pid);

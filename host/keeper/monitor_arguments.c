@@ -33,7 +33,7 @@ static int add_source(const struct guest_plan *plan, struct monitor_source sourc
     if (plan->settings.trace && installed_path(TRACING_MONITOR_PATH, paths.monitor, err) < 0)
         return -1;
     arguments_add(arguments, "%s", paths.monitor);
-    arguments_add_flag(arguments, "--restore", source.restore);
+    arguments_add_flag(arguments, source.stays_paused ? "--load" : "--restore", source.restore);
     if (boots) {
         arguments_add_flag(arguments, "--kernel", paths.kernel);
         arguments_add_flag(arguments, "--initrd", paths.initrd);
@@ -75,7 +75,7 @@ int monitor_arguments(const struct guest_plan *plan, struct monitor_source sourc
         arguments_add_flag(arguments, "--api-sock", MONITOR_API_SOCKET);
         arguments_add_flag(arguments, "--allow-dir", ".");
     }
-    if (settings->track_dirty_pages)
+    if (settings->track_dirty_pages || source.tracks_writes)
         arguments_add(arguments, "--track-dirty-pages");
     return arguments->failed ? error_memory(err) : 0;
 }

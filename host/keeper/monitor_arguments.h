@@ -8,6 +8,9 @@ struct monitor_source {
     const char *restore; /* A snapshot's directory, or NULL. */
     int template_fd;     /* A template's directory, or -1. */
     int prefault_fd;     /* Or -1. */
+    bool tracks_writes;  /* Even without --track-dirty-pages. */
+    bool stays_paused;
+    bool is_probe; /* It only shows that the state can be restored, and is no event. */
 };
 
 #define MONITOR_BOOTS ((struct monitor_source){NULL, -1, -1})

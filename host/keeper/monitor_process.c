@@ -153,7 +153,8 @@ static void warn_of_weak_jail(struct monitor_process *process, json_t *missing)
 static void take_start_event(struct monitor_process *process, const char *line, size_t length)
 {
     process->started = true;
-    if (!record_is_wanted(process->record) && is_event(line, length, "\"missing\":{}"))
+    if (process->is_probe ||
+        (!record_is_wanted(process->record) && is_event(line, length, "\"missing\":{}")))
         return;
 
     json_t *event = json_loadb(line, length, 0, NULL);
@@ -362,7 +363,8 @@ enum step_result monitor_launch(struct monitor_process *process, struct monitor_
     process->started = process->killed = process->refused = false;
     process->event_bytes = 0;
     process->awaits_start = true;
-    process->is_on_trial = source.template_fd >= 0;
+    process->is_on_trial = source.template_fd >= 0 || source.is_probe;
+    process->is_probe = source.is_probe;
     return STEP_PENDING;
 }
 
@@ -377,6 +379,13 @@ enum step_result monitor_halt(struct monitor_process *process)
 void monitor_give_up(struct monitor_process *process)
 {
     process->awaits_start = process->awaits_end = false;
+}
+
+void monitor_abandon(struct monitor_process *process)
+{
+    if (process->child.pid)
+        kill(process->child.pid, SIGKILL);
+    reactor_disown(process->reactor, &process->child);
 }
 
 bool monitor_remove(struct monitor_process *process)

@@ -20,6 +20,7 @@ struct monitor_process {
     int owner_fd; /* The monitor stops when this is closed, even by the keeper's death. */
     bool started, awaits_start, awaits_end, killed;
     bool is_on_trial;       /* If it ends now another takes its place, so that is no event. */
+    bool is_probe;          /* Nor is its start. */
     bool refused;           /* It ended because of what it was asked for. */
     struct thimble_end end; /* Its reason is 0 until the monitor has ended. */
 
@@ -59,6 +60,9 @@ void monitor_attend(struct monitor_process *process);
 /* Has it write out its disks and report its end. */
 enum step_result monitor_halt(struct monitor_process *process);
 void monitor_give_up(struct monitor_process *process);
+
+/* Kills it, and takes it for gone, though the host's kernel has yet to tear it down. */
+void monitor_abandon(struct monitor_process *process);
 
 /*
  * Kills it. Returns true once it is gone, with its directory; until then, call again after each

@@ -29,7 +29,9 @@ static const struct {
     {"out_of_memory", EVENTS_COMMANDS},
     {"sleep", EVENTS_LIFE},
     {"sleep_failed", EVENTS_LIFE},
+    {"sleep_not_kept", EVENTS_LIFE},
     {"wake", EVENTS_LIFE},
+    {"migration_failed", EVENTS_LIFE},
     {"fork", EVENTS_LIFE},
     {"template_failed", EVENTS_LIFE},
     {"end", EVENTS_LIFE},
@@ -122,6 +124,12 @@ void record_init(struct event_record *record, struct reactor *reactor, int fd, c
 void record_keep(struct event_record *record, int registry_fd)
 {
     record_store_open(&record->store, records_create(registry_fd, record->name));
+}
+
+void record_resume(struct event_record *record, int registry_fd)
+{
+    record_store_open(&record->store, records_reopen(registry_fd, record->name));
+    record_store_resume(&record->store);
 }
 
 bool record_is_wanted(const struct event_record *record)

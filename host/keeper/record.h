@@ -35,6 +35,8 @@ struct event_record {
 void record_init(struct event_record *record, struct reactor *reactor, int fd, const char *name);
 /* Starts the stored record, once the name is the guest's. If that fails, none is kept. */
 void record_keep(struct event_record *record, int registry_fd);
+/* Likewise for a guest that an earlier keeper has kept a record of. */
+void record_resume(struct event_record *record, int registry_fd);
 /* Whether events go anywhere. */
 bool record_is_wanted(const struct event_record *record);
 

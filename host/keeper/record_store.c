@@ -2,6 +2,7 @@
 
 #include "host/common/file_helpers.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/uio.h>
@@ -11,6 +12,48 @@ void record_store_open(struct record_store *store, int directory_fd)
     *store = (struct record_store){directory_fd};
     for (size_t i = 0; i < EVENT_KIND_COUNT; i++)
         store->kinds[i].fd = -1;
+}
+
+/* The next line covers a last one that has no newline. */
+static void resume_kind(struct record_store *store, enum event_kind kind)
+{
+    struct stored_kind *stored = &store->kinds[kind];
+    struct record_file_name name = record_file_name(kind, stored->file_number);
+    int fd = openat(store->directory_fd, name.text, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+    AUTO_FREE char *line = NULL;
+    size_t capacity = 0;
+
+    if (!file) {
+        close_fd(&fd);
+        return;
+    }
+    for (ssize_t length; (length = getline(&line, &capacity, file)) > 0 && line[length - 1] == '\n';
+         stored->file_bytes += (uint64_t)length) {
+        char *rest;
+
+        store->count = max_u64(store->count, strtoull(line, &rest, 10));
+        stored->count = strtoull(rest, NULL, 10);
+    }
+    fclose(file);
+    stored->fd = openat(store->directory_fd, name.text, O_WRONLY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+void record_store_resume(struct record_store *store)
+{
+    DIR *listing = store->directory_fd < 0 ? NULL : list_directory(store->directory_fd);
+    enum event_kind kind;
+    uint64_t number;
+
+    if (!listing)
+        return;
+    for (const char *name; (name = next_entry(listing));) {
+        if (record_file_parse_name(name, &kind, &number))
+            store->kinds[kind].file_number = max_u64(store->kinds[kind].file_number, number);
+    }
+    closedir(listing);
+    for (kind = 0; kind < EVENT_KIND_COUNT; kind++)
+        resume_kind(store, kind);
 }
 
 void record_store_close(struct record_store *store)

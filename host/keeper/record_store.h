@@ -17,6 +17,8 @@ struct record_store {
 
 /* Takes over the directory, which may be -1. */
 void record_store_open(struct record_store *store, int directory_fd);
+/* After opening a record that an earlier keeper wrote: goes on from its last events. */
+void record_store_resume(struct record_store *store);
 void record_store_close(struct record_store *store);
 
 /* `line` ends with a newline. Returns false if it could not be stored, as on a full disk. */

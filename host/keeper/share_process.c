@@ -92,6 +92,12 @@ static int write_settings(const struct guest_plan *plan, bool reports, struct er
     return fd;
 }
 
+/* Whether an earlier helper has saved what it knew for this one. */
+static bool is_heir(const struct guest_plan *plan)
+{
+    return plan->parent || plan->task == KEEPER_TASK_REVIVE;
+}
+
 static int open_files(struct share_process *process, int snapshot_fd, int *fds, struct error *err)
 {
     struct share_plan *plan = &process->plan->shares;
@@ -100,7 +106,7 @@ static int open_files(struct share_process *process, int snapshot_fd, int *fds, 
 
     for (size_t i = 0; i < plan->count; i++) {
         fds[SHARE_FD_TOPS + i] = take_fd(&plan->items[i].fd);
-        if (process->plan->parent)
+        if (is_heir(process->plan))
             fds[SHARE_FD_SAVED + i] = share_plan_open_saved(&plan->items[i], snapshot_fd);
     }
     if ((plan->versions_fd = memfd_create("thimble-versions", MFD_CLOEXEC)) < 0 ||
@@ -121,7 +127,7 @@ int share_process_start(struct share_process *process, int snapshot_fd, struct e
     char path[PATH_MAX];
     pid_t pid = -1;
 
-    if (share_plan_make(&plan->shares, &plan->settings, plan->parent != NULL, err) < 0)
+    if (share_plan_make(&plan->shares, &plan->settings, is_heir(plan), err) < 0)
         return -1;
     if (plan->shares.count == 0)
         return 0;

@@ -122,7 +122,7 @@ static int save_manifest(const struct guest_plan *plan, bool diff, int directory
     return fd < 0 || dprintf(fd, "%s\n", text) < 0 ? cannot_write(MANIFEST_NAME, err) : 0;
 }
 
-static int sync_files(int directory_fd, struct error *err)
+int snapshot_sync_files(int directory_fd, struct error *err)
 {
     DIR *listing = list_directory(directory_fd);
     int result = listing && fsync(directory_fd) == 0 ? 0 : cannot_write("the directory", err);
@@ -230,7 +230,7 @@ static int write_snapshot(void *context, int channel_fd, struct error *err)
         save_disks(task, false, fd, err) < 0 ||
         (task->is_for_forks && share_plan_save(&plan->shares, fd, err) < 0) ||
         job_checkpoint(channel_fd, err) < 0 || take_from_monitor(fd, err) < 0 ||
-        (!task->is_for_forks && sync_files(fd, err) < 0))
+        (!task->is_for_forks && snapshot_sync_files(fd, err) < 0))
         return -1;
 
     AUTO_CLOSE int memory_fd = open_regular(fd, SNAPSHOT_MEMORY, err);
@@ -294,6 +294,15 @@ static int write_sleep(void *context, int channel_fd, struct error *err)
     }
     posix_fadvise(memory_fd, 0, 0, POSIX_FADV_DONTNEED);
     return 0;
+}
+
+int snapshot_keep_for_restore(struct error *err)
+{
+    if (prepare_sleep(NULL, err) < 0)
+        return -1;
+
+    AUTO_CLOSE int fd = open_directory(AT_FDCWD, ASLEEP_DIRECTORY);
+    return take_from_monitor(fd, err);
 }
 
 static void clean_up_sleep(void *context, bool succeeded)

@@ -32,3 +32,9 @@ enum step_result snapshot_job_start(struct job *job, const struct guest_plan *pl
 
 /* This has only the first checkpoint. */
 enum step_result sleep_job_start(struct job *job, struct error *err);
+
+/* For a job: links what the monitor has saved into ASLEEP_DIRECTORY, for another that starts at
+ * once. */
+int snapshot_keep_for_restore(struct error *err);
+/* For a job: syncs a directory and the files in it. */
+int snapshot_sync_files(int directory_fd, struct error *err);

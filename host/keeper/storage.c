@@ -194,7 +194,9 @@ static int add_scratch(struct storage *storage, struct error *err)
 
     if (disks_add_path(&storage->plan->disks, SCRATCH_NAME, disk, err) < 0)
         return -1;
-    unlink(SCRATCH_NAME); /* So it goes with its last user, however that ends. */
+    /* So it goes with its last user, however that ends. A detached guest's may outlast them all. */
+    if (!storage->plan->detached)
+        unlink(SCRATCH_NAME);
     return 0;
 }
 

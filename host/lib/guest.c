@@ -3,7 +3,10 @@
 #include "host/common/deadline.h"
 #include "host/common/endings.h"
 #include "host/common/registry.h"
+#include "host/common/sleeper_files.h"
 #include "host/lib/cancel.h"
+#include "host/lib/guest_config.h"
+#include "host/lib/revival.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -34,11 +37,13 @@ static thimble_guest *open_guest(const char *name, struct error *err)
         return NULL;
 
     /* First, since the directory may be swept up as soon as the keeper is gone. */
-    bool keeps_writes = registry_keeps_writes(registry_fd, name);
-    int fd = registry_connect(registry_fd, name, err);
+    bool keeps_writes = registry_has_file(registry_fd, name, REGISTRY_KEEPS_WRITES);
+    int fd = revival_connect(registry_fd, name, err);
     thimble_guest *guest = fd < 0 ? NULL : guest_new(fd, name, err);
-    if (guest)
+    if (guest) {
         guest->keeps_writes = keeps_writes;
+        guest->may_lack_secrets = registry_has_file(registry_fd, name, SLEEPER_LACKS_SECRETS);
+    }
     return guest;
 }
 
@@ -127,11 +132,24 @@ int guest_call(const thimble_guest *guest, struct wire_buffer *request, uint64_t
     return guest_call_with(guest, request, -1, deadline_ns, answer, err);
 }
 
+static bool needs_secrets(const struct wire_buffer *request)
+{
+    int type = request->failed ? 0 : (int)buffered_frame(request).type;
+
+    return type == CONTROL_ATTACH || type == CONTROL_RESUME || type == CONTROL_WAKE ||
+           type == CONTROL_SNAPSHOT || type == CONTROL_FORK || type == CONTROL_SET_RULES;
+}
+
 int guest_call_with(const thimble_guest *guest, struct wire_buffer *request, int request_fd,
                     uint64_t deadline_ns, struct control_message *answer, struct error *err)
 {
     int pair[2];
 
+    if (guest->may_lack_secrets && needs_secrets(request) &&
+        revival_supply_secrets(guest, err) < 0) {
+        wire_buffer_free(request);
+        return -1;
+    }
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0) {
         wire_buffer_free(request);
         return error_host(err, "cannot create a socket: %m");
@@ -223,11 +241,22 @@ int guest_request_stop(const thimble_guest *guest, bool lazy, struct error *err)
     return 0;
 }
 
+static bool sleeps_on(const thimble_guest *guest)
+{
+    struct error ignored;
+    AUTO_CLOSE int registry_fd = registry_open(false, &ignored);
+
+    return registry_fd >= 0 && registry_has_file(registry_fd, guest->name, SLEEPER_MARK);
+}
+
 int guest_await_stop(const thimble_guest *guest, struct error *err)
 {
     struct control_message end;
     bool answered = control_receive(guest->fd, &end, MSG_PEEK) > 0;
 
+    if (!answered && sleeps_on(guest))
+        return error_host(err, "guest %s sleeps on, because its keeper was killed; stop it again",
+                          guest->name);
     if (!answered && guest->keeps_writes)
         return error_host(err,
                           "the disks of guest %s were not written out, because its keeper was "

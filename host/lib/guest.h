@@ -12,6 +12,7 @@ struct thimble_guest {
     int keeper_fd;     /* A process descriptor of the child that is to be reaped, or -1. */
     pid_t creator;     /* A child that fork() gave a copy of the handle must not stop the guest. */
     bool keeps_writes; /* It has a disk whose writes outlast it. */
+    bool may_lack_secrets; /* See revival.h. */
     char warnings[GUEST_WARNINGS_MAX][THIMBLE_MESSAGE_BYTES];
     char name[GUEST_NAME_MAX_BYTES + 1];
 };

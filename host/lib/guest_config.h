@@ -1,11 +1,14 @@
 /* A configuration as the library holds it. */
 #pragma once
 
+#include "host/common/keeper_protocol.h"
 #include "host/common/settings.h"
 
 struct thimble_config {
     struct wire_buffer settings; /* One frame of CONTROL_SETTINGS. */
     int progress_fd;
+    enum keeper_task task; /* Only the library's own configurations set these two. */
+    int stream_fds[2];
 };
 
 /* The one frame in a buffer that has not failed. */

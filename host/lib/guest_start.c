@@ -40,20 +40,44 @@ static int open_callers_root(const char *path, int *fd, struct error *err)
     return 0;
 }
 
+/* A guest must wake without its logs, if need be. A descriptor's name would now mean another. */
+static void reopen_log(const char *path, int *fd)
+{
+    struct error ignored;
+
+    if (path && !skip_prefix(path, "/dev/std") && !skip_prefix(path, "/dev/fd/") &&
+        !skip_prefix(path, "/dev/tty") && !skip_prefix(path, "/dev/pts/") &&
+        !skip_prefix(path, "/proc/"))
+        open_log(path, fd, &ignored);
+}
+
+static int open_named_files(const struct settings *settings, enum keeper_task task, int *fds,
+                            struct error *err)
+{
+    if (task == KEEPER_TASK_REVIVE) {
+        reopen_log(settings->events, &fds[KEEPER_FD_EVENTS]);
+        reopen_log(settings->console, &fds[KEEPER_FD_CONSOLE]);
+        return 0;
+    }
+    if (open_log(settings->events, &fds[KEEPER_FD_EVENTS], err) < 0 ||
+        open_log(settings->console, &fds[KEEPER_FD_CONSOLE], err) < 0)
+        return -1;
+    return open_callers_root(settings->rootfs, &fds[KEEPER_FD_ROOTFS], err);
+}
+
 /* Fills the descriptors from KEEPER_FD_SETTINGS on, all but the caller's own one for progress. */
 static int open_keeper_files(const thimble_config *config, unsigned flags, int *fds,
                              struct error *err)
 {
     struct frame options = config ? buffered_frame(&config->settings) : (struct frame){0};
+    enum keeper_task task = config ? config->task : KEEPER_TASK_START;
     struct wire_buffer buffer = {0};
     struct settings settings;
 
     if (config && config->settings.failed)
         return error_memory(err);
     bool failed = settings_read(&options, &settings, err) < 0 ||
-                  open_log(settings.events, &fds[KEEPER_FD_EVENTS], err) < 0 ||
-                  open_log(settings.console, &fds[KEEPER_FD_CONSOLE], err) < 0 ||
-                  open_callers_root(settings.rootfs, &fds[KEEPER_FD_ROOTFS], err) < 0;
+                  open_named_files(&settings, task, fds, err) < 0;
     settings_free(&settings);
     if (failed)
         return -1;
@@ -61,6 +85,7 @@ static int open_keeper_files(const thimble_config *config, unsigned flags, int *
     control_begin(&buffer, CONTROL_SETTINGS);
     add_fields(&buffer, &options);
     wire_add_number(&buffer, "start_flags", flags);
+    wire_add_number(&buffer, CONTROL_TASK_KEY, task);
     wire_add_text(&buffer, "progress", config && config->progress_fd >= 0 ? "1" : NULL);
     wire_add_text(&buffer, "rootfs_fd", fds[KEEPER_FD_ROOTFS] >= 0 ? "1" : NULL);
     fds[KEEPER_FD_SETTINGS] = frame_to_file(&buffer, err);
@@ -78,6 +103,8 @@ static pid_t spawn_keeper(const thimble_config *config, unsigned flags, int hand
     memset(fds, -1, sizeof(fds));
     if (open_keeper_files(config, flags, fds, err) == 0 &&
         installed_path(KEEPER_PATH, path, err) == 0) {
+        if (config && config->task == KEEPER_TASK_RECEIVE)
+            memcpy(fds, config->stream_fds, sizeof(config->stream_fds));
         fds[KEEPER_FD_HANDLE] = handle_fd;
         fds[KEEPER_FD_PROGRESS] = config ? config->progress_fd : -1;
         pid = spawn_program(&(struct spawn){.argv = (const char *[]){path, NULL},

@@ -2,6 +2,7 @@
 #include "host/common/labels.h"
 #include "host/common/registry.h"
 #include "host/lib/describe.h"
+#include "host/lib/revival.h"
 
 #include <string.h>
 
@@ -28,6 +29,8 @@ static json_t *describe(int registry_fd, const char *name, uint64_t deadline_ns)
     AUTO_CLOSE int fd = registry_connect(registry_fd, name, &err);
     json_t *guest =
         fd < 0 ? NULL : guest_describe(&(thimble_guest){.fd = fd}, VIEW_LISTING, deadline_ns, &err);
+    if (!guest && error_code(&err) != THIMBLE_ERROR_BUSY)
+        guest = revival_describe(registry_fd, name);
     if (guest)
         return guest;
     if (!registry_is_held(registry_fd, name))

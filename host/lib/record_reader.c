@@ -5,7 +5,7 @@
 #include "host/common/json_values.h"
 #include "host/common/record_files.h"
 #include "host/common/registry.h"
-#include "host/lib/guest.h"
+#include "host/lib/revival.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -208,7 +208,7 @@ static void let_keeper_catch_up(int registry_fd, const char *name)
     struct wire_buffer request = {0};
     struct control_message answer;
     struct error ignored;
-    thimble_guest guest = {.fd = registry_connect(registry_fd, name, &ignored)};
+    thimble_guest guest = {.fd = revival_connect(registry_fd, name, &ignored)};
 
     if (guest.fd < 0)
         return;

@@ -18,7 +18,8 @@ static int write_zeros(int fd, uint64_t offset, uint64_t length)
 {
     static const uint8_t zeros[ZEROS_BYTES];
 
-    if (fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)length) == 0)
+    if (fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)length) ==
+        0)
         return 0;
     for (uint64_t done = 0; done < length; done += sizeof(zeros)) {
         if (pwrite_full(fd, zeros, min_u64(length - done, sizeof(zeros)), offset + done) < 0)

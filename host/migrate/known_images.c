@@ -80,14 +80,14 @@ bool known_images_find(uint64_t size_bytes, const char *digest, char path[PATH_M
 }
 
 /* Under a name that no import looks for, so that a sender cannot supply another guest's root. */
-void known_images_add(int fd, const char *digest)
+bool known_images_add(int fd, const char *digest)
 {
     char cache[PATH_MAX], path[PATH_MAX];
     struct error ignored;
 
-    if (image_cache_directory(cache, &ignored) == 0 &&
-        make_directories(cache, S_IRWXU, OWNER_UNCHANGED) == 0 &&
-        path_format(path, &ignored, "%s/received-%s.img", cache, digest) == 0 &&
-        fchmod(fd, IMAGE_MODE) == 0)
-        linkat(AT_FDCWD, fd_path(fd).text, AT_FDCWD, path, AT_SYMLINK_FOLLOW);
+    return image_cache_directory(cache, &ignored) == 0 &&
+           make_directories(cache, S_IRWXU, OWNER_UNCHANGED) == 0 &&
+           path_format(path, &ignored, "%s/received-%s.img", cache, digest) == 0 &&
+           fchmod(fd, IMAGE_MODE) == 0 &&
+           linkat(AT_FDCWD, fd_path(fd).text, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
 }

@@ -12,4 +12,4 @@ bool image_matches(const char *path, uint64_t size_bytes, const char *digest);
 bool known_images_find(uint64_t size_bytes, const char *digest, char path[PATH_MAX]);
 
 /* Links a received image into the cache if it can. `thimble image prune` removes it. */
-void known_images_add(int fd, const char *digest);
+bool known_images_add(int fd, const char *digest);

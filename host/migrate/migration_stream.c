@@ -116,8 +116,9 @@ int stream_add(struct migration_stream *stream, struct migration_message message
 
 int stream_tell(struct migration_stream *stream, enum message_type type, struct error *err)
 {
-    return stream_add(stream, (struct migration_message){type}, err) < 0 ? -1
-                                                                         : stream_flush(stream, err);
+    return stream_add(stream, (struct migration_message){type}, err) < 0
+               ? -1
+               : stream_flush(stream, err);
 }
 
 /* Returns the next `length` bytes, which stay in the input; or NULL. */

@@ -2,7 +2,7 @@ add_executable(probe guest/endpoint.c guest/endure.c guest/init.c guest/main.c g
 thimble_link_static(probe)
 set_target_properties(probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-foreach(program leak survey)
+foreach(program churn leak survey)
     add_executable(${program} guest/${program}.c)
     thimble_link_static(${program})
     set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -5,7 +5,7 @@ thimble_unit_test(keeper-record SOURCES test_record.c LIBRARIES keeper)
 # A tree like an installed one, in which the keeper finds a scripted monitor. The tests that start
 # keepers are in it too, since the library finds the keeper relative to itself.
 set(tree ${CMAKE_CURRENT_BINARY_DIR}/scripted)
-add_executable(scripted-monitor scripted_monitor.c)
+add_executable(scripted-monitor scripted_memory.c scripted_monitor.c)
 target_link_libraries(scripted-monitor PRIVATE base wire)
 thimble_link_static(scripted-monitor)
 set_target_properties(scripted-monitor PROPERTIES

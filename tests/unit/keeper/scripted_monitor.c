@@ -2,7 +2,7 @@
  * Stands in for thimble-vmm and the guest in it, so that the real keeper can be tested without KVM.
  * The guest is a counter: each command adds one and prints it, a save keeps it, and a shutdown
  * writes it to the start of the last writable disk. The command "hang" never ends, and a forward
- * echoes.
+ * echoes. "check" fails unless scripted_memory.h is right, and "bloat" leaves memory to be trimmed.
  *
  * A test steers it with files in SCRIPT, for each point that is passed to reach():
  *
@@ -11,12 +11,17 @@
  *     fill-boot     use all of its memory
  *     die-POINT     end without a word
  *     jitter        dawdle at every point, for a random time
+ *     work          before each request of the API, a running guest does as many steps as this says
+ *     alone         a running guest locks this, and writes to it if another has
+ *     old-trim      init knows no TRIM
+ *     endless-trim  it never runs out of batches; with wild-trim, they lie outside its memory
  */
 #include "base/io.h"
 #include "base/units.h"
 #include "base/unix_socket.h"
 #include "host/keeper/guest_files.h"
 #include "protocol/wire.h"
+#include "tests/unit/keeper/scripted_memory.h"
 
 #include <err.h>
 #include <fcntl.h>
@@ -45,8 +50,9 @@ enum {
 
 static struct pollfd slots[SLOTS];
 static bool echoes[SLOTS], is_paused, is_template;
-static uint64_t counter, memory_bytes;
-static int disk_fd = -1;
+static uint64_t counter, trimmed_bytes[SLOTS];
+static struct scripted_memory memory = {.disk_fd = -1};
+static int alone_fd = -1;
 static struct error failure;
 
 static bool scripted(const char *order, const char *point)
@@ -94,6 +100,7 @@ static void add_channel(int fd)
         if (slots[i].fd < 0) {
             slots[i].fd = fd;
             echoes[i] = false;
+            trimmed_bytes[i] = 0;
             return;
         }
     }
@@ -123,22 +130,49 @@ static void answer(int fd, const char *point)
 
 static void run_command(int fd, const struct frame *request)
 {
+    const char *program = frame_text(request, "arg");
     char text[32];
 
     answer(fd, "exec");
-    if (strcmp(frame_text(request, "arg"), "hang") == 0)
+    if (strcmp(program, "hang") == 0)
         return;
+    if (strcmp(program, "bloat") == 0)
+        scripted_memory_bloat(&memory);
     snprintf(text, sizeof(text), "%ju", (uintmax_t)++counter);
     tell(fd, FRAME_STDOUT, NULL, text);
-    tell(fd, FRAME_EXIT, "status", "0");
+    tell(fd, FRAME_EXIT, "status",
+         strcmp(program, "check") != 0 || scripted_memory_is_right(&memory) ? "0" : "1");
+}
+
+/* The upper half of its memory is free. */
+static void trim(size_t slot, const struct frame *request)
+{
+    uint64_t half_bytes = memory.size_bytes / 2;
+    struct wire_buffer frame = {0};
+
+    if (scripted("old-", "trim") || !reach("trim")) {
+        tell(slots[slot].fd, FRAME_ERROR, "message", "this init" UNKNOWN_REQUEST_TEXT "100");
+        return;
+    }
+    wire_begin(&frame, FRAME_OK);
+    wire_add_number(&frame, "free_bytes", memory.size_bytes);
+    if (frame_text(request, "take") && trimmed_bytes[slot] < half_bytes) {
+        wire_add_number(&frame, "range",
+                        scripted("wild-", "trim") ? GIB << 20 : half_bytes + trimmed_bytes[slot]);
+        wire_add_number(&frame, "range", TRIM_BATCH_BYTES);
+        wire_add_text(&frame, "more", "1");
+        trimmed_bytes[slot] += scripted("endless-", "trim") ? 0 : TRIM_BATCH_BYTES;
+    }
+    wire_send(&(struct wire_link){slots[slot].fd}, &frame, &failure);
+    wire_buffer_free(&frame);
 }
 
 static void shut_down(int fd)
 {
     if (!reach("shutdown")) {
         dprintf(MONITOR_FD_EVENTS, "{\"event\":\"disk_error\",\"index\":1,\"errno\":%d}\n", ENOSPC);
-    } else if (disk_fd >= 0) {
-        pwrite_full(disk_fd, &counter, sizeof(counter), 0);
+    } else if (memory.disk_fd >= 0) {
+        pwrite_full(memory.disk_fd, &counter, sizeof(counter), 0);
     }
     tell(fd, FRAME_OK, NULL, NULL);
     end("poweroff", 0, "");
@@ -159,6 +193,8 @@ static void serve_channel(size_t slot)
         close_fd(&slots[slot].fd);
     } else if (request.type == FRAME_EXEC) {
         run_command(fd, &request);
+    } else if (request.type == FRAME_TRIM) {
+        trim(slot, &request);
     } else if (request.type == FRAME_SHUTDOWN) {
         shut_down(fd);
     } else if (request.type == FRAME_SETUP && is_template) {
@@ -180,74 +216,128 @@ static void accept_channel(void)
         close_fd(&fd);
 }
 
+static bool save_state(const char *path)
+{
+    uint64_t state[] = {counter, memory.memory_steps, memory.disk_steps};
+    AUTO_CLOSE int fd = is_paused ? creat(path, 0600) : -1;
+
+    return write_full(fd, state, sizeof(state)) == 0;
+}
+
 static bool save(void)
 {
     if (!is_paused || !reach("save"))
         return false;
     mkdir(MONITOR_SNAPSHOT, 0700);
 
-    AUTO_CLOSE int state_fd = creat(MONITOR_SNAPSHOT "/state", 0600);
     AUTO_CLOSE int memory_fd = creat(MONITOR_SNAPSHOT "/memory", 0600);
-    return write_full(state_fd, &counter, sizeof(counter)) == 0 &&
-           ftruncate(memory_fd, (off_t)memory_bytes) == 0;
+    return save_state(MONITOR_SNAPSHOT "/state") && scripted_memory_save(&memory, memory_fd);
+}
+
+static bool serve_memory(const char *request)
+{
+    const char *member = strstr(request, "\"path\"");
+    char path[64] = "/dev/null";
+
+    if (member)
+        sscanf(member, "\"path\":\"%63[^\"]", path);
+    if (strstr(request, "SaveState"))
+        return save_state(path);
+
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT, 0600);
+    return scripted_memory_serve(&memory, request, fd);
+}
+
+static void set_paused(bool pauses)
+{
+    is_paused = pauses;
+    memory.holds_disks = false;
+    memory.slow_percent = 0;
+    if (alone_fd < 0)
+        alone_fd = open(SCRIPT "alone", O_WRONLY | O_APPEND);
+    if (alone_fd >= 0 && flock(alone_fd, pauses ? LOCK_UN : LOCK_EX | LOCK_NB) < 0)
+        dprintf(alone_fd, "two guests ran at once\n");
+}
+
+static void work(void)
+{
+    AUTO_CLOSE int fd = is_paused ? -1 : open(SCRIPT "work", O_RDONLY);
+    char steps[16] = "";
+
+    if (fd >= 0 && read(fd, steps, sizeof(steps) - 1) > 0)
+        scripted_memory_work(&memory, strtoull(steps, NULL, 10));
 }
 
 /* The keeper writes a request at once, and so small a one comes whole. */
 static void serve_api(void)
 {
     AUTO_CLOSE int fd = accept(slots[SLOT_API].fd, NULL, NULL);
-    char request[512] = "";
+    char request[16 * KIB] = "";
     bool done;
 
     if (read(fd, request, sizeof(request) - 1) <= 0)
         return;
+    work();
     if (strstr(request, "/snapshot/create")) {
         done = save();
+    } else if (strstr(request, "PUT /memory")) {
+        done = serve_memory(strchr(request, '{'));
     } else {
         bool pauses = strstr(request, "Paused") != NULL;
 
         done = reach(pauses ? "pause" : "resume");
-        is_paused = done ? pauses : is_paused;
+        if (done)
+            set_paused(pauses);
     }
-    dprintf(fd, done ? "HTTP/1.1 204 \r\n\r\n"
-                     : "HTTP/1.1 400 \r\nContent-Length: 38\r\n\r\n{\"fault_message\":\"the script "
-                       "says no\"}");
+
+    const char *content = done ? "" : "{\"fault_message\":\"the script says no\"}";
+    dprintf(fd, "HTTP/1.1 %d \r\nContent-Length: %zu\r\n\r\n%s", done ? 200 : 400, strlen(content),
+            content);
 }
 
 static void restore(const char *directory)
 {
     AUTO_CLOSE int directory_fd = open(directory, O_RDONLY | O_DIRECTORY);
     AUTO_CLOSE int fd = openat(directory_fd, "state", O_RDONLY);
+    AUTO_CLOSE int memory_fd = openat(directory_fd, "memory", O_RDONLY);
+    uint64_t state[3] = {0};
 
-    if (read_full(fd, &counter, sizeof(counter)) != sizeof(counter))
+    if (read_full(fd, state, sizeof(state)) < (ssize_t)sizeof(counter))
         end("error", 152, "the state is damaged");
+    counter = state[0];
+    memory.memory_steps = state[1];
+    memory.disk_steps = state[2];
+    scripted_memory_load(&memory, memory_fd);
 }
 
 /* Returns whether the guest boots. */
 static bool take_arguments(char **argv)
 {
-    bool boots = true;
+    const char *snapshot = NULL;
 
-    for (; argv[0] && argv[1]; argv++) {
-        if (strcmp(argv[0], "--restore") == 0) {
-            restore(argv[1]);
-            boots = false;
-        } else if (strcmp(argv[0], "--template") == 0) {
-            restore(argv[1]);
-            boots = false;
-            is_template = true;
+    for (; argv[0]; argv++) {
+        if (strcmp(argv[0], "--restore") == 0 || strcmp(argv[0], "--load") == 0 ||
+            strcmp(argv[0], "--template") == 0) {
+            snapshot = argv[1];
+            is_paused = strcmp(argv[0], "--load") == 0;
+            is_template = strcmp(argv[0], "--template") == 0;
+        } else if (strcmp(argv[0], "--track-dirty-pages") == 0) {
+            memory.tracks = true;
         } else if (strcmp(argv[0], "--memory") == 0) {
-            parse_size(argv[1], &memory_bytes, &failure);
+            parse_size(argv[1], &memory.size_bytes, &failure);
         } else if (strcmp(argv[0], "--api-sock") == 0) {
             slots[SLOT_API].fd = unix_listen(argv[1], &failure);
         } else if (strcmp(argv[0], "--disk") == 0 && !strstr(argv[1], ",ro")) {
             *strchrnul(argv[1], ',') = '\0';
-            disk_fd = open(argv[1], O_RDWR);
-            if (flock(disk_fd, LOCK_EX | LOCK_NB) < 0)
+            memory.disk_fd = open(argv[1], O_RDWR);
+            if (flock(memory.disk_fd, LOCK_EX | LOCK_NB) < 0)
                 end("error", 152, "a disk is in use");
         }
     }
-    return boots;
+    scripted_memory_open(&memory);
+    if (snapshot)
+        restore(snapshot);
+    return !snapshot;
 }
 
 int main(int argc, char **argv)
@@ -262,10 +352,11 @@ int main(int argc, char **argv)
     bool boots = take_arguments(argv);
     if (!reach("start") || (is_template && !reach("template")))
         end("error", 1, "the script says no");
+    set_paused(is_paused);
     dprintf(MONITOR_FD_EVENTS, "{\"event\":\"start\",\"jail\":{\"missing\":{}}}\n");
     if (boots && reach("boot")) {
         if (scripted("fill-", "boot") &&
-            mmap(NULL, memory_bytes, PROT_READ | PROT_WRITE,
+            mmap(NULL, memory.size_bytes, PROT_READ | PROT_WRITE,
                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0) == MAP_FAILED)
             err(1, "mmap");
         add_channel(unix_connect(MONITOR_VSOCK_SOCKET "_1024", &failure));

@@ -4,9 +4,9 @@
 
 #include <stdio.h>
 
-#define SEQUENCES      20000
-#define EVENTS_EACH    40
-#define STATES_MAX     64
+#define SEQUENCES      50000
+#define EVENTS_EACH    60
+#define STATES_MAX     96
 #define SETTLING_STEPS 200
 
 enum scripted_event {
@@ -21,6 +21,8 @@ enum scripted_event {
 /* What the steps have done to the guest, as opposed to what the table believes. */
 struct scripted_guest {
     bool has_monitor, is_paused, is_saved, is_set_up, has_job, is_shut_down;
+    bool is_marked;      /* A later keeper would wake it from what a sleep saved. */
+    bool is_handed_over; /* Another host may be running it. */
 };
 
 struct tracked_request {
@@ -36,6 +38,7 @@ static size_t request_count;
 static enum life_step pending;
 static uint64_t alarm_ms;
 static bool keeps_writes, was_lost;
+static enum keeper_task task;
 static unsigned seed;
 static unsigned at_once_percent; /* How often a step ends before begin() returns. */
 static bool tried[STATES_MAX][EVENT_KINDS];
@@ -49,15 +52,20 @@ static void check_can_begin(enum life_step step)
 {
     bool runs = guest.has_monitor && !guest.is_paused;
 
-    if (step == STEP_SAVE_MEMORY || step == STEP_SAVE_DISKS)
+    if (guest.is_handed_over && (step == STEP_RESUME || step == STEP_RESTORE))
+        ck_assert_msg(life.current && life.current->kind == REQUEST_RESUME,
+                      "%s runs a guest that may have moved", life_state_name(life.state));
+    if (step == STEP_SAVE_MEMORY || step == STEP_SAVE_DISKS || step == STEP_HAND_OVER)
         ck_assert(guest.has_monitor && guest.is_paused && guest.has_job);
     if ((step == STEP_SYNC || step == STEP_SHUT_DOWN || step == STEP_REFRESH) && !runs)
         ck_abort_msg("%s needs a guest that runs", life_state_name(life.state));
     if (step == STEP_RESTORE)
-        ck_assert(!guest.has_monitor && guest.is_saved);
-    if (step == STEP_LAUNCH)
+        ck_assert(!guest.has_monitor && guest.is_saved && !guest.is_marked);
+    if (step == STEP_SEND)
+        ck_assert(runs && guest.has_job && life.tracks_writes);
+    if (step == STEP_LAUNCH || step == STEP_PROBE || step == STEP_LOAD || step == STEP_PRESERVE)
         ck_assert(!guest.has_monitor);
-    if (step == STEP_STAGE)
+    if (step == STEP_STAGE || step == STEP_OFFER || step == STEP_PRESERVE)
         ck_assert(!guest.has_job);
 }
 
@@ -65,18 +73,28 @@ static void check_can_begin(enum life_step step)
 static void note_begun(enum life_step step)
 {
     guest.has_monitor |= step == STEP_LAUNCH || step == STEP_TRY_TEMPLATE || step == STEP_RESTORE;
-    guest.is_paused |= step == STEP_PAUSE;
-    guest.has_job |= step == STEP_STAGE;
+    guest.has_monitor |= step == STEP_PROBE || step == STEP_LOAD;
+    guest.is_paused |= step == STEP_PAUSE || step == STEP_PAUSE_ALONE || step == STEP_SEND ||
+                       step == STEP_PROBE || step == STEP_LOAD;
+    guest.has_job |= step == STEP_STAGE || step == STEP_OFFER;
+    guest.is_marked |= step == STEP_PRESERVE;
+    guest.is_handed_over |= step == STEP_HAND_OVER;
+    if (step == STEP_RESTORE)
+        life.tracks_writes = life.current && life.current->kind == REQUEST_MIGRATE;
 }
 
 static void note_ended(enum life_step step, bool succeeded)
 {
-    guest.has_job &= step != STEP_PUBLISH && step != STEP_DISCARD;
+    guest.has_job &= step != STEP_PUBLISH && step != STEP_DISCARD && step != STEP_HAND_OVER;
     if (!succeeded)
         return;
-    guest.is_paused &= step != STEP_RESUME && step != STEP_REAP;
-    guest.has_monitor &= step != STEP_REAP;
-    guest.is_set_up |= step == STEP_INTRODUCE;
+    guest.is_paused &=
+        step != STEP_RESUME && step != STEP_TAKE_OVER && step != STEP_REAP && step != STEP_RETIRE;
+    guest.has_monitor &= step != STEP_REAP && step != STEP_RETIRE;
+    guest.is_set_up |= step == STEP_INTRODUCE || step == STEP_REVIVE;
+    guest.is_saved |= (step == STEP_MIRROR && guest.is_paused) || step == STEP_REVIVE;
+    guest.is_marked = (guest.is_marked || step == STEP_REVIVE) && step != STEP_ROUSE;
+    guest.is_handed_over &= step != STEP_RESUME;
     guest.is_shut_down |= step == STEP_SHUT_DOWN;
     guest.is_saved |= step == STEP_PUBLISH && life.current && life.current->kind == REQUEST_SLEEP;
     guest.is_saved &= step != STEP_REFRESH;
@@ -150,7 +168,7 @@ static void start(bool with_disk, unsigned percent)
     keeps_writes = with_disk;
     was_lost = false;
     at_once_percent = percent;
-    life_begin(&life, &world, "box");
+    life_begin(&life, &world, "box", task);
 }
 
 static struct tracked_request *submit(enum life_request_kind kind)
@@ -217,8 +235,8 @@ static void check_ending(void)
     life_stop(&life, THIMBLE_END_STOPPED, "stopped");
     settle();
 
-    bool is_silent_loss =
-        must_write_out(&life) && !guest.is_shut_down && !was_lost && !life.unwritten.message[0];
+    bool is_silent_loss = must_write_out(&life) && !guest.is_shut_down && !was_lost &&
+                          !guest.is_handed_over && !life.unwritten.message[0];
     if (life_phase(&life) != LIFE_ENDED || is_silent_loss)
         ck_abort_msg("it ended in %s; silent loss: %d", life_state_name(life.state),
                      is_silent_loss);
@@ -228,12 +246,24 @@ static void check_ending(void)
     }
 }
 
+/* Few sequences would get so far by chance. */
+static void go_into_a_migration(void)
+{
+    settle();
+    submit(REQUEST_MIGRATE);
+    for (unsigned left = draw(9); left > 0 && pending != STEP_NONE; left--)
+        end_step(pending != STEP_RESTORE || draw(2));
+}
+
 START_TEST(every_state_takes_every_event)
 {
     for (unsigned sequence = 0; sequence < SEQUENCES; sequence++) {
         seed = sequence;
+        task = sequence % 7 < 5 ? KEEPER_TASK_START : (enum keeper_task)(sequence % 7 - 4);
         start(sequence % 2, sequence % 3 * 30);
-        for (int i = 0; i < EVENTS_EACH; i++) {
+        if (sequence % 5 < 2)
+            go_into_a_migration();
+        for (int i = 1; i < EVENTS_EACH; i++) {
             unsigned event = draw(3) > 0 ? EVENT_DONE : draw(EVENT_KINDS);
 
             /* Ends are made rare, so that sequences reach the far states. */
@@ -270,6 +300,10 @@ static const struct {
     {REQUEST_SLEEP, REQUEST_SLEEP, LIFE_ASLEEP},
     {REQUEST_SLEEP, REQUEST_WAKE, LIFE_RUNNING},
     {REQUEST_SLEEP, REQUEST_SNAPSHOT, LIFE_RUNNING},
+    {REQUEST_WAKE, REQUEST_MIGRATE, LIFE_ENDED},
+    {REQUEST_PAUSE, REQUEST_MIGRATE, LIFE_PAUSED, "guest box is paused; resume it first"},
+    {REQUEST_SLEEP, REQUEST_MIGRATE, LIFE_ENDED},
+    {REQUEST_MIGRATE, REQUEST_PAUSE, LIFE_ENDED, "the guest has moved to another host"},
 };
 
 START_TEST(requests_are_taken_in_turn)
@@ -298,6 +332,13 @@ static const struct {
     {REQUEST_WAKE, REQUEST_SLEEP, "SLEEP_MEMORY", "guest box stays awake: it failed", LIFE_RUNNING},
     {REQUEST_SLEEP, REQUEST_ATTACH, "RESTORING", "guest box stays asleep: it failed", LIFE_ASLEEP},
     {REQUEST_SLEEP, REQUEST_WAKE, "REFRESHING", "the guest did not wake: it failed", LIFE_ENDED},
+    {REQUEST_SLEEP, REQUEST_WAKE, "ROUSING", "guest box stays asleep: it failed", LIFE_ASLEEP},
+    {REQUEST_WAKE, REQUEST_MIGRATE, "TRACK_SAVING", "guest box stays here: it failed",
+     LIFE_RUNNING},
+    {REQUEST_WAKE, REQUEST_MIGRATE, "TRACK_RESTORING", "guest box stays asleep: it failed",
+     LIFE_ASLEEP},
+    {REQUEST_WAKE, REQUEST_MIGRATE, "MOVE_COPYING", "guest box stays here: it failed",
+     LIFE_RUNNING},
 };
 
 START_TEST(a_failed_step_is_undone_and_explained)

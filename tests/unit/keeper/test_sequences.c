@@ -86,6 +86,21 @@ static long number_in(const char *path)
     return number;
 }
 
+/* A guest may outlast its keeper only asleep, and must then wake with all that it had. */
+static void end_survivor(const struct guest_model *model, bool may_have_slept)
+{
+    thimble_guest *box = thimble_open("box", &error);
+
+    if (box && thimble_wake(box, &error) == 0) {
+        long counter = box_count(box, "count", NULL);
+
+        expect(may_have_slept);
+        expect(counter == model->counter + 1 || counter == model->counter + 2);
+        expect(thimble_stop(box, &error) == 0);
+    }
+    thimble_close(box);
+}
+
 /* Ends the guest in one of three ways, while another request is under way. */
 static void end_guest(thimble_guest *box, const struct guest_model *model)
 {
@@ -101,9 +116,12 @@ static void end_guest(thimble_guest *box, const struct guest_model *model)
 
     int stopped = thimble_stop(box, &error);
     bool other_succeeded = in_background_end(other) == 0;
+    long written = number_in("disk");
+    if (way == 1)
+        end_survivor(model, !monitor || action == thimble_sleep);
     assert_nothing_is_left();
 
-    long written = number_in("disk"), saved = number_in("snap/state");
+    long saved = number_in("snap/state");
     expect(way > 0 || stopped == 0);
     if (model->has_disk && way != 2 && stopped == 0)
         expect(written == model->counter + 1 ? action == run_command : written == model->counter);
