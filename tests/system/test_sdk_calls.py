@@ -14,7 +14,7 @@ import pytest
 
 import thimble as sdk
 from harness.paths import BUILD
-from harness.process import wait_until
+from harness.process import PATIENCE_S, wait_until
 from harness.python_sdk import descriptors, use_sdk
 
 pytestmark = pytest.mark.native
@@ -62,6 +62,11 @@ def test_each_kind_of_failure_has_its_exception(host):
     for options in ({"memory": "lots"}, {"memroy": 1}, {"name": "a\0b"}, {"env": {"A=": "b"}}):
         with pytest.raises(sdk.InvalidError):
             sdk.Sandbox(**options)
+    with pytest.raises(sdk.InvalidError, match="None for no limit"):
+        sdk.Sandbox(timeout=float("inf"))
+    for padding in ("", "x"):  # One of these messages is cut within a character.
+        with pytest.raises(sdk.InvalidError):
+            sdk.Sandbox(workdir=padding + "é" * 1000)
     with pytest.raises(sdk.NotFoundError):
         sdk.Sandbox.connect("nobody")
     with sdk.Sandbox(name="one") as box:
@@ -127,19 +132,74 @@ def test_ctrl_c_ends_a_start(host):
 
 
 def test_ctrl_c_just_as_a_command_has_started_kills_it(host, monkeypatch):
-    def interrupted(name, *arguments):
-        result = call(name, *arguments)
-        if name == "exec":
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        return result
+    def interrupted(*arguments):
+        acquire(*arguments)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    call = sdk._guest.call
-    monkeypatch.setattr(sdk._guest, "call", interrupted)
+    acquire = sdk._library.Handle.acquire
+    monkeypatch.setattr(sdk._library.Handle, "acquire", interrupted)
     with sdk.Sandbox(timeout=60) as box:
         with pytest.raises(KeyboardInterrupt):
             box.run(["hang"])
         ends = (e["outcome"] for e in box.events(follow=True) if e["event"] == "command_end")
         assert next(ends) == "abandoned"
+
+
+@pytest.mark.parametrize("is_interrupted", [False, True])
+def test_a_command_waits_for_a_slow_waking_unless_ctrl_c_comes(host, monkeypatch, is_interrupted):
+    async def offload_and_act(self, work):
+        """It has waited too long to go on without a thread."""
+
+        def act():
+            if is_interrupted:
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            else:
+                hold.unlink()
+            work()
+
+        await offload(self, act)
+
+    offload, hold = sdk._waits.ThreadWaits.offload, host.script / "hold-start"
+    with sdk.Sandbox() as box, monkeypatch.context() as patch:
+        box.sleep()
+        hold.touch()
+        patch.setattr(sdk._waits.ThreadWaits, "offload", offload_and_act)
+        if is_interrupted:
+            with pytest.raises(KeyboardInterrupt):
+                count(box)
+            patch.undo()
+            hold.unlink()
+        assert count(box) == 1
+
+
+def test_closing_a_connected_sandbox_frees_a_thread_that_runs_a_command(host):
+    with ThreadPoolExecutor(1) as pool, sdk.Sandbox() as box:
+        other = sdk.Sandbox.connect(box.name)
+        running = pool.submit(other.run, ["hang"])
+        next(event for event in box.events(follow=True) if event["event"] == "command")
+        other.close()
+        assert type(running.exception(PATIENCE_S)) is sdk.EndedError
+        del running
+
+
+def test_a_close_that_is_cancelled_at_once_still_closes(host, monkeypatch):
+    async def main():
+        box = await sdk.AsyncSandbox()
+        with monkeypatch.context() as patch:
+            patch.setattr(threading.Thread, "start", lambda _: asyncio.current_task().cancel())
+            await asyncio.wait([asyncio.create_task(box.close())])
+        return host.files()
+
+    assert asyncio.run(main()) == ["script"]
+
+
+def test_a_python_that_never_starts_does_not_outlast_a_timeout(host, monkeypatch):
+    monkeypatch.setattr(sdk._code, "_START_MIN_S", 0.1)
+    with sdk.Sandbox() as box:
+        (hold := host.script / "hold-exec").touch()
+        with pytest.raises(sdk.GuestError, match="did not start"):
+            sdk._waits.finish(box._inner._code._start(0.1))
+        hold.unlink()
 
 
 def test_a_hundred_sandboxes_from_one_loop_leave_nothing(host):
@@ -185,4 +245,7 @@ def test_a_host_that_cannot_start_guests_is_explained(host):
     check = '{"name": "kvm", "status": "failed", "detail": "none", "cure": "load it"}'
     doctor.write_text(f"#!/bin/sh\necho '{{\"checks\": [{check}]}}'\n")
     with pytest.raises(sdk.HostError, match="kvm: none\n  to mend it: load it"):
+        sdk.Sandbox()
+    doctor.write_text("#!/bin/sh\n")
+    with pytest.raises(sdk.ThimbleError):
         sdk.Sandbox()

@@ -132,6 +132,11 @@ def test_files(box, lab):
         files.read_bytes("/new")
     with pytest.raises(sdk.OutputLimitError):
         files.read_bytes("/dev/zero", max_bytes=100)
+    with pytest.raises(PermissionError):
+        files.read_bytes(f"/new/deep/{name}", user="1000")
+    box.run(["mkfifo", "/new/pipe"])
+    with pytest.raises(sdk.CommandTimeoutError):
+        files.read_bytes("/new/pipe", timeout=0.1)
     files.remove("/new", recursive=True)
     with pytest.raises(FileNotFoundError):
         files.stat("/new")
@@ -158,6 +163,9 @@ def test_a_cancelled_copy_ends(box, lab):
 def test_changes_are_applied_and_a_clone_works_as_its_user(box, module_lab, lab):
     box.files.write("/src/made", "text")
     assert [change["change"] for change in box.diff()] == ["added"]
+    with (patch := lab.path("patch")).open("wb") as file:
+        assert box.write_patch(file) == 0
+    assert "+++ b/made\n@@ -0,0 +1 @@\n+text" in patch.read_text()
     box.apply("/src/made")
     assert (module_lab.dir / "share/made").read_text() == "text"
     with sdk.Sandbox() as first:

@@ -7,7 +7,6 @@ import time
 import warnings
 import weakref
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
 from typing import Any, Self, TypeVar
 
 from thimble._library import Handle, call, call_json, encode, home, plain
@@ -26,6 +25,7 @@ from thimble.process import AsyncProcess
 from thimble.results import Result
 
 T = TypeVar("T")
+_Processes = weakref.WeakValueDictionary[int, AsyncProcess]
 
 START_DETACHED = 1
 WATCH_ALL = 3  # The output of a background command, and its end.
@@ -34,10 +34,14 @@ _ROUNDING_S = 0.001
 
 
 def _diagnosis() -> str:
-    doctor = subprocess.run([home() / "bin/thimble", "doctor", "--json"], capture_output=True)
+    try:
+        doctor = subprocess.run([home() / "bin/thimble", "doctor", "--json"], capture_output=True)
+        checks = json.loads(doctor.stdout)["checks"]
+    except (OSError, ValueError):
+        return ""
     return "".join(
         f"\n{check['name']}: {check['detail']}\n  to mend it: {check['cure']}"
-        for check in json.loads(doctor.stdout)["checks"]
+        for check in checks
         if check["status"] == "failed"
     )
 
@@ -48,7 +52,7 @@ class Guest:
         self._pid = os.getpid()
         self._is_owned = is_owned
         self._is_closed = False
-        self._processes: weakref.WeakSet[AsyncProcess] = weakref.WeakSet()
+        self._processes = _Processes()
         self.waits = waits
         self.name: str = plain("name", address).decode()
 
@@ -70,7 +74,7 @@ class Guest:
         with guest.handle() as address:
             index = 0
             while warning := plain("warning", address, index):
-                warnings.warn(warning.decode(), RuntimeWarning, stacklevel=2)
+                warnings.warn(warning.decode(errors="replace"), RuntimeWarning, stacklevel=2)
                 index += 1
         return guest
 
@@ -83,7 +87,7 @@ class Guest:
             raise EndedError(f"sandbox {self.name} was closed")
         if self._pid != os.getpid():
             self._handle = Handle(call("open", encode(self.name)), "close")
-            self._pid, self._is_owned, self._processes = os.getpid(), False, weakref.WeakSet()
+            self._pid, self._is_owned, self._processes = os.getpid(), False, _Processes()
         return self._handle
 
     async def use(self, work: Callable[[int], T], undo: Callable[[T], None] | None = None) -> T:
@@ -98,13 +102,14 @@ class Guest:
 
     def _end(self, stops: bool) -> None:
         try:
-            if stops:
+            if stops and not self._is_closed:
                 with self.handle() as address:
                     call("stop", address)
         finally:
             self._is_closed = True
-            for process in list(self._processes):
-                process.close()
+            for reference in self._processes.valuerefs():  # Other threads may add to them.
+                if process := reference():
+                    process.close()
             self._handle.close()
 
     def discard(self) -> None:
@@ -112,30 +117,31 @@ class Guest:
 
     async def close(self, stops: bool = False) -> None:
         stops |= self._is_owned and self._pid == os.getpid()
-        if not self._is_closed:
-            await self.waits.offload(lambda: self._end(stops))
+        try:
+            if not self._is_closed:
+                await self.waits.offload(lambda: self._end(stops))
+        finally:
+            if not self._is_closed:  # It was cancelled before its thread had begun.
+                self._end(stops)
 
-    async def open_process(
-        self, name: str, *arguments: object, owner: ExitStack | None = None
-    ) -> AsyncProcess:
-        """`owner` closes the process, also if Ctrl-C comes before the caller has it."""
+    def _new_process(self) -> AsyncProcess:
+        """It has no command yet, so that its owner has it before there is anything to lose."""
+        process = AsyncProcess(Handle(0, "process_close", self.handle()), self.waits)
+        self._processes[id(process)] = process
+        return process
 
-        def work() -> AsyncProcess:
-            with (parent := self.handle()) as address:
-                handle = Handle(call(name, address, *arguments), "process_close", parent)
-            process = AsyncProcess(handle, self.waits)
-            self._processes.add(process)
-            if owner:
-                owner.callback(process.close)
-            return process
+    async def open_process(self, name: str, *arguments: object) -> AsyncProcess:
+        process = self._new_process()
+        try:
+            await process._open(name, *arguments)
+        except BaseException:
+            process.close()
+            raise
+        return process
 
-        return await self.waits.brief(work, AsyncProcess.close)
-
-    async def exec(
-        self, command: Command, options: Mapping[str, object], owner: ExitStack | None = None
-    ) -> AsyncProcess:
+    async def exec(self, command: Command, options: Mapping[str, object]) -> AsyncProcess:
         with specification(command, options) as spec:
-            return await self.open_process("exec", spec, owner=owner)
+            return await self.open_process("exec", spec)
 
     async def run(
         self,
@@ -150,9 +156,13 @@ class Guest:
             raise InvalidError("the limit on output cannot be negative")
         more = {"stdin": data is not None or None, "timeout": seconds(timeout)}
         start_s = time.monotonic()
-        with ExitStack() as owner:
-            process = await self.exec(command, {**options, **more}, owner)
+        process = self._new_process()
+        try:
+            with specification(command, {**options, **more}) as spec:
+                await process._open("exec", spec)
             stdout, stderr, is_truncated = await process._collect(data, max_bytes, ends_at_limit)
+        finally:
+            process.close()
         if ends_at_limit and is_truncated:
             raise OutputLimitError(f"{command!r} gave more than the limit of {max_bytes} bytes")
         status = process.status

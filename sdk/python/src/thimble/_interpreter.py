@@ -4,7 +4,14 @@ Each connection brings one request as JSON, and gets one answer. If it is closed
 interrupted.
 """
 
+# ruff: noqa: E402
+
 from __future__ import annotations
+
+import sys
+
+# The working directory leads the path, and a file there, such as select.py, must not break this.
+CODES_PATH, sys.path = sys.path, [folder for folder in sys.path if folder]
 
 import ast
 import base64
@@ -18,26 +25,32 @@ import select
 import signal
 import socket
 import struct
-import sys
 import threading
 import traceback
 import types
-from typing import Any, TextIO
+from typing import Any
 
 LIMIT_BYTES = 1 << 20
 FIGURES_LIMIT_BYTES = 16 << 20
 
 
+def is_open(fd: int) -> bool:
+    with contextlib.suppress(OSError):
+        return bool(os.fstat(fd))
+    return False
+
+
 class Capture:
     """Keeps the first of all that is written to a descriptor, also by other processes."""
 
-    def __init__(self, stream: TextIO) -> None:
+    def __init__(self, stream: Any) -> None:
         self.stream = stream
         self.kept = bytearray()
         self.lock = threading.Lock()
-        self.source, sink = os.pipe()
-        os.dup2(sink, stream.fileno())
-        os.close(sink)
+        self.fd = stream.fileno()
+        self.source, self.sink = os.pipe()
+        os.dup2(self.sink, self.fd)
+        stream.reconfigure(line_buffering=True)  # Keeps the order with a child's output.
         os.set_blocking(self.source, False)
         threading.Thread(target=self.follow, daemon=True).start()
 
@@ -50,7 +63,9 @@ class Capture:
             self.drain()
 
     def take(self) -> bytes:
-        with contextlib.suppress(ValueError):  # The code has closed it.
+        if not is_open(self.fd):  # Or the next connection would get its number, and the output.
+            os.dup2(self.sink, self.fd)
+        with contextlib.suppress(ValueError, OSError):  # The code has closed it.
             self.stream.flush()
         self.drain()
         with self.lock:
@@ -60,7 +75,7 @@ class Capture:
 
 def reseed() -> None:
     for name in ("random", "numpy.random"):
-        if name in sys.modules:
+        with contextlib.suppress(KeyError, AttributeError, TypeError):  # It may be the code's own.
             sys.modules[name].seed()
 
 
@@ -165,6 +180,7 @@ def main() -> None:
     listener.listen(socket.SOMAXCONN)
     print("ready", flush=True)
     interpreter = Interpreter()
+    sys.path = CODES_PATH
     while True:
         with listener.accept()[0] as connection, contextlib.suppress(OSError, ValueError):
             interpreter.serve(connection)

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import json
 import os
 import threading
@@ -16,6 +17,12 @@ from thimble import errors
 Text = str | bytes | os.PathLike[str]
 
 _MESSAGE = ctypes.c_char * 1024
+
+
+class CancelledCallError(errors.ThimbleError):
+    """The thread's cancelling descriptor became readable. It never reaches the package's user."""
+
+
 _ERRORS = {
     1: errors.HostError,
     2: errors.InvalidError,
@@ -24,6 +31,7 @@ _ERRORS = {
     5: errors.ExpiredError,
     6: errors.EndedError,
     7: errors.GuestError,
+    8: CancelledCallError,
 }
 _TYPES = {
     "v": None,
@@ -53,6 +61,7 @@ _PROTOTYPES = {
     "detached_list": "ppp",
     "detached_watch": "ppqup",
     "diff": "pppp",
+    "diff_patch": "ippip",
     "exec": "pppp",
     "fork": "ippupzpp",
     "host_port": "ipup",
@@ -86,10 +95,15 @@ _PROTOTYPES = {
     "wake": "ipp",
     "warning": "spz",
 }
+_LIBC_PROTOTYPES = {"free": "vp", "timerfd_create": "iii", "timerfd_settime": "iiipp"}
 
 
 class Failure(ctypes.Structure):
     _fields_ = (("code", c_int), ("message", _MESSAGE))
+
+    def exception(self) -> errors.ThimbleError:
+        # The library may have cut a long message within a character.
+        return _ERRORS.get(self.code, errors.ThimbleError)(self.message.decode(errors="replace"))
 
 
 class RawStatus(ctypes.Structure):
@@ -105,11 +119,11 @@ def home() -> Path:
 def functions() -> dict[str, Any]:
     try:
         library = ctypes.CDLL(str(home() / "lib/libthimble.so.0"))
-    except OSError as error:
+        found: dict[str, Any] = {name: library[f"thimble_{name}"] for name in _PROTOTYPES}
+    except (OSError, AttributeError) as error:
         raise errors.HostError(f"{error}; install the package again, or set THIMBLE_HOME") from None
-    found: dict[str, Any] = {name: library[f"thimble_{name}"] for name in _PROTOTYPES}
-    found["free"] = ctypes.CDLL(None).free
-    for name, letters in (_PROTOTYPES | {"free": "vp"}).items():
+    found |= {name: ctypes.CDLL(None)[name] for name in _LIBC_PROTOTYPES}
+    for name, letters in (_PROTOTYPES | _LIBC_PROTOTYPES).items():
         found[name].restype, *found[name].argtypes = (_TYPES[letter] for letter in letters)
     return found
 
@@ -123,7 +137,7 @@ def call(name: str, *arguments: object) -> Any:
     failure = Failure()
     result = functions()[name](*arguments, ctypes.byref(failure))
     if result is None or result == -1:
-        raise _ERRORS.get(failure.code, errors.ThimbleError)(failure.message.decode())
+        raise failure.exception()
     return result
 
 
@@ -137,7 +151,7 @@ def call_json(name: str, *arguments: object) -> Any:
 
 def encode(text: Text) -> bytes:
     if b"\0" in (encoded := os.fsencode(text)):
-        raise errors.InvalidError("an argument or an option holds a NUL character; remove it")
+        raise errors.InvalidError("an argument or an option has an embedded null byte; remove it")
     return encoded
 
 
@@ -150,26 +164,37 @@ class Handle:
     """`with` gives its address. It is released once it is closed or unreachable, and not in use."""
 
     def __init__(self, address: int, releaser: str, parent: "Handle | None" = None) -> None:
-        """It uses `parent`, which thereby outlives it."""
+        """It uses `parent`, which thereby outlives it. An address of 0 is left to acquire()."""
         if parent:
-            with parent._lock:
-                parent._users += 1
-        self._address = address
+            parent.__enter__()
+        self._parent = parent
+        self._addresses = [address]
         self._users: int = 0
         # The garbage collector may release a child, and so leave its parent, at any moment.
         self._lock: threading.RLock = threading.RLock()
-        self._release: Any = weakref.finalize(self, _release, address, releaser, parent)
+        self._release: Any = weakref.finalize(self, _release, self._addresses, releaser, parent)
         self._release.atexit = False  # type: ignore[misc] # A thread may still use it.
         self.is_closed = False
         self.is_child = parent is not None
         _handles[id(self)] = self
+
+    def acquire(self, name: str, arguments: tuple[object, ...]) -> None:
+        """Takes its address from a function of the parent's."""
+        assert self._parent
+        failure = Failure()
+        calls = [(self._parent._addresses[-1], *arguments, ctypes.byref(failure))]
+        with self:
+            # No bytecode runs between the call and the store, so Ctrl-C cannot lose the result.
+            self._addresses.extend(itertools.starmap(functions()[name], calls))
+        if not self._addresses[-1]:
+            raise failure.exception()
 
     def __enter__(self) -> int:
         with self._lock:
             if self.is_closed:
                 raise errors.EndedError("this was closed")
             self._users += 1
-        return self._address
+        return self._addresses[-1]
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
@@ -189,8 +214,8 @@ class Handle:
 _handles: "weakref.WeakValueDictionary[int, Handle]" = weakref.WeakValueDictionary()
 
 
-def _release(address: int, releaser: str, parent: Handle | None) -> None:
-    plain(releaser, address)
+def _release(addresses: list[int], releaser: str, parent: Handle | None) -> None:
+    plain(releaser, addresses[-1])
     if parent:
         parent.__exit__()
 

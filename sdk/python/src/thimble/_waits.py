@@ -5,17 +5,22 @@ All else is written once, as coroutines. With ThreadWaits they never suspend; se
 
 import asyncio
 import contextlib
+import ctypes
 import functools
 import os
 import select
 import threading
+import time
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from thimble._library import plain
+from thimble._library import CancelledCallError, functions, plain
 
 T = TypeVar("T")
 P = ParamSpec("P")
+
+# A struct itimerspec: how long a brief call may keep the main thread deaf to Ctrl-C.
+_BRIEF_LIMIT = (ctypes.c_long * 4)(0, 0, 0, 100_000_000)
 
 
 @contextlib.contextmanager
@@ -25,6 +30,24 @@ def event_fd() -> Iterator[int]:
         yield fd
     finally:
         os.close(fd)
+
+
+def _ends_briefly(work: Callable[[], None]) -> bool:
+    """Runs `work` on this thread, and cancels it if it takes long."""
+    library = functions()
+    timer_fd = library["timerfd_create"](time.CLOCK_MONOTONIC, os.O_CLOEXEC)
+    if timer_fd < 0:
+        return False
+    try:
+        library["timerfd_settime"](timer_fd, 0, _BRIEF_LIMIT, None)
+        library["set_cancel_fd"](timer_fd)
+        work()
+    except CancelledCallError:
+        return False
+    finally:
+        library["set_cancel_fd"](-1)
+        os.close(timer_fd)
+    return True
 
 
 class ThreadWaits:
@@ -37,11 +60,10 @@ class ThreadWaits:
     async def turn(self) -> None:
         """Lets other tasks run."""
 
-    async def brief(self, work: Callable[[], T], undo: Callable[[T], None]) -> T:
-        """offload() for what seldom blocks. Ctrl-C could lose its result on the main thread."""
-        if threading.current_thread() is threading.main_thread():
-            return await self.offload(work, undo)
-        return work()
+    async def brief(self, work: Callable[[], None]) -> None:
+        """offload() for what seldom blocks, and can be tried again once it was cancelled."""
+        if not _ends_briefly(work):
+            await self.offload(work)
 
     async def offload(self, work: Callable[[], T], undo: Callable[[T], None] | None = None) -> T:
         """Runs `work` on a thread. If the wait is interrupted, cancels it and undoes its result."""
@@ -97,8 +119,8 @@ class LoopWaits(ThreadWaits):
     async def turn(self) -> None:
         await asyncio.sleep(0)
 
-    async def brief(self, work: Callable[[], T], undo: Callable[[T], None]) -> T:
-        return await self.offload(work, undo)
+    async def brief(self, work: Callable[[], None]) -> None:
+        await self.offload(work)
 
 
 def finish(coroutine: Coroutine[Any, Any, T]) -> T:

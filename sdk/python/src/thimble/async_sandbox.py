@@ -5,7 +5,7 @@ import json
 import signal
 from collections.abc import AsyncIterator, Generator
 from dataclasses import replace
-from typing import Any, Literal, Self, Unpack, overload
+from typing import IO, Any, Literal, Self, Unpack, overload
 
 from thimble._code import CodeRunner
 from thimble._guest import MAX_OUTPUT_BYTES, START_DETACHED, WATCH_ALL, Guest
@@ -27,7 +27,7 @@ from thimble.results import CodeResult, Result
 
 _RECORD_EVENT = 1
 _RECORD_WAIT_MS = 200
-_FORKS_MAX = 4096
+_FORKS_MAX = 1024
 
 
 class RunOptions(CommandOptions, total=False):
@@ -195,7 +195,7 @@ class AsyncSandbox:
         """Clones the sandbox as it is now. The options replace inherited ones."""
         name = options.pop("name", None)
         if not 0 < count <= _FORKS_MAX or (name and count > 1):
-            raise InvalidError("ask for one fork or more, and for only one with a name")
+            raise InvalidError(f"ask for 1 to {_FORKS_MAX} forks, and for only one with a name")
         names, flags = encode_all([name]) if name else None, START_DETACHED if detach else 0
         waits = self._guest.waits
 
@@ -227,6 +227,11 @@ class AsyncSandbox:
     async def diff(self, paths: Texts = ()) -> list[dict[str, Any]]:
         """What the sandbox has changed in its overlay shares."""
         return list(await self._guest.call_json("diff", encode_all(texts_of(paths))))
+
+    async def write_patch(self, file: IO[bytes], paths: Texts = ()) -> int:
+        """Writes them for `git apply`. Returns how many files in a .git were left out."""
+        file.flush()
+        return int(await self._guest.call("diff_patch", encode_all(texts_of(paths)), file.fileno()))
 
     async def apply(self, paths: Texts = (), *, force: bool = False) -> list[dict[str, Any]]:
         """Makes those changes to the host's files. A conflict is a BusyError, unless `force`."""

@@ -1,30 +1,38 @@
 """The files of a sandbox. A relative path starts at its `workdir`, and access is as its `user`."""
 
 import os
+import re
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import Unpack
 
 from thimble._guest import Guest
 from thimble._library import Text, encode
 from thimble._waits import blocking
-from thimble.errors import GuestError
+from thimble.errors import GuestError, OutputLimitError
+from thimble.options import FileOptions
 from thimble.results import FileInfo
 
 MAX_FILE_BYTES = 128 << 20
+_ENTRIES_MAX = 250_000
 _ERRNO_MAX = 123
+_NUMBER = rb"(\d{1,20}) "
+_ENTRY = re.compile(_NUMBER * 2 + rb"(-?\d{1,20}) " + _NUMBER * 3 + rb"([^\0]{1,4096})")
+
+
+def _parse_entry(entry: bytes) -> FileInfo:
+    if not (match := _ENTRY.fullmatch(entry)):
+        raise GuestError("the guest sent a malformed listing")
+    *numbers, name = match.groups()
+    mode, size_bytes, seconds, nanoseconds, uid, gid = map(int, numbers)
+    mtime_ns = seconds * 10**9 + nanoseconds
+    return FileInfo(os.fsdecode(name), mode & 0xFFFF, size_bytes, mtime_ns, uid, gid)
 
 
 def _parse_entries(listing: bytes) -> list[FileInfo]:
-    entries = []
-    try:
-        for entry in listing.split(b"\0")[:-1]:
-            *numbers, name = entry.split(b" ", 6)
-            mode, size_bytes, seconds, nanoseconds, uid, gid = map(int, numbers)
-            mtime_ns = seconds * 10**9 + nanoseconds
-            entries.append(
-                FileInfo(os.fsdecode(name), mode & 0xFFFF, size_bytes, mtime_ns, uid, gid)
-            )
-    except ValueError:
-        raise GuestError("the guest sent a malformed listing") from None
-    return entries
+    if listing.count(b"\0") > _ENTRIES_MAX:
+        raise OutputLimitError(f"the folder has over {_ENTRIES_MAX} entries; list it by a command")
+    return [*map(_parse_entry, listing.split(b"\0")[:-1])]
 
 
 class AsyncFiles:
@@ -32,10 +40,16 @@ class AsyncFiles:
         self._guest = guest
 
     async def _builtin(
-        self, name: str, path: Text, data: bytes | None = None, max_bytes: int = MAX_FILE_BYTES
+        self,
+        name: str,
+        path: Text,
+        options: FileOptions,
+        data: bytes | None = None,
+        max_bytes: int = MAX_FILE_BYTES,
     ) -> bytes:
+        timeout = options.pop("timeout", None)
         result = await self._guest.run(
-            [name, path], {"builtin": True}, data, max_bytes=max_bytes, ends_at_limit=True
+            [name, path], {**options, "builtin": True}, data, timeout, max_bytes, ends_at_limit=True
         )
         if result.returncode > _ERRNO_MAX:
             raise GuestError(result.message or f"the guest was killed at {name} {path!r}")
@@ -43,33 +57,44 @@ class AsyncFiles:
             raise OSError(result.returncode, os.strerror(result.returncode), os.fsdecode(path))
         return result.stdout
 
-    async def read_bytes(self, path: Text, *, max_bytes: int = MAX_FILE_BYTES) -> bytes:
-        return await self._builtin("read", path, max_bytes=max_bytes)
+    async def read_bytes(
+        self, path: Text, *, max_bytes: int = MAX_FILE_BYTES, **options: Unpack[FileOptions]
+    ) -> bytes:
+        return await self._builtin("read", path, options, max_bytes=max_bytes)
 
     async def read_text(
-        self, path: Text, *, encoding: str = "utf-8", max_bytes: int = MAX_FILE_BYTES
+        self,
+        path: Text,
+        *,
+        encoding: str = "utf-8",
+        max_bytes: int = MAX_FILE_BYTES,
+        **options: Unpack[FileOptions],
     ) -> str:
-        return (await self.read_bytes(path, max_bytes=max_bytes)).decode(encoding)
+        return (await self.read_bytes(path, max_bytes=max_bytes, **options)).decode(encoding)
 
-    async def write(self, path: Text, data: bytes | str) -> None:
+    async def write(self, path: Text, data: bytes | str, **options: Unpack[FileOptions]) -> None:
         """Makes the missing folders. A file that exists keeps its mode and owner."""
-        await self._builtin("write", path, data.encode() if isinstance(data, str) else data)
+        await self._builtin(
+            "write", path, options, data.encode() if isinstance(data, str) else data
+        )
 
-    async def stat(self, path: Text) -> FileInfo:
+    async def stat(self, path: Text, **options: Unpack[FileOptions]) -> FileInfo:
         """Follows symbolic links."""
-        if entries := _parse_entries(await self._builtin("stat", path)):
-            return entries[0]
+        if entries := _parse_entries(await self._builtin("stat", path, options)):
+            return replace(entries[0], name=PurePosixPath(os.fsdecode(path)).name)
         raise GuestError("the guest sent an empty listing")
 
-    async def list(self, path: Text = ".") -> list[FileInfo]:
+    async def list(self, path: Text = ".", **options: Unpack[FileOptions]) -> list[FileInfo]:
         """Sorted by name. A symbolic link is listed as itself."""
-        entries = _parse_entries(await self._builtin("list", path))
+        entries = _parse_entries(await self._builtin("list", path, options))
         if any("/" in entry.name or entry.name in ("", ".", "..") for entry in entries):
             raise GuestError("the guest listed a name that no folder can hold")
         return sorted(entries, key=lambda entry: entry.name)
 
-    async def remove(self, path: Text, *, recursive: bool = False) -> None:
-        await self._builtin("remove-tree" if recursive else "remove", path)
+    async def remove(
+        self, path: Text, *, recursive: bool = False, **options: Unpack[FileOptions]
+    ) -> None:
+        await self._builtin("remove-tree" if recursive else "remove", path, options)
 
     async def upload(self, host_path: Text, guest_path: Text) -> None:
         """Copies a file or a tree in, as `thimble cp` does."""

@@ -1,6 +1,7 @@
 """The keywords of a sandbox and of a command, and how the library gets them."""
 
 import contextlib
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, TypedDict
@@ -72,6 +73,13 @@ class CommandOptions(TypedDict, total=False):
     pids_limit: int | None
 
 
+class FileOptions(TypedDict, total=False):
+    """`user` replaces the sandbox's. Without a `timeout`, the guest may take for ever."""
+
+    user: str | None
+    timeout: float | None
+
+
 def seconds(timeout: float | None) -> float | None:
     """To the library, a whole 0 would mean no limit."""
     return None if timeout is None else float(timeout)
@@ -86,6 +94,8 @@ def texts_of(value: object) -> Iterator[Text]:
         case bool() | int():
             yield str(value).lower()
         case float():
+            if not math.isfinite(value):
+                raise InvalidError(f"{value} is no time; give None for no limit")
             yield f"{max(1, round(value * 1000))}ms"
         case Mapping():
             for key, item in value.items():
@@ -101,6 +111,8 @@ def texts_of(value: object) -> Iterator[Text]:
 
 def _set_all(setter: str, address: int, options: Mapping[str, object]) -> None:
     for keyword, value in options.items():
+        if value is None:
+            continue
         name = "workdir" if keyword == "cwd" else keyword.rstrip("_").replace("_", "-")
         for text in texts_of(value):
             call(setter, address, encode(name), encode(text))

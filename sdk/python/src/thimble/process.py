@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Self
 
 from thimble._library import Handle, RawStatus, call, call_json, plain
-from thimble._waits import ThreadWaits, blocking, event_fd, finish
-from thimble.errors import ThimbleError
+from thimble._waits import ThreadWaits, blocking, finish
+from thimble.errors import EndedError, ThimbleError
 from thimble.results import Output, Status
 
 _NONE, _STDOUT, _STDERR, _WRITABLE, _EXIT = range(5)
@@ -28,12 +28,15 @@ class AsyncProcess:
         self._waits = waits
         self._buffer = ctypes.create_string_buffer(_CHUNK_BYTES)
         self._length = ctypes.c_size_t()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._unread: collections.deque[Output] = collections.deque()
         self._waiters: set[int] = set()
         self._id = 0
         self.status: Status | None = None
         """Set once the command has ended."""
+
+    async def _open(self, name: str, *arguments: object) -> None:
+        await self._waits.brief(lambda: self._handle.acquire(name, arguments))
 
     def _wake_waiters(self) -> None:
         for fd in self._waiters:
@@ -62,6 +65,8 @@ class AsyncProcess:
         while True:
             with self._handle as address, contextlib.ExitStack() as stack:
                 with self._lock:
+                    if self._handle.is_closed:  # close() has woken the waiters already.
+                        continue
                     if attempt(address):
                         self._wake_waiters()
                         return
@@ -70,15 +75,22 @@ class AsyncProcess:
                     if has_room and self._take_event(address):
                         self._wake_waiters()
                     else:
-                        fds = [stack.enter_context(event_fd())]
-                        self._waiters.add(fds[0])
-                        stack.callback(self._stop_waiting, fds[0])
+                        fds = [stack.enter_context(self._waiter())]
                         fds += [plain("process_fd", address)] if has_room else []
                 await (self._waits.readable(*fds) if fds else self._waits.turn())
 
-    def _stop_waiting(self, fd: int) -> None:
-        with self._lock:
-            self._waiters.discard(fd)
+    @contextlib.contextmanager
+    def _waiter(self) -> Iterator[int]:
+        """A descriptor that becomes readable once the waiters are woken."""
+        fd = os.eventfd(0, os.EFD_CLOEXEC)
+        try:
+            with self._lock:
+                self._waiters.add(fd)
+            yield fd
+        finally:
+            with self._lock:
+                self._waiters.discard(fd)
+            os.close(fd)
 
     async def read(self) -> Output | None:
         """The next piece of output, or None once the command has ended."""
@@ -121,8 +133,11 @@ class AsyncProcess:
         kept = {"stdout": bytearray(), "stderr": bytearray()}
         rest = None if data is None else memoryview(data)
         is_truncated = False
-        with self._handle as address:
+        with self._waiter() as closed_fd, self._handle as address:
+            fd = plain("process_fd", address)
             while not self.status and not (ends_at_limit and is_truncated):
+                if self._handle.is_closed:
+                    raise EndedError("the sandbox was closed while its command ran")
                 if rest is not None:
                     piece = bytes(rest[:_CHUNK_BYTES])
                     rest = rest[(taken := call("process_write", address, piece, len(piece))) :]
@@ -132,7 +147,7 @@ class AsyncProcess:
                 if self._take_event(address) or (rest and taken == _CHUNK_BYTES):
                     await self._waits.turn()
                 else:
-                    await self._waits.readable(plain("process_fd", address))
+                    await self._waits.readable(fd, closed_fd)
                 if self._unread:
                     stream, piece = self._unread.popleft()
                     room = max_bytes - len(kept[stream])

@@ -115,6 +115,7 @@ class Sandbox:
     sleep = blocking(AsyncSandbox.sleep)
     wake = blocking(AsyncSandbox.wake)
     diff = blocking(AsyncSandbox.diff)
+    write_patch = blocking(AsyncSandbox.write_patch)
     apply = blocking(AsyncSandbox.apply)
     commit = blocking(AsyncSandbox.commit)
     inspect = blocking(AsyncSandbox.inspect)
