@@ -21,14 +21,18 @@ TEST_LIMIT_S = 900
 SLOW_TEST_LIMIT_S = 3600
 # Making these runs programs of their own architecture, outside the rig.
 NEED_A_NATIVE_BUILD = {
+    "agent_frameworks",
+    "agent_frameworks_image",
     "clean_debians",
     "deb_package",
     "docker_image",
     "file_system_suites",
+    "installed_from_git",
     "installed_tree",
     "installed_wheel",
     "node_programs",
     "npm_package",
+    "numpy_image",
     "numpy_wheel",
     "plotting_python",
     "release_archive",
