@@ -35,6 +35,7 @@ add_executable(thimble-init
     init/carrier.c
     init/cgroup.c
     init/channel.c
+    init/cloud_seed.c
     init/command.c
     init/detached.c
     init/kept_output.c
@@ -62,6 +63,7 @@ add_executable(thimble-init
     init/session.c
     init/shares.c
     init/sockets.c
+    init/stock_kernel.c
     init/system.c
     init/thrashing.c
     init/transfer.c

@@ -72,11 +72,12 @@ enum frame_type {
     /*
      * Once, before any request but PING and SHUTDOWN. Mounts the root under a writable layer.
      *   root           the root's device, such as /dev/vda
-     *   [root_type]    its file system; otherwise each is tried
+     *   [root_type]    its file system, or "disk" for one with partitions; otherwise each is tried
      *   [scratch]      the device that holds the writable layer; otherwise it is in memory
      *   [layer_bytes]  the limit of a layer in memory; otherwise half of the memory
      *   [disk_bytes...]  after a restore onto other disks, the size of each from /dev/vda on: init
      *                  waits until the kernel has seen that, and has it read their partitions
+     *   [cloud_seed]   the device of the NoCloud disk that the host made for cloud-init
      *   [init...]      a program and its arguments, to which PID 1 is handed; init serves on
      *   and every key of REFRESH.
      */

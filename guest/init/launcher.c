@@ -95,6 +95,8 @@ int process_hand_over(const struct frame *request, struct error *err)
         close_fd(&held_end);
         read_full(wait_end, &byte, sizeof(byte));
         setsid();
+        /* By this mark systemd knows not to wait 90 s for our end before it powers off. */
+        program_invocation_name[0] = '@';
         has_oom_exemption = system_write(system_fd(SYSTEM_PROC), OOM_SCORE_PATH, "-1000") == 0;
         return 0;
     }

@@ -5,6 +5,7 @@
 #include "guest/init/launcher.h"
 #include "guest/init/root_mount.h"
 #include "guest/init/session.h"
+#include "guest/init/stock_kernel.h"
 #include "protocol/builtin_commands.h"
 
 #include <stdio.h>
@@ -17,7 +18,8 @@ static int serve(struct error *err)
         return error_arguments(err, "this program runs only as the first process of a guest");
     umask(S_IWGRP | S_IWOTH);
     process_become_init();
-    if (root_prepare(err) < 0 || identity_prepare(err) < 0 || session_start_serving(err) < 0)
+    if (root_prepare(err) < 0 || stock_kernel_load_drivers(err) < 0 || identity_prepare(err) < 0 ||
+        session_start_serving(err) < 0)
         return -1;
     return loop_run(err);
 }

@@ -26,7 +26,8 @@
  */
 #define SCRATCH_OPTIONS "noinit_itable,resuid=4294967294"
 
-#define SHARED_MODE 01777
+#define SHARED_MODE    01777
+#define PARTITIONS_MAX 16
 
 /*
  * Container engines stack layers of their own, which cannot lie on ours. An image that has one
@@ -61,26 +62,52 @@ int root_prepare(struct error *err)
     return 0;
 }
 
-static int mount_image(const struct frame *request, struct error *err)
+static bool try_image(const char *device, const char *type)
+{
+    /* A journal cannot be replayed onto a read-only disk. */
+    const char *options = strcmp(type, "ext4") == 0 ? "norecovery" : NULL;
+
+    return mount(device, ROOT_IMAGE_PATH, type, MS_RDONLY | MS_SILENT, options) == 0;
+}
+
+/* A partition for /boot may hold ext4 too. */
+static int mount_partition(const char *device, struct error *err)
+{
+    char partition[sizeof(ROOT_FIRST_DISK) + 8];
+
+    for (int number = 1; number <= PARTITIONS_MAX; number++) {
+        (void)snprintf(partition, sizeof(partition), "%s%d", device, number);
+        if (!try_image(partition, "ext4"))
+            continue;
+        if (access(ROOT_IMAGE_PATH "/etc", F_OK) == 0)
+            return 0;
+        umount(ROOT_IMAGE_PATH);
+    }
+    return error_config(err, "no partition of the disk holds a root on ext4; for XFS, Btrfs or "
+                             "LVM, give its files as a tar file");
+}
+
+int root_mount_image(const char *device, const char *type, struct error *err)
 {
     static const char *const types[] = {"squashfs", "ext4", "erofs"};
-    const char *device = frame_text(request, "root");
-    const char *named_type = frame_text(request, "root_type");
 
-    if (!device)
-        return error_config(err, "the set-up names no root");
-    for (size_t i = 0; i < (named_type ? 1 : ARRAY_SIZE(types)); i++) {
-        const char *type = named_type ? named_type : types[i];
-        /* A journal cannot be replayed onto a read-only disk. */
-        const char *options = strcmp(type, "ext4") == 0 ? "norecovery" : NULL;
-
-        if (mount(device, "/image", type, MS_RDONLY | MS_SILENT, options) == 0)
+    if (type ? strcmp(type, "disk") == 0 : access(ROOT_FIRST_DISK "1", F_OK) == 0)
+        return mount_partition(device, err);
+    for (size_t i = 0; i < (type ? 1 : ARRAY_SIZE(types)); i++) {
+        if (try_image(device, type ? type : types[i]))
             return 0;
     }
-    if (named_type && errno == ENODEV)
-        return error_config(err, "the guest's kernel lacks %s, which the root image needs",
-                            named_type);
+    if (type && errno == ENODEV)
+        return error_config(err, "the guest's kernel lacks %s, which the root image needs", type);
     return error_config(err, "cannot mount the root image, which may be damaged: %m");
+}
+
+static int mount_image(const struct frame *request, struct error *err)
+{
+    const char *device = frame_text(request, "root");
+
+    return device ? root_mount_image(device, frame_text(request, "root_type"), err)
+                  : error_config(err, "the set-up names no root");
 }
 
 static int mount_layer(const struct frame *request, struct error *err)

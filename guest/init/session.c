@@ -1,5 +1,6 @@
 #include "guest/init/session.h"
 
+#include "guest/init/cloud_seed.h"
 #include "guest/init/command.h"
 #include "guest/init/detached.h"
 #include "guest/init/forward.h"
@@ -55,7 +56,7 @@ static int set_up(const struct frame *request, struct error *err)
         identity_name(request, err) < 0)
         return -1;
     identity_complete_etc();
-    if (shares_arrange(request, err) < 0)
+    if (cloud_seed_provide(request, err) < 0 || shares_arrange(request, err) < 0)
         return -1;
     oom_watch();
     thrashing_watch();

@@ -114,10 +114,14 @@ static const struct option options[] = {
      LIST, AT(published), value_publish, NOTHING, SETTINGS_FORWARDS_MAX},
     {{"kernel", "FILE", "another guest kernel"},
      TEXT, AT(kernel), value_path, BOOT},
+    {{"initrd", "FILE", "the initramfs of a distribution's --kernel, for its drivers"},
+     TEXT, AT(initrd), value_path, BOOT},
     {{"cmdline", "TEXT", "further arguments for the kernel"},
      TEXT, AT(cmdline), value_any_text, BOOT},
     {{"init", "PROGRAM", "hand PID 1 to this program of the image"},
      TEXT, AT(init), value_guest_path, BOOT},
+    {{"cloud-init", "FILE", "boot a cloud image's own init, and give cloud-init this user data"},
+     TEXT, AT(cloud_init), value_path, BOOT},
     {{"track-dirty-pages", NULL, "allow diff snapshots"},
      SWITCH, AT(track_dirty_pages), .passes = ""},
     {{"events", "FILE", "append the guest's events to FILE as JSON lines"},
@@ -314,6 +318,15 @@ int settings_read(const struct frame *frame, struct settings *settings, struct e
     }
     if (settings->image && settings->rootfs)
         return error_config(err, "--image and --rootfs both name the root; leave one out");
+    if (settings->initrd && !settings->kernel)
+        return error_config(err, "--initrd holds the drivers of one kernel; add that as --kernel");
+    if (settings->cloud_init && !settings->rootfs && !settings->image)
+        return error_config(err, "--cloud-init needs a root with cloud-init; add --rootfs DISK");
+    if (settings->cloud_init && settings->disks.count == SETTINGS_DISKS_MAX)
+        return error_config(err, "--cloud-init takes one of the %d places for a --disk; give fewer",
+                            SETTINGS_DISKS_MAX);
+    if (settings->cloud_init && !settings->init)
+        settings->init = "/sbin/init";
     if (settings->pull && !settings->image)
         return error_config(err, "--pull is for an image by name; add --image or leave it out");
     return site_check_settings(settings, err);

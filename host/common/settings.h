@@ -26,7 +26,7 @@ struct text_list {
 struct settings {
     const char *name, *rootfs, *from, *kernel, *cmdline, *init, *hostname;
     uint64_t cpus, memory_bytes, scratch_bytes, copy_limit_bytes;
-    const char *cpu;
+    const char *cpu, *initrd, *cloud_init;
     const char *image, *pull;
     const char *workspace;
     struct text_list disks;

@@ -19,6 +19,7 @@ add_library(importer STATIC
     tool/bundle.c
     tool/cache.c
     tool/choice.c
+    tool/cloud_files.c
     tool/configuration.c
     tool/container.c
     tool/cpu_${THIMBLE_ARCH}.c

@@ -25,12 +25,36 @@
 #define EXT4_LOG_BLOCK_MAX 6
 #define EROFS_MAGIC        0xe0f5e1e2
 
+/* A master boot record's. A GPT has one too, with one entry for the whole disk. */
+#define MBR_ENTRIES_AT  446
+#define MBR_ENTRY_BYTES 16
+#define MBR_TYPE_AT     4
+#define MBR_MAGIC_AT    510
+#define MBR_MAGIC       0xaa55
+#define MBR_BOOTABLE    0x80
+#define MBR_TYPE_LINUX  0x83
+#define MBR_TYPE_GPT    0xee
+
 static uint64_t load_le(const uint8_t *bytes, size_t length)
 {
     uint64_t value = 0;
 
     memcpy(&value, bytes, length);
     return le64toh(value);
+}
+
+static bool has_partitions(const uint8_t *head)
+{
+    bool may_hold_root = false;
+
+    for (size_t at = MBR_ENTRIES_AT; at < MBR_MAGIC_AT; at += MBR_ENTRY_BYTES) {
+        uint8_t type = head[at + MBR_TYPE_AT];
+
+        if (head[at] & ~MBR_BOOTABLE)
+            return false;
+        may_hold_root |= type == MBR_TYPE_LINUX || type == MBR_TYPE_GPT;
+    }
+    return may_hold_root && load_le(head + MBR_MAGIC_AT, sizeof(uint16_t)) == MBR_MAGIC;
 }
 
 /* Returns the type or NULL, and how large the file system says that it is. */
@@ -53,7 +77,9 @@ static const char *recognise(const uint8_t *head, uint64_t *claimed_bytes)
         *claimed_bytes = load_le(head + EXT4_BLOCKS_AT, sizeof(uint32_t)) * (KIB << log_block);
         return "ext4";
     }
-    return load_le(head + EROFS_MAGIC_AT, sizeof(uint32_t)) == EROFS_MAGIC ? "erofs" : NULL;
+    if (load_le(head + EROFS_MAGIC_AT, sizeof(uint32_t)) == EROFS_MAGIC)
+        return "erofs";
+    return has_partitions(head) ? IMAGE_TYPE_DISK : NULL;
 }
 
 /* Returns how many bytes of fields precede the trailer: none if there is no trailer. */
@@ -126,6 +152,8 @@ static int read_image(int fd, struct image *image, struct error *err)
     *image = (struct image){.size_bytes = (uint64_t)size_bytes};
     if (size_bytes < 0 || pread_full(fd, head, sizeof(head), 0) < 0)
         return error_host(err, "%m");
+    if (memcmp(head, "QFI\xfb", strlen("QFI\xfb")) == 0)
+        return error_config(err, "it is a qcow2 file; convert it with `qemu-img convert -O raw`");
     image->type = recognise(head, &claimed_bytes);
     if (!image->type)
         return 0;

@@ -18,6 +18,8 @@
  *     prune [--older-than TIME] empties the cache, and prints {"removed": N, "freed_bytes": N}
  *     scratch FILE SIZE         makes an empty scratch disk (SIZE as for --memory); FILE must not
  *                               exist; prints nothing; with --temporary, syncs nothing
+ *     seed USER-DATA NAME FILE  makes a NoCloud disk for a guest of that host name; prints nothing
+ *     initrd INITRD FILE        lays Thimble's initramfs over a distribution's; prints nothing
  *
  * SOURCE is a directory, a tar file, an image archive or layout, or a ready image, and may be a
  * pipe.
@@ -51,8 +53,11 @@
 #define IMAGE_TOOL_FD_VERDICT 3
 #define IMAGE_TOOL_FD_BASE    4
 
+/* The type of an image that has partitions. The guest finds the root among them. */
+#define IMAGE_TYPE_DISK "disk"
+
 struct image {
-    const char *type; /* For SETUP's root_type: "squashfs", "ext4" or "erofs". */
+    const char *type; /* For SETUP's root_type: "squashfs", "ext4", "erofs" or "disk". */
     uint64_t size_bytes;
     /* The image's settings. The texts may be NULL; the lists end with NULL and may be empty. */
     const char *user;

@@ -1,6 +1,7 @@
 #include "host/keeper/disks.h"
 
 #include "host/common/values.h"
+#include "host/image/image.h"
 #include "host/keeper/guest_files.h"
 
 #include <fcntl.h>
@@ -46,6 +47,11 @@ int disks_add_option(struct disks *disks, const char *text, struct error *err)
                                               .raw = spec.raw,
                                               .persistent = !spec.read_only},
                           err);
+}
+
+bool disks_root_has_partitions(const struct disks *disks)
+{
+    return disks->root_type && strcmp(disks->root_type, IMAGE_TYPE_DISK) == 0;
 }
 
 bool disks_any_persistent(const struct disks *disks)
@@ -148,11 +154,13 @@ void disks_add_arguments(const struct disks *disks, struct arguments *arguments)
 
 void disks_add_setup(const struct disks *disks, bool are_new, struct wire_buffer *request)
 {
-    char last[] = "/dev/vda";
+    char last[] = "/dev/vda", seed[] = "/dev/vda";
 
+    seed[strlen(seed) - 1] = (char)('a' + disks->seed_index);
     last[strlen(last) - 1] = (char)('a' + disks->count - 1);
     wire_add_text(request, "root", "/dev/vda");
     wire_add_text(request, "root_type", disks->root_type);
+    wire_add_text(request, "cloud_seed", disks->seed_index ? seed : NULL);
     wire_add_text(request, "scratch", disks_scratch_bytes(disks) ? last : NULL);
     for (size_t i = 0; are_new && i < disks->count; i++)
         wire_add_number(request, "disk_bytes", disks->items[i].size_bytes);

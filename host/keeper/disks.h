@@ -30,6 +30,7 @@ struct disks {
     struct guest_disk items[DISKS_MAX];
     size_t count;
     const char *root_type;
+    size_t seed_index; /* Of the disk of --cloud-init in a guest that boots, or 0. */
 };
 
 /* Adds the file at `path`, described by all of `disk` but its descriptor, size and name. */
@@ -41,6 +42,7 @@ int disks_add_open(struct disks *disks, const char *name, struct guest_disk disk
 /* Adds a value of --disk. */
 int disks_add_option(struct disks *disks, const char *text, struct error *err);
 
+bool disks_root_has_partitions(const struct disks *disks);
 bool disks_any_persistent(const struct disks *disks);
 uint64_t disks_scratch_bytes(const struct disks *disks);
 

@@ -3,6 +3,7 @@
  *
  *     control    the socket of host/common/keeper_protocol.h
  *     monitor/   all that the monitor can reach; what is found there is hostile
+ *     initrd     with --initrd: that file, and Thimble's own after it
  *     asleep/    state and memory while the guest sleeps, and host/common/sleeper_files.h
  *     incoming/  state and memory while it is being received
  *     *.img      a detached guest's own disks
@@ -15,6 +16,7 @@
 #define MONITOR_DIRECTORY  "monitor"
 #define ASLEEP_DIRECTORY   SLEEPER_DIRECTORY
 #define INCOMING_DIRECTORY "incoming"
+#define JOINED_INITRD      "initrd"
 
 /* In the monitor's directory. */
 #define MONITOR_VSOCK_SOCKET "vsock"

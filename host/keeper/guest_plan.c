@@ -29,7 +29,8 @@ int plan_choose_name(struct guest_plan *plan, struct error *err)
 int plan_machine(struct guest_plan *plan, struct error *err)
 {
     const struct settings *settings = &plan->settings;
-    uint64_t default_bytes = settings->image ? IMAGE_MEMORY_BYTES : DEFAULT_MEMORY_BYTES;
+    bool is_large = settings->image || settings->cloud_init || settings->initrd;
+    uint64_t default_bytes = is_large ? IMAGE_MEMORY_BYTES : DEFAULT_MEMORY_BYTES;
     uint64_t memory_bytes = settings->memory_bytes ? settings->memory_bytes : default_bytes;
 
     plan->cpus = settings->cpus ? settings->cpus : 1;

@@ -19,6 +19,25 @@ int monitor_boot_paths(const struct guest_plan *plan, struct boot_paths *paths, 
     return installed_path(IMAGE_INITRD_PATH, paths->initrd, err);
 }
 
+/*
+ * The disk's fstab would mount partitions, which are read-only here and the root's already in use.
+ * And thimble-init has set the network up, so the distribution need neither do nor await that.
+ */
+static void add_cmdline(const struct guest_plan *plan, struct arguments *arguments)
+{
+    const struct settings *settings = &plan->settings;
+
+    if (!settings->cloud_init && !disks_root_has_partitions(&plan->disks)) {
+        arguments_add_flag(arguments, "--cmdline", settings->cmdline);
+        return;
+    }
+    arguments_add_flag(arguments, "--cmdline",
+                       "fstab=no network-config=disabled "
+                       "systemd.mask=systemd-networkd-wait-online.service");
+    if (settings->cmdline)
+        arguments_extend(arguments, " %s", settings->cmdline);
+}
+
 /* The program, and what it starts from. */
 static int add_source(const struct guest_plan *plan, struct monitor_source source,
                       struct arguments *arguments, struct error *err)
@@ -36,8 +55,9 @@ static int add_source(const struct guest_plan *plan, struct monitor_source sourc
     arguments_add_flag(arguments, source.stays_paused ? "--load" : "--restore", source.restore);
     if (boots) {
         arguments_add_flag(arguments, "--kernel", paths.kernel);
-        arguments_add_flag(arguments, "--initrd", paths.initrd);
-        arguments_add_flag(arguments, "--cmdline", plan->settings.cmdline);
+        arguments_add_flag(arguments, "--initrd",
+                           plan->settings.initrd ? "../" JOINED_INITRD : paths.initrd);
+        add_cmdline(plan, arguments);
     }
     if (source.template_fd >= 0)
         arguments_add_flag(arguments, "--template", fd_path(after_disks++).text);

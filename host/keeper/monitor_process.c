@@ -106,6 +106,10 @@ static void take_exit_event(struct monitor_process *process, const char *line, s
     tail_drain(&process->console);
     if (!tail_find_line(&process->console, "thimble-init", NULL, last_words, sizeof(last_words)))
         tail_find_line(&process->console, "Kernel panic", NULL, last_words, sizeof(last_words));
+    /* Such a kernel may have its console's driver among the modules that it could not load. */
+    if (!last_words[0] && process->plan->settings.kernel)
+        snprintf(last_words, sizeof(last_words),
+                 "if it is a distribution's, take --kernel and --initrd from the root's own /boot");
 
     if (strcmp(reason, "poweroff") == 0)
         set_end(process, THIMBLE_END_POWEROFF, "the guest powered off", "");

@@ -3,6 +3,7 @@
 #include "host/common/image_names.h"
 #include "host/common/keeper_protocol.h"
 #include "host/image/image.h"
+#include "host/keeper/guest_files.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -14,6 +15,7 @@
 #define IMAGE_SCRATCH_MAX_BYTES (32 * GIB)
 #define IMAGE_SCRATCH_MIN_BYTES (8 * MIB)
 #define SCRATCH_NAME            "scratch.img"
+#define SEED_NAME               "cloud-init.iso"
 
 static enum step_result done_unless(int result)
 {
@@ -24,8 +26,11 @@ static void take_tool_end(struct step_listener *listener, const struct error *er
 {
     struct storage *storage = CONTAINER_OF(listener, struct storage, tool_listener);
     struct error failure;
+    enum step_result result = err ? STEP_DONE : storage->then(storage, &failure);
 
-    if (!err && storage->then(storage, &failure) < 0)
+    if (result == STEP_PENDING)
+        return;
+    if (result == STEP_FAILED)
         err = &failure;
     close_fd(&storage->answer_fd);
     storage->listener->ended(storage->listener, err);
@@ -73,7 +78,7 @@ static int damaged(const char *path, struct error *err)
 }
 
 /* The importer sends the image open, so that no pruning can come between. */
-static int add_imported(struct storage *storage, struct error *err)
+static enum step_result add_imported(struct storage *storage, struct error *err)
 {
     struct control_message answer;
     bool answered = control_receive(storage->answer_fd, &answer, MSG_DONTWAIT) == 1;
@@ -85,7 +90,7 @@ static int add_imported(struct storage *storage, struct error *err)
         return error_host(err, "the import of %s gave no image", storage->plan->source);
 
     int found = add_image(storage, &fd, path, true, err);
-    return found == 0 ? damaged(path, err) : found;
+    return done_unless(found == 0 ? damaged(path, err) : found);
 }
 
 static const char *strict_flag(const struct settings *settings)
@@ -168,14 +173,14 @@ enum step_result storage_add_root(struct storage *storage, struct error *err)
     return source ? start_import(storage, fd, err) : damaged(path, err);
 }
 
-static int add_workspace(struct storage *storage, struct error *err)
+static enum step_result add_workspace(struct storage *storage, struct error *err)
 {
     const struct settings *settings = &storage->plan->settings;
     struct guest_disk disk = {.role = DISK_SCRATCH, .raw = true, .persistent = true};
     const char *path = settings->workspace;
 
     if (disks_add_path(&storage->plan->disks, path, disk, err) < 0)
-        return -1;
+        return STEP_FAILED;
 
     uint64_t actual_bytes = disks_scratch_bytes(&storage->plan->disks);
     if (actual_bytes == 0)
@@ -185,19 +190,19 @@ static int add_workspace(struct storage *storage, struct error *err)
                             "workspace %s has %" PRIu64 "M, which is more than --scratch allows; "
                             "leave that out or use a new workspace",
                             path, actual_bytes / MIB);
-    return 0;
+    return STEP_DONE;
 }
 
-static int add_scratch(struct storage *storage, struct error *err)
+static enum step_result add_scratch(struct storage *storage, struct error *err)
 {
     struct guest_disk disk = {.role = DISK_SCRATCH, .raw = true};
 
     if (disks_add_path(&storage->plan->disks, SCRATCH_NAME, disk, err) < 0)
-        return -1;
+        return STEP_FAILED;
     /* So it goes with its last user, however that ends. A detached guest's may outlast them all. */
     if (!storage->plan->detached)
         unlink(SCRATCH_NAME);
-    return 0;
+    return STEP_DONE;
 }
 
 /* No more than the host has room for, so that the guest meets a full disk and not a failing one. */
@@ -211,20 +216,16 @@ static uint64_t image_scratch_bytes(void)
                    IMAGE_SCRATCH_MAX_BYTES);
 }
 
-enum step_result storage_add_others(struct storage *storage, struct error *err)
+static enum step_result make_layer(struct storage *storage, struct error *err)
 {
     const struct settings *settings = &storage->plan->settings;
     const char *workspace = settings->workspace;
     uint64_t size_bytes = settings->scratch_bytes;
     char size[32];
 
-    for (size_t i = 0; i < settings->disks.count; i++) {
-        if (disks_add_option(&storage->plan->disks, settings->disks.items[i], err) < 0)
-            return STEP_FAILED;
-    }
     if (workspace && access(workspace, F_OK) == 0)
-        return done_unless(add_workspace(storage, err));
-    if (!workspace && !size_bytes && settings->image)
+        return add_workspace(storage, err);
+    if (!workspace && !size_bytes && (settings->image || settings->cloud_init))
         size_bytes = image_scratch_bytes();
     if (!workspace && !size_bytes)
         return STEP_DONE;
@@ -234,5 +235,44 @@ enum step_result storage_add_others(struct storage *storage, struct error *err)
     storage->then = workspace ? add_workspace : add_scratch;
     const char *arguments[] = {"scratch", workspace ? workspace : SCRATCH_NAME, size,
                                workspace ? NULL : "--temporary", NULL};
+    return image_tool_run(&storage->tool, arguments, -1, -1, err);
+}
+
+static enum step_result add_seed(struct storage *storage, struct error *err)
+{
+    struct guest_disk disk = {.role = DISK_DATA, .read_only = true, .raw = true};
+    struct disks *disks = &storage->plan->disks;
+
+    disks->seed_index = disks->count;
+    if (disks_add_path(disks, SEED_NAME, disk, err) < 0)
+        return STEP_FAILED;
+    unlink(SEED_NAME);
+    return make_layer(storage, err);
+}
+
+static enum step_result make_seed(struct storage *storage, struct error *err)
+{
+    const struct settings *settings = &storage->plan->settings;
+    const char *host_name = settings->hostname ? settings->hostname : storage->plan->name;
+    const char *arguments[] = {"--", "seed", settings->cloud_init, host_name, SEED_NAME, NULL};
+
+    if (!settings->cloud_init)
+        return make_layer(storage, err);
+    storage->then = add_seed;
+    return image_tool_run(&storage->tool, arguments, -1, -1, err);
+}
+
+enum step_result storage_add_others(struct storage *storage, struct error *err)
+{
+    const struct settings *settings = &storage->plan->settings;
+    const char *arguments[] = {"initrd", settings->initrd, JOINED_INITRD, NULL};
+
+    for (size_t i = 0; i < settings->disks.count; i++) {
+        if (disks_add_option(&storage->plan->disks, settings->disks.items[i], err) < 0)
+            return STEP_FAILED;
+    }
+    if (!settings->initrd)
+        return make_seed(storage, err);
+    storage->then = make_seed;
     return image_tool_run(&storage->tool, arguments, -1, -1, err);
 }

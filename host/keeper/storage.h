@@ -10,7 +10,8 @@ struct storage {
     struct wire_buffer *defaults; /* Gains the image's defaults for commands. */
     int rootfs_fd; /* The caller's pipe or file that --rootfs names; -1 if that is a plain path. */
 
-    int (*then)(struct storage *storage, struct error *err); /* What follows the tool's success. */
+    /* What follows the tool's success. It may run the tool again. */
+    enum step_result (*then)(struct storage *storage, struct error *err);
     int answer_fd;
     struct step_listener tool_listener;
     struct image_tool tool;
@@ -22,6 +23,7 @@ void storage_init(struct storage *storage, struct reactor *reactor, struct step_
 
 /* Adds the root, which is imported or pulled if it has to be. */
 enum step_result storage_add_root(struct storage *storage, struct error *err);
-/* Adds the other disks. A scratch disk or a missing workspace is made. */
+/* Adds the other disks. It makes a scratch disk or a missing workspace, and a cloud image's files.
+ */
 enum step_result storage_add_others(struct storage *storage, struct error *err);
 void storage_cancel(struct storage *storage);

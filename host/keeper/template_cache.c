@@ -62,13 +62,15 @@ void template_close(struct template *template)
  * A diff would rest on the cache. Whoever keeps the console or a trace wants to see the boot. The
  * guest's driver reads a direct disk's block size only once. The builder is in no cgroup of the
  * user's, which must hold a kernel that may be hostile. And an image's init would run twice if the
- * start failed late.
+ * start failed late. With --initrd, init reads the root as it starts; and a root with partitions
+ * has kernel arguments of its own.
  */
 static bool must_boot(const struct guest_plan *plan)
 {
     const struct settings *settings = &plan->settings;
     bool must = settings->cold || settings->track_dirty_pages || settings->console ||
-                settings->trace || settings->init || (settings->cgroup && settings->kernel);
+                settings->trace || settings->init || (settings->cgroup && settings->kernel) ||
+                settings->initrd || disks_root_has_partitions(&plan->disks);
 
     for (size_t i = 0; i < plan->disks.count; i++)
         must |= plan->disks.items[i].direct;

@@ -28,8 +28,9 @@ static int check_request(const struct fork_request *request, struct error *err)
             return -1;
     }
 
-    static const char *const settled[] = {"name",    "from", "rootfs", "workspace", "kernel",
-                                          "cmdline", "init", "image",  "pull"};
+    static const char *const settled[] = {"name",   "from",    "rootfs",    "workspace",
+                                          "kernel", "cmdline", "init",      "image",
+                                          "pull",   "initrd",  "cloud-init"};
     for (size_t i = 0; i < ARRAY_SIZE(settled); i++) {
         if (frame_text(&request->given, settled[i]))
             return error_config(err, "a fork takes no --%s; leave it out", settled[i]);

@@ -115,8 +115,8 @@ char *thimble_migrate(thimble_guest *guest, int in_fd, int out_fd, int progress_
 
 static int check_receivers_options(const thimble_config *config, struct error *err)
 {
-    static const char *const settled[] = {"from", "rootfs",  "image", "pull",      "kernel",
-                                          "init", "cmdline", "cpu",   "cloud-init"};
+    static const char *const settled[] = {"from", "rootfs",  "image", "pull",       "kernel",
+                                          "init", "cmdline", "cpu",   "cloud-init", "initrd"};
 
     for (size_t i = 0; i < ARRAY_SIZE(settled); i++) {
         if (config->settings.length > 0 && config_has(config, settled[i]))

@@ -24,6 +24,7 @@ NEED_A_NATIVE_BUILD = {
     "agent_frameworks",
     "agent_frameworks_image",
     "clean_debians",
+    "cloud_disk",
     "deb_package",
     "docker_image",
     "file_system_suites",

@@ -4,6 +4,7 @@
 #include "host/common/keeper_protocol.h"
 #include "host/image/image.h"
 #include "host/image/tool/cache.h"
+#include "host/image/tool/cloud_files.h"
 #include "host/image/tool/draft.h"
 #include "host/image/tool/named.h"
 #include "host/image/tool/scratch.h"
@@ -322,6 +323,16 @@ static int run_commit(struct image_request *request, struct error *err)
     return report_named(request, &image, err);
 }
 
+static int run_seed(struct image_request *request, struct error *err)
+{
+    return cloud_make_seed(request->operands[0], request->operands[1], request->operands[2], err);
+}
+
+static int run_initrd(struct image_request *request, struct error *err)
+{
+    return cloud_make_initrd(request->operands[0], request->operands[1], err);
+}
+
 static int run_scratch(struct image_request *request, struct error *err)
 {
     uint64_t size_bytes;
@@ -405,6 +416,7 @@ static int run(int argc, char **argv, struct image_request *request, struct erro
         {"resolve", 1, run_resolve}, {"import", 2, run_import}, {"prune", 0, run_prune},
         {"scratch", 2, run_scratch}, {"pull", 1, run_pull},     {"obtain", 1, run_obtain},
         {"commit", 1, run_commit},   {"ls", 0, run_list},       {"rm", 1, run_remove, true},
+        {"seed", 3, run_seed},       {"initrd", 2, run_initrd},
     };
 
     if (parse_options(argc, argv, request, err) < 0)

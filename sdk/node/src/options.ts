@@ -34,6 +34,7 @@ export interface Options {
   memory?: Size;
   hostname?: string;
   kernel?: Text;
+  initrd?: Text;
   cmdline?: string;
   init?: string;
   cloudInit?: Text;

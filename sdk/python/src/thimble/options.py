@@ -30,8 +30,10 @@ class Options(TypedDict, total=False):
     memory: int | str | None
     hostname: str | None
     kernel: Text | None
+    initrd: Text | None
     cmdline: str | None
     init: str | None
+    cloud_init: Text | None
     env: Pairs | None
     env_file: Texts | None
     workdir: str | None
