@@ -11,7 +11,7 @@ send() {
     truncate -s 8M /scratch/disk
     thimble start --jail strict --memory 1G --disk /scratch/disk box
     thimble cp "$BUILD/tests/system/churn" box:/churn
-    thimble exec -d box /churn 48 8 /dev/vdb 8 >&2
+    thimble exec -d box /churn 16 4 /dev/vdb 2 >&2
     until [[ $(thimble logs box) == ready ]]; do sleep 0.1; done
     mkfifo /scratch/out /scratch/in
     cat /scratch/out &

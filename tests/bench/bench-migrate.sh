@@ -11,12 +11,12 @@ prepare_host() {
     # With one CPU, a halted guest that polls only keeps the others waiting.
     echo 0 >/sys/module/kvm/parameters/halt_poll_ns
     truncate -s 8M disk
+    mkdir run
 }
 
-# await_line FILE NUMBER: prints that line, once it is there.
-await_line() {
-    until [[ $(wc -l <"$1") -ge $2 ]]; do sleep 0.01; done
-    sed -n "$2p" "$1"
+# Ends this rig if its guest sticks in the emulator. No pause is that long.
+watch_guest() {
+    kill_when_stuck $$ 1 >&2 &
 }
 
 # measure_thimble CHURN-ARGUMENTS FLAG...: prints the longest gap that the guest saw, in ms.
@@ -25,17 +25,20 @@ measure_thimble() {
     prepare_host
     export THIMBLE_STATE_DIR=/tmp/here THIMBLE_TEMPLATE_DIR=/dev/null
     thimble start --jail strict --memory 1G --disk disk "${@:2}" box
+    watch_guest
     thimble cp "$CHURN" box:/churn
     # shellcheck disable=SC2086 # they are several
     thimble exec -d box /churn $1 >/dev/null
-    until [[ $(thimble logs box) == ready ]]; do sleep 0.01; done
+    until [[ $(thimble logs box 2>&1 | tee said) ]]; do sleep 0.05; done
+    [[ $(<said) == ready ]] || die "$(<said)"
     thimble migrate --quiet --json box -- env THIMBLE_STATE_DIR=/tmp/there \
         thimble receive --jail strict --disk copy box >&2
     export THIMBLE_STATE_DIR=/tmp/there
     thimble kill --signal USR1 box
-    until verdict=$(thimble logs box 2>&1 | sed -n 2p) && [[ -n $verdict ]]; do sleep 0.01; done
+    until verdict=$(thimble logs box 2>&1 | sed -n 2p) && [[ -n $verdict ]]; do sleep 0.05; done
     [[ $verdict == right* ]] || die "$verdict"
     ratio "${verdict##* }" 1000 1
+    jobs -pr | xargs kill -KILL
 }
 
 # start_qemu NAME CHURN-ARGUMENTS ARGUMENT...: both use the one disk, so QEMU has none to copy.
@@ -59,7 +62,11 @@ measure_qemu() {
     prepare_host
     start_qemu here "$1"
     start_qemu there "$1" -incoming unix:stream
-    [[ $(await_line here.console 1) == ready* ]] || die "$(cat here.console)"
+    watch_guest
+    until grep -q ready here.console; do
+        ! grep -q -e panic -e churn: here.console || die "$(cat here.console)"
+        sleep 0.01
+    done
     printf '%s\n' "${2:-}" "migrate unix:stream" "info migrate" >here.in
     until grep -q 'downtime: ' here.out; do
         ! grep -q 'status: failed' here.out || die "$(cat here.out)"
@@ -80,9 +87,12 @@ make_initrd() {
 
 # row CASE LABEL UNIT COMMAND
 row() {
-    local figure
+    local figure attempt=1
     [[ " ${CASES:-$1} " == *" $1 "* ]] || return 0
-    figure=$(in_virtual_time "$4" "$CHURN" "${BENCH_FILES[@]}" </dev/null)
+    until figure=$(in_virtual_time "$4" "$CHURN" "${BENCH_FILES[@]}" </dev/null); do
+        ((attempt++ < 5)) || die "the case $1 failed five times"
+        say "the case $1 failed, perhaps because a guest stuck in the emulator; starting it again"
+    done
     report "$2" "$figure" "virtual ms$3"
 }
 

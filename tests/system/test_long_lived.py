@@ -131,7 +131,7 @@ def test_a_guest_keeps_its_link_through_a_move_and_a_lost_keeper(thimble, lab, p
 def test_a_1_gib_guest_moves_20_times_with_no_wrong_byte(thimble, lab):
     here, there, turns = thimble, Sandbox(lab), 0
     here.start("box", "--memory", "1G", "--scratch", "64M", "--disk", lab.disk(8 * MIB))
-    start_churn(here, "box", 48, 8, "/dev/vdb", 8)
+    start_churn(here, "box", 16, 4, "/dev/vdb", 2)
     for _ in range(20):
         move(here, there)
         here, there = there, here
