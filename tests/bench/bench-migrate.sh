@@ -4,8 +4,8 @@
 # shellcheck source=tests/bench/lib.sh
 source "$(dirname "$0")/lib.sh"
 
-# 32 MiB that are rewritten at up to 31 MiB a second, and up to 100 writes a second to a disk.
-export LOAD="32 8 /dev/vdb 8" IDLE="0 0" CHURN=$BUILD/tests/system/churn
+# 16 MiB that are rewritten at up to 31 MiB a second. LOAD="16 8 /dev/vdb 8" adds writes to a disk.
+export LOAD=${LOAD:-16 8} IDLE="0 0" CHURN=$BUILD/tests/system/churn
 
 prepare_host() {
     # With one CPU, a halted guest that polls only keeps the others waiting.
@@ -31,7 +31,8 @@ measure_thimble() {
     thimble exec -d box /churn $1 >/dev/null
     until [[ $(thimble logs box 2>&1 | tee said) ]]; do sleep 0.05; done
     [[ $(<said) == ready ]] || die "$(<said)"
-    thimble migrate --quiet --json box -- env THIMBLE_STATE_DIR=/tmp/there \
+    say "the guest is writing; migrating it"
+    thimble migrate --json box -- env THIMBLE_STATE_DIR=/tmp/there \
         thimble receive --jail strict --disk copy box >&2
     export THIMBLE_STATE_DIR=/tmp/there
     thimble kill --signal USR1 box

@@ -115,19 +115,6 @@ def test_a_diff_after_a_trim_is_small_and_merges(thimble, lab):
 
 
 @pytest.mark.slow
-def test_a_guest_keeps_its_link_through_a_move_and_a_lost_keeper(thimble, lab, passt):
-    there = Sandbox(lab)
-    thimble.start("box", "--net", "user", "--cpus", 2)
-    move(thimble, there, "--net", "user")
-    [address, _] = there.guests()["box"]["addresses"]
-    there("sleep", "box")
-    os.kill(there.guests()["box"]["keeper_pid"], signal.SIGTERM)
-    wait_until(lambda: not there.processes(), "the keeper to end")
-    assert f"inet {address}/" in there.sh("box", "ip address show eth0")
-    assert there.guests()["box"]["addresses"][0] == address
-
-
-@pytest.mark.slow
 def test_a_1_gib_guest_moves_20_times_with_no_wrong_byte(thimble, lab):
     here, there, turns = thimble, Sandbox(lab), 0
     here.start("box", "--memory", "1G", "--scratch", "64M", "--disk", lab.disk(8 * MIB))

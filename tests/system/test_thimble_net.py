@@ -1,7 +1,9 @@
 """Links and forwards of the `thimble` command, between two network namespaces of the rig's."""
 
 import json
+import os
 import shutil
+import signal
 import socket
 import sys
 import time
@@ -10,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness.lab import is_listening
+from harness.migration import migrate
 from harness.monitor import threads_of
 from harness.paths import PROBE
 from harness.process import AS_TESTER, run, wait_until
@@ -243,3 +246,19 @@ def test_a_forward_outlasts_a_host_that_is_slow_to_answer(thimble, lab):
     server.stdout.wait_for(f"\n{server.stdout.text.count(chr(10)) + 3}\n")
     numbers = sorted(map(int, server.stdout.text.split()))
     assert numbers == list(range(1, len(numbers) + 1))
+
+
+@pytest.mark.slow
+def test_a_guest_keeps_its_link_through_a_move_and_a_lost_keeper(lab):
+    here, there = (Sandbox(lab, wrapper=inside("host")) for _ in range(2))
+    link = ["--net", "user", "--allow", "public"]
+    here.start("g", "--cpus", 2, *link)
+    result = migrate(here, there, *link, name="g")
+    assert result.returncode == 0, result.stderr
+    assert fetch(there, PUBLIC) == "world"
+    before = there.guests()["g"]
+    there("sleep", "g")
+    os.kill(before["keeper_pid"], signal.SIGTERM)
+    wait_until(lambda: there.guests()["g"].get("keeper_pid") is None, "the keeper to end")
+    assert fetch(there, PUBLIC) == "world"
+    assert there.guests()["g"]["addresses"] == before["addresses"]
