@@ -50,7 +50,6 @@ add_executable(thimble-init
     init/intercept.c
     init/main.c
     init/name_server.c
-    init/netlink.c
     init/outgoing.c
     init/trust.c
     init/network.c
@@ -82,4 +81,22 @@ add_custom_command(OUTPUT ${share}/busybox.img
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/make-busybox-root.sh ${BUSYBOX} ${share}/busybox.img
             ${CMAKE_CROSSCOMPILING_EMULATOR}
     DEPENDS ${BUSYBOX} make-busybox-root.sh VERBATIM)
-add_custom_target(guest-files ALL DEPENDS ${share}/init.cpio ${share}/busybox.img)
+
+add_executable(thimble-pod
+    pod/main.c
+    pod/pod_bundle.c
+    pod/pod_link.c
+    pod/pod_process.c
+    pod/pod_terminal.c
+    ../base/error.c
+    ../base/io.c
+    ../protocol/netlink.c
+)
+thimble_link_musl(thimble-pod)
+find_program(CRUN crun PATHS /usr/bin NO_DEFAULT_PATH REQUIRED ONLY_CMAKE_FIND_ROOT_PATH)
+add_custom_command(OUTPUT ${share}/pod.img
+    COMMAND ${CMAKE_COMMAND} -E env THIMBLE_ARCH=${THIMBLE_ARCH}
+            ${CMAKE_CURRENT_SOURCE_DIR}/make-pod-root.sh $<TARGET_FILE:thimble-pod> ${CRUN} ${share}/pod.img
+    DEPENDS thimble-pod ${CRUN} make-pod-root.sh VERBATIM)
+
+add_custom_target(guest-files ALL DEPENDS ${share}/init.cpio ${share}/busybox.img ${share}/pod.img)

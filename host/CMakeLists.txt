@@ -154,6 +154,7 @@ add_library(relay STATIC relay/splice.c relay/tally.c)
 target_link_libraries(relay PUBLIC client reactor relay_jail)
 
 add_subdirectory(egress)
+add_subdirectory(runtime)
 add_subdirectory(share)
 
 foreach(program egress keeper relay share)

@@ -165,3 +165,11 @@ stage_guest_files() {
     install -D --compare --mode 644 "${kernel%/*}/System.map" "$1/share/thimble/System.map"
     install -D --compare "$(sysroot)/bin/busybox" "$1/share/thimble/busybox"
 }
+
+# stage_pod_kernel BUILD-DIR: the same for the kernel of thimble-runtime, which takes minutes more to build.
+stage_pod_kernel() {
+    local kernel
+    kernel=$("$ROOT/guest-kernel-config/build.sh" full)
+    install -D --compare --mode 644 "$kernel" "$1/share/thimble/vmlinux-full"
+    install -D --compare --mode 644 "${kernel%/*}/config" "$1/share/thimble/vmlinux-full.config"
+}

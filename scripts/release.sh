@@ -7,7 +7,7 @@ take_arch "$@"
 [[ -z $CROSS ]] || die "a release is made on its own architecture; run this on an arm64 machine"
 [[ ${ARGUMENTS[*]} =~ ^(--sources)?$ ]] || die "./dev release takes only --sources"
 
-"$ROOT/scripts/build.sh"
+"$ROOT/scripts/build.sh" --pods
 cd "$BUILD_DIR"
 rm -f thimble-*.tar{,.gz} thimble_*.deb thimble_sandbox-*.whl thimble-sandbox-*.tgz
 archive=$("$ROOT/scripts/packaging/make-archive.sh" "$BUILD_DIR" "$BUILD_DIR")

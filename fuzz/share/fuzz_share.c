@@ -2,7 +2,8 @@
  * A hostile FUSE client of a real folder. The input is its requests, with short headers. No answer
  * may hold a secret, and the arena must pass its judge. Numbers start at 3, so that an input can
  * name them. The opcode FORK_OPCODE moves the guest to a new helper, as a fork does; the request's
- * payload, if it has one, is written over the end of what the old one saved.
+ * payload, if it has one, is written over the end of what the old one saved. POD_OPCODE makes it a
+ * pod's share from there on.
  */
 #include "base/io.h"
 #include "fuzz/common/input.h"
@@ -20,6 +21,7 @@
 #define INPUT_MAX_BYTES (16 * KIB)
 #define FILE_MAX_BYTES  MIB
 #define FORK_OPCODE     0
+#define POD_OPCODE      126
 #define HELLO_OPCODE    127
 #define NODES_MAX       24
 #define HANDLES_MAX     8
@@ -82,6 +84,7 @@ static void serve(struct served *share, const uint8_t *record, uint64_t position
     size_t answer_bytes = 0;
 
     memcpy(&given, record, sizeof(given));
+    share->host->is_pod |= given.opcode == POD_OPCODE;
     if (given.opcode == FORK_OPCODE) {
         fork_share(share, record + sizeof(given), given.payload_bytes);
         return;
@@ -139,6 +142,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
     }
 
     AUTO_CLOSE int top_fd = open(arena_build(), O_PATH | O_CLOEXEC);
+    host.is_pod = false;
     open_share(&share, &host, top_fd);
     play(&share, data, size_bytes);
     served_close(&share);

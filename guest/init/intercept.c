@@ -1,6 +1,6 @@
 #include "guest/init/intercept.h"
 
-#include "guest/init/netlink.h"
+#include "protocol/netlink.h"
 
 #include <string.h>
 #include <sys/uio.h>

@@ -1,8 +1,8 @@
 #include "guest/init/network.h"
 
-#include "guest/init/netlink.h"
 #include "guest/init/system.h"
 #include "protocol/hex.h"
+#include "protocol/netlink.h"
 
 #include <arpa/inet.h>
 #include <limits.h>

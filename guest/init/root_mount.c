@@ -1,6 +1,7 @@
 #include "guest/init/root_mount.h"
 
 #include "guest/init/system.h"
+#include "protocol/pod.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -41,6 +42,7 @@ static const struct {
     {"/root/usr/bin/containerd", "/root/var/lib/docker", LAYOUT "/docker"},
     {"/root/usr/bin/containerd", "/root/var/lib/containerd", LAYOUT "/containerd"},
     {"/root/usr/bin/podman", "/root/var/lib/containers", LAYOUT "/containers"},
+    {"/root" POD_TOOL, "/root" POD_BUNDLES, LAYOUT "/pod"},
 };
 
 static struct {

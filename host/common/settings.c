@@ -297,7 +297,7 @@ int settings_read(const struct frame *frame, struct settings *settings, struct e
 {
     bool given[ARRAY_SIZE(options)] = {0};
 
-    *settings = (struct settings){0};
+    *settings = (struct settings){.pod = frame_text(frame, SETTINGS_POD_KEY)};
     /* First, since the last value of a variable counts. */
     for (const char *text = NULL; (text = frame_next(frame, ENV_FILE_KEY, text));) {
         if (append(&settings->env, SETTINGS_ENV_MAX, text, err) < 0)

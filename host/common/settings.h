@@ -16,6 +16,13 @@
 #define SETTINGS_ENV_MAX       10000
 #define SETTINGS_ENV_FILES_MAX 64
 
+/*
+ * No option, so that only thimble-runtime can ask for it. The guest's share keeps owners, and its
+ * tap is not filtered. The value is the cgroup.procs that the builder of a template joins, so that
+ * the pod neither pays for it nor ends it.
+ */
+#define SETTINGS_POD_KEY "pod"
+
 /* The values of a repeated option, in order. */
 struct text_list {
     const char **items;
@@ -42,6 +49,7 @@ struct settings {
     const char *workdir, *user;
     const char *events, *console, *cgroup, *jail;
     bool track_dirty_pages, cold;
+    const char *pod; /* See SETTINGS_POD_KEY. */
 };
 
 /* Fails, with a near name if there is one, if there is no such option. */

@@ -90,7 +90,7 @@ int link_plan_make(struct link_plan *link, const struct settings *settings, enum
     link->gateways = settings->gateways;
     if (kind == LINK_USER)
         plan_user_addresses(link);
-    if (link->addresses.count == 0)
+    if (link->addresses.count == 0 && !settings->pod)
         return error_config(err, "a guest on a tap needs an address; add --address ADDRESS/BITS");
     if (plan_dns(link, settings, err) < 0)
         return -1;
@@ -118,9 +118,9 @@ void link_add_monitor_arguments(const struct link_plan *link, const struct setti
         arguments_add(arguments, "none");
         return;
     }
-    arguments_add(arguments, "%s,mac=%s,filter",
-                  link->kind == LINK_TAP ? settings->net : "passt=" MONITOR_PASST_SOCKET,
-                  link->mac);
+    arguments_add(arguments, "%s,mac=%s%s",
+                  link->kind == LINK_TAP ? settings->net : "passt=" MONITOR_PASST_SOCKET, link->mac,
+                  settings->pod ? "" : ",filter");
     for (size_t i = 0; i < link->addresses.count; i++) {
         const char *address = link->addresses.items[i];
         arguments_extend(arguments, ",source=%.*s", without_prefix(address), address);

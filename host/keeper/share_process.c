@@ -85,6 +85,7 @@ static int write_settings(const struct guest_plan *plan, bool reports, struct er
     wire_add_number(&frame, "nodes", plan->memory_bytes / GUEST_BYTES_PER_NODE);
     wire_add_text(&frame, "strict",
                   settings->jail && strcmp(settings->jail, "strict") == 0 ? "1" : NULL);
+    wire_add_text(&frame, "pod", settings->pod ? "1" : NULL);
     wire_add_text(&frame, "reports", reports ? "1" : NULL);
 
     int fd = frame_to_file(&frame, err);

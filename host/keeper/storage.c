@@ -225,7 +225,7 @@ static enum step_result make_layer(struct storage *storage, struct error *err)
 
     if (workspace && access(workspace, F_OK) == 0)
         return add_workspace(storage, err);
-    if (!workspace && !size_bytes && (settings->image || settings->cloud_init))
+    if (!workspace && !size_bytes && (settings->image || settings->cloud_init || settings->pod))
         size_bytes = image_scratch_bytes();
     if (!workspace && !size_bytes)
         return STEP_DONE;

@@ -224,6 +224,10 @@ void template_build(struct template *template, const struct guest_plan *plan)
         return;
     close_other_fds((int[]){lock_fd, template->cache_fd}, 2);
     setsid();
+    if (plan->settings.pod) {
+        write_text_file(plan->settings.pod, "0");
+        write_text_file("/proc/self/oom_score_adj", "0");
+    }
     prctl(PR_SET_NAME, "thimble-builder");
     setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + BUILDER_NICENESS);
     sigemptyset(&none);

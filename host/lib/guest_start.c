@@ -182,6 +182,9 @@ thimble_guest *thimble_start(const thimble_config *config, unsigned flags,
 
     if (guest && guest_await_start(guest, &err) == 0)
         return guest;
+    /* The keeper may have answered just as the wait was cancelled, and would then stay. */
+    if (guest && flags & THIMBLE_START_DETACHED && error_code(&err) == THIMBLE_ERROR_CANCELLED)
+        thimble_stop(guest, NULL);
     thimble_close(guest);
     error_export(&err, error);
     return NULL;

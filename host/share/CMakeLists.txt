@@ -1,4 +1,4 @@
-thimble_jails(share_jail share_jail_spec.c share_jail)
+thimble_jails(share_jail share_jail_spec.c share_jail pod_share_jail)
 
 add_library(share STATIC
     answers.c

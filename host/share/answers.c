@@ -7,7 +7,8 @@
 #include <string.h>
 
 /* How long the guest may believe a name or its attributes without asking again. */
-#define VALID_S 1
+#define VALID_S       1
+#define FIXED_VALID_S 86400
 /* A file's changes within this time of each other are reported once. */
 #define REPORT_INTERVAL_NS NS_PER_S
 #define DEVICE_SHIFT       48
@@ -44,21 +45,23 @@ static struct fuse_attr tell(const struct served *share, struct share_node *node
         .ctimensec = (uint32_t)status->st_ctim.tv_nsec,
         .mode = status->st_mode,
         .nlink = (uint32_t)status->st_nlink,
-        .uid = share->uid,
-        .gid = share->gid,
+        .uid = share->host->is_pod ? status->st_uid : share->uid,
+        .gid = share->host->is_pod ? status->st_gid : share->gid,
         .blksize = S_ISREG(status->st_mode) ? SHARE_TRANSFER_BYTES / 4 : 0,
     };
 }
 
 /* The guest's mount keeps a shared file in its cache, where no new command would renew it. */
-static uint64_t valid_s(const struct served *share)
+static uint64_t valid_s(const struct served *share, const struct share_node *node)
 {
+    if (node->is_fixed)
+        return FIXED_VALID_S;
     return share->is_file ? 0 : VALID_S;
 }
 
 int answer_attributes(struct operation *operation, const struct stat *status)
 {
-    struct fuse_attr_out out = {.attr_valid = valid_s(operation->share),
+    struct fuse_attr_out out = {.attr_valid = valid_s(operation->share, operation->node),
                                 .attr = tell(operation->share, operation->node, status)};
 
     return answer_add(operation, &out, sizeof(out));
@@ -77,8 +80,8 @@ int answer_entry(struct operation *operation, const char *name, const struct sta
         *node = found;
 
     struct fuse_entry_out out = {.nodeid = found->id,
-                                 .entry_valid = VALID_S,
-                                 .attr_valid = valid_s(share),
+                                 .entry_valid = found->is_fixed ? FIXED_VALID_S : VALID_S,
+                                 .attr_valid = valid_s(share, found),
                                  .attr = tell(share, found, status)};
     return answer_add(operation, &out, sizeof(out));
 }

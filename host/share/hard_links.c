@@ -107,7 +107,7 @@ static enum path_guard found_guard(const struct guarded_files *files, const stru
 /* Gaining or losing a name changes a file's ctime. */
 static enum path_guard guard_of_linked(struct served *share, const struct stat *status)
 {
-    struct share_node *node = node_of_file(share, status);
+    struct share_node *node = node_of_file(share, NULL, status);
 
     if (node && node->vetted_links == status->st_nlink)
         return node->linked_guard;

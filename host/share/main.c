@@ -70,6 +70,8 @@ static int open_shares(struct share_program *program, const struct frame *settin
 
     host->reports_fd = frame_text(settings, "reports") ? SHARE_FD_REPORTS : -1;
     host->uid = geteuid();
+    host->gid = getegid();
+    host->is_pod = frame_text(settings, "pod");
     host->versions_fd = SHARE_FD_VERSIONS;
     host->nodes_left = frame_number(settings, "nodes", 0);
     host->handles_left = handles_allowed();

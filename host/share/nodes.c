@@ -1,6 +1,8 @@
 #include "host/share/nodes.h"
 
+#include "host/common/values.h"
 #include "host/common/versions.h"
+#include "protocol/pod.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -72,17 +74,35 @@ static struct share_node *node_of_key(const struct served *share, struct file_id
     return node;
 }
 
+/*
+ * A pod may have one folder twice, as in a volume and in a part of it. FUSE cannot take one node at
+ * two places, so the keys below each name at the top differ from the identities by a number.
+ */
+static struct file_identity key_near(const struct served *share, const struct share_node *near,
+                                     const struct stat *status)
+{
+    struct file_identity key = identity_of(status);
+
+    if (share->host->is_pod && near)
+        key.device ^= near->key.device ^ near->identity.device;
+    return key;
+}
+
 static struct file_identity key_of(const struct served *share, const struct share_node *parent,
                                    const char *name, const struct stat *status)
 {
+    if (share->host->is_pod && parent == share->root)
+        return (struct file_identity){status->st_dev ^ key_add(KEY_START, name, strlen(name)),
+                                      status->st_ino};
     if (share->mode != SHARE_OVERLAY)
-        return identity_of(status);
+        return key_near(share, parent, status);
     return (struct file_identity){parent->id, key_add(KEY_START, name, strlen(name))};
 }
 
-struct share_node *node_of_file(const struct served *share, const struct stat *status)
+struct share_node *node_of_file(const struct served *share, const struct share_node *near,
+                                const struct stat *status)
 {
-    struct share_node *node = node_of_key(share, identity_of(status));
+    struct share_node *node = node_of_key(share, key_near(share, near, status));
 
     return node && node->type == (status->st_mode & S_IFMT) ? node : NULL;
 }
@@ -205,6 +225,8 @@ struct share_node *node_look_up(struct served *share, struct share_node *parent,
             return NULL;
         }
     }
+    node->is_fixed = parent->is_fixed || (share->host->is_pod && parent == share->root &&
+                                          skip_prefix(name, POD_ROOT_PREFIX));
     node->lookups++;
     return node;
 }
@@ -218,7 +240,7 @@ void node_forget(struct served *share, struct share_node *node, uint64_t lookups
 void node_unlink(struct served *share, const struct share_node *parent, const char *name,
                  const struct stat *status)
 {
-    struct share_node *node = node_of_file(share, status);
+    struct share_node *node = node_of_file(share, parent, status);
 
     if (!node)
         return;

@@ -7,8 +7,9 @@
 
 bool name_is_plain(const char *name);
 
-/* The node of this file, if the guest knows it. */
-struct share_node *node_of_file(const struct served *share, const struct stat *status);
+/* The node of this file, if the guest knows it. In a pod's share, it takes a folder near it. */
+struct share_node *node_of_file(const struct served *share, const struct share_node *near,
+                                const struct stat *status);
 bool node_is_at(const struct share_node *node, const struct share_node *parent, const char *name);
 
 /*

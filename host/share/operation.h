@@ -58,6 +58,8 @@ operation_function serve_lookup, serve_readlink, serve_symlink, serve_mknod, ser
 operation_function serve_getattr, serve_setattr, serve_statfs;
 /* What is left of a guest's mode on the host. */
 mode_t safe_mode(uint32_t mode, mode_t type);
+/* In a pod's share, gives a new file to the user who asked for it. */
+void give_to_maker(const struct operation *operation, const struct place_entry *entry);
 
 /* serve_files.c */
 operation_function serve_open, serve_create, serve_release, serve_read, serve_write, serve_fsync,

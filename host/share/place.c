@@ -76,7 +76,8 @@ int place_find_entry(struct served *share, struct share_node *parent, const char
     entry->exists = fstatat(entry->folder.fd, name, &entry->status, AT_SYMLINK_NOFOLLOW) == 0;
     if (!entry->exists)
         return errno == ENOENT ? 0 : -errno;
-    if (rules->count > 0 && !node_is_at(node_of_file(share, &entry->status), parent, name) &&
+    if (rules->count > 0 &&
+        !node_is_at(node_of_file(share, parent, &entry->status), parent, name) &&
         path_is_alias(entry->folder.fd, name))
         return check_access(share, PATH_HIDDEN, access);
     return check_access(share, hard_links_guard(share, &entry->status, entry->state.guard), access);

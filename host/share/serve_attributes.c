@@ -1,4 +1,4 @@
-/* The requests about a file's size, mode and times. */
+/* The requests about a file's size, owner, mode and times. */
 #include "host/share/operation.h"
 
 #include <fcntl.h>
@@ -9,6 +9,16 @@
 mode_t safe_mode(uint32_t mode, mode_t type)
 {
     return mode & (S_ISDIR(type) ? ALLPERMS & ~S_ISUID : ACCESSPERMS | S_ISVTX);
+}
+
+/* A file system that has no owners, or takes root for nobody, refuses; the file is still of use. */
+void give_to_maker(const struct operation *operation, const struct place_entry *entry)
+{
+    gid_t gid = entry->folder.status.st_mode & S_ISGID ? (gid_t)-1 : operation->header.gid;
+
+    if (operation->share->host->is_pod)
+        (void)!fchownat(entry->folder.fd, entry->name, operation->header.uid, gid,
+                        AT_SYMLINK_NOFOLLOW);
 }
 
 /* The folder around a shared file is made up. */
@@ -62,7 +72,26 @@ static int set_size(const struct served *share, int fd, bool is_open, uint64_t s
     return or_errno(ftruncate(is_open ? fd : opened_fd, (off_t)size_bytes));
 }
 
-/* The owner stays the host's user. That is no error, or `tar x` and `cp -a` would fail for root. */
+/*
+ * Only a member of a folder's group can make it set-group-ID, so it has the helper's for a moment.
+ * CAP_FSETID would do too, but then the guest could write to a set-user-ID program and leave it so.
+ */
+static int set_mode(const struct served *share, int fd, mode_t mode)
+{
+    struct stat before;
+    bool is_lent = share->host->is_pod && mode & S_ISGID && fstat(fd, &before) == 0 &&
+                   fchownat(fd, "", (uid_t)-1, share->host->gid, AT_EMPTY_PATH) == 0;
+    int result = or_errno(fchmodat(share->host->own_fds_fd, place_name(fd).text, mode, 0));
+
+    if (is_lent && fchownat(fd, "", (uid_t)-1, before.st_gid, AT_EMPTY_PATH) < 0)
+        return -errno;
+    return result;
+}
+
+/*
+ * But for a pod, the owner stays the host's user. That is no error, or `tar x` and `cp -a` would
+ * fail for root.
+ */
 static int set_attributes(const struct operation *operation, int fd, bool is_open)
 {
     const struct fuse_setattr_in *in = &operation->in.setattr;
@@ -77,9 +106,11 @@ static int set_attributes(const struct operation *operation, int fd, bool is_ope
         return -EPERM;
     if (in->valid & FATTR_SIZE)
         result = S_ISREG(type) ? set_size(operation->share, fd, is_open, in->size) : -EINVAL;
+    if (result == 0 && in->valid & (FATTR_UID | FATTR_GID) && operation->share->host->is_pod)
+        result = or_errno(fchownat(fd, "", in->valid & FATTR_UID ? in->uid : (uid_t)-1,
+                                   in->valid & FATTR_GID ? in->gid : (gid_t)-1, AT_EMPTY_PATH));
     if (result == 0 && in->valid & FATTR_MODE)
-        result = or_errno(fchmodat(operation->share->host->own_fds_fd, place_name(fd).text,
-                                   safe_mode(in->mode, type), 0));
+        result = set_mode(operation->share, fd, safe_mode(in->mode, type));
     if (result == 0 && in->valid & TIME_FIELDS)
         result = or_errno(utimensat(fd, "", times, AT_EMPTY_PATH));
     return result;
@@ -107,9 +138,14 @@ int serve_setattr(struct operation *operation)
 
 int serve_statfs(struct operation *operation)
 {
+    struct served *share = operation->share;
+    struct share_node *node = id_table_find(&share->nodes, operation->header.nodeid);
+    AUTO_PLACE struct place place = {.fd = -1};
     struct statfs system;
 
-    if (fstatfs(operation->share->top_fd, &system) < 0)
+    /* Each of a pod's volumes may be on a file system of its own. */
+    bool is_found = share->host->is_pod && node && !place_find(share, node, PLACE_READ, &place);
+    if (fstatfs(is_found ? place.fd : share->top_fd, &system) < 0)
         return -errno;
 
     struct fuse_statfs_out out = {{

@@ -109,6 +109,8 @@ int serve_create(struct operation *operation)
     AUTO_CLOSE int fd = openat(entry.folder.fd, entry.name,
                                (int)(in->flags & O_ACCMODE) | O_CREAT | O_EXCL | O_CLOEXEC,
                                safe_mode(in->mode, S_IFREG));
+    if (fd >= 0)
+        give_to_maker(operation, &entry);
     if (fd < 0 || fstat(fd, &entry.status) < 0)
         return errno == EEXIST && !(in->flags & O_EXCL) ? -ESTALE : -errno;
     report_change(share, "create", entry.parent, entry.name, NULL);

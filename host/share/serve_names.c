@@ -51,6 +51,8 @@ static int answer_new(struct operation *operation, struct place_entry *entry, in
 
     if (made < 0)
         return -errno;
+    if (operation->header.opcode != FUSE_LINK)
+        give_to_maker(operation, entry);
     report_change(operation->share, what, entry->parent, entry->name, NULL);
     if (fstatat(entry->folder.fd, entry->name, &entry->status, AT_SYMLINK_NOFOLLOW) < 0)
         return -errno;
@@ -158,8 +160,8 @@ static int check_move(const struct place_entry *from, const struct place_entry *
 static void follow_move(struct served *share, const struct place_entry *from,
                         const struct place_entry *to, bool exchanged)
 {
-    struct share_node *moved = node_of_file(share, &from->status);
-    struct share_node *other = to->exists ? node_of_file(share, &to->status) : NULL;
+    struct share_node *moved = node_of_file(share, from->parent, &from->status);
+    struct share_node *other = to->exists ? node_of_file(share, to->parent, &to->status) : NULL;
 
     if (to->exists && identity_equals(identity_of(&from->status), identity_of(&to->status)))
         return;
@@ -170,7 +172,7 @@ static void follow_move(struct served *share, const struct place_entry *from,
         node_unlink(share, to->parent, to->name, &to->status);
     if (other && exchanged)
         node_move(share, other, from->parent, from->name);
-    if (moved && moved == node_of_file(share, &from->status))
+    if (moved && moved == node_of_file(share, from->parent, &from->status))
         node_move(share, moved, to->parent, to->name);
     from->parent->children--;
     node_forget(share, from->parent, 0);

@@ -31,6 +31,8 @@ struct share_host {
     int reports_fd;  /* -1 if changes are not to be reported. */
     int versions_fd; /* See host/common/versions.h. */
     uid_t uid;
+    gid_t gid;
+    bool is_pod; /* Files keep their owners, and each name at the top is a mount of its own. */
     size_t nodes_left, handles_left, listings_left, versions_left;
 };
 
@@ -44,6 +46,7 @@ struct share_node {
     struct file_identity identity;
     struct file_identity key; /* By which it is found: the identity, or in an overlay the place. */
     mode_t type;
+    bool is_fixed;             /* It is in a container's root, where nothing changes. */
     struct share_node *parent; /* With `name`, where it was last seen. NULL if it is gone there. */
     char *name;
     uint64_t lookups; /* As FUSE counts them. */

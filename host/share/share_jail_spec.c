@@ -16,6 +16,8 @@ static const struct jail_directory directories[] = {
 static const struct jail_capability capabilities[] = {
     JAIL_CAPABILITY(CAP_DAC_OVERRIDE, "let the guest's root write a file of any mode"),
     JAIL_CAPABILITY(CAP_FOWNER, "for the host's root, set the mode and times of any file"),
+    /* The last is only for a pod. */
+    JAIL_CAPABILITY(CAP_CHOWN, "give the files of a pod's volumes their owners"),
 };
 
 static const struct jail_limit limits[] = {
@@ -74,19 +76,26 @@ static const struct jail_rule rules[] = {
     JAIL_CALL("mremap", "grow a table"),
     JAIL_CALL("sysinfo", "the C library's choice of how to sort a table"),
     JAIL_HEAP_CALLS,
+    /* The last is only for a pod. */
+    JAIL_CALL("fchownat", "set an owner"),
 };
 /* clang-format on */
 
-const struct jail_spec share_jail_spec = {
-    .program = "the share helper",
-    .has_namespaces = true,
-    .directories = directories,
-    .directory_count = ARRAY_SIZE(directories),
-    .capabilities = capabilities,
-    .capability_count = ARRAY_SIZE(capabilities),
-    .limits = limits,
-    .limit_count = ARRAY_SIZE(limits),
-    .rules = rules,
-    .rule_count = ARRAY_SIZE(rules),
-    .role_count = 1,
-};
+/* clang-format off */
+#define SHARE_SPEC(left_out) { \
+    .program = "the share helper", \
+    .has_namespaces = true, \
+    .directories = directories, \
+    .directory_count = ARRAY_SIZE(directories), \
+    .capabilities = capabilities, \
+    .capability_count = ARRAY_SIZE(capabilities) - (left_out), \
+    .limits = limits, \
+    .limit_count = ARRAY_SIZE(limits), \
+    .rules = rules, \
+    .rule_count = ARRAY_SIZE(rules) - (left_out), \
+    .role_count = 1, \
+}
+/* clang-format on */
+
+const struct jail_spec share_jail_spec = SHARE_SPEC(1);
+const struct jail_spec pod_share_jail_spec = SHARE_SPEC(0);

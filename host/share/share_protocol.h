@@ -16,7 +16,7 @@ enum share_fd {
     SHARE_FD_CHANNEL = 3,
     /*
      * A file of one CONTROL_SETTINGS frame: volume..., [hide...], [protect...], nodes (the most for
-     * the guest), and the flags [strict] and [reports].
+     * the guest), and the flags [strict], [reports] and [pod].
      */
     SHARE_FD_SETTINGS,
     SHARE_FD_REPORTS,  /* A pipe, for CONTROL_SHARE_CHANGE frames. */

@@ -23,12 +23,15 @@ add_custom_target(kernel
             ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}
     USES_TERMINAL VERBATIM)
 
-install(TARGETS thimble thimble-vmm DESTINATION bin)
+install(TARGETS thimble thimble-vmm thimble-runtime DESTINATION bin)
 install(TARGETS thimble-image thimble-keeper thimble-egress thimble-relay thimble-share DESTINATION libexec/thimble)
 install(PROGRAMS apparmor-setup DESTINATION libexec/thimble)
 install(FILES ${share}/vmlinux ${share}/vmlinux.config ${share}/System.map ${share}/init.cpio
-        ${share}/busybox.img
+        ${share}/busybox.img ${share}/pod.img
         DESTINATION share/thimble)
+# Only `./dev build --pods` and a release make these.
+install(FILES ${share}/vmlinux-full ${share}/vmlinux-full.config DESTINATION share/thimble OPTIONAL)
+install(DIRECTORY kubernetes DESTINATION share/thimble USE_SOURCE_PERMISSIONS)
 
 # The library, for pkg-config and as thimble::thimble for CMake.
 set(cmake_folder ${CMAKE_INSTALL_LIBDIR}/cmake/thimble)

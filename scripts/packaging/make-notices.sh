@@ -8,10 +8,10 @@ directory=$1
 shift
 
 declare -A files_with=(
-    [linux-source-6.12]="share/thimble/vmlinux, unchanged, configured as in vmlinux.config"
+    [linux-source-6.12]="share/thimble/vmlinux and vmlinux-full, unchanged, configured as in the .config beside each"
     [busybox-static]=share/thimble/busybox.img
     [node-llhttp]=thimble-egress
-    [musl-dev]="share/thimble/init.cpio, share/thimble/bench.cpio"
+    [musl-dev]="share/thimble/init.cpio, share/thimble/bench.cpio, share/thimble/pod.img"
 )
 
 # The system's archives of which a map names a member.
@@ -30,6 +30,15 @@ for map; do
         files_with[$package]+=${files_with[$package]:+, }$(basename "$map" .map)
     done
 done
+
+set -f
+# Debian 12 lists some libraries under /lib, and others under /usr/lib.
+for file in /usr/bin/crun $(ldd /usr/bin/crun | sed -n 's|.*=> \(/usr\)\?\(/[^ ]*\) .*|*\2|p'); do
+    package=$(dpkg-query --search "$file" | sed -n '1s/:.*//p')
+    [[ $package != libc6 ]] || package=libc6-dev
+    files_with[$package]+=${files_with[$package]:+, }share/thimble/pod.img
+done
+set +f
 
 rm -rf "$directory"
 mkdir -p "$directory/licenses"

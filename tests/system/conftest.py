@@ -25,6 +25,7 @@ NEED_A_NATIVE_BUILD = {
     "agent_frameworks_image",
     "clean_debians",
     "cloud_disk",
+    "containerd_tree",
     "deb_package",
     "docker_image",
     "file_system_suites",
@@ -36,6 +37,7 @@ NEED_A_NATIVE_BUILD = {
     "numpy_image",
     "numpy_wheel",
     "plotting_python",
+    "pod_installation",
     "release_archive",
 }
 # Rigs take these first, so that they end together on the short ones. test_boot leads, since it

@@ -33,9 +33,10 @@ def check_page(lab, name, slow=False, **options):
     assert not faults, "\n".join(faults)
 
 
-@pytest.mark.parametrize(
-    "name", sorted(PAGES.keys() - {"embed", "measure-boot", "node", "python", "study-the-surface"})
-)
+TESTED_APART = {"embed", "kubernetes", "measure-boot", "node", "python", "study-the-surface"}
+
+
+@pytest.mark.parametrize("name", sorted(PAGES.keys() - TESTED_APART))
 def test_a_page(lab, name):
     check_page(lab, name)
 

@@ -69,7 +69,9 @@ def test_what_is_bundled_has_its_notice(busybox_root):
     assert {"linux-6.12", "busybox", "musl", "jansson", "liburing", "nettle"} <= holders.keys()
     assert "thimble-image" in holders["libarchive"]
     programs = [*documents.glob("../../../bin/*"), *documents.glob("../../../libexec/*/thimble-*")]
-    assert set(holders["glibc"].split(", ")) == {program.name for program in programs}
+    with_glibc = {program.name for program in programs} | {"share/thimble/pod.img"}
+    assert set(holders["glibc"].split(", ")) == with_glibc
+    assert holders["crun"] == holders["yajl"] == "share/thimble/pod.img"
     for source in holders:
         notice = (documents / "licenses" / source).read_text(errors="replace")
         assert "opyright" in notice

@@ -75,3 +75,26 @@ pack_layer() {
     sha256sum "$2/layer" "$2/tar" | cut -d ' ' -f 1 >"$2/digests"
     rm -rf "$1" "$2/tar"
 }
+
+# unpack_beside DIR PACKAGE...: those packages, and what else they need that this machine lacks. They are
+# not installed, since they would start services and displace a developer's own.
+unpack_beside() {
+    local tree=$1 apt=$1.apt
+    shift
+    private_apt_update "$apt"
+    private_apt "$apt" apt-get install --download-only --reinstall --no-install-recommends --yes "$@"
+    unpack_downloads "$apt" "$tree"
+}
+
+# conda_packages DIR NAME=VERSION...: an environment with those packages of conda-forge.
+conda_packages() {
+    command -v micromamba >/dev/null || die "this needs micromamba, to get ${*:2} from conda-forge; install it"
+    micromamba create --quiet --yes --no-rc --always-copy --override-channels --channel conda-forge --prefix "$@"
+}
+
+# use_conda_go DIR: a Go that is newer than Debian's, with all its files in DIR.
+use_conda_go() {
+    conda_packages "$1" go-nocgo=1.26.3
+    unset GOROOT
+    export PATH=$1/bin:$PATH GOPATH=$1/modules GOCACHE=$1/cache GOFLAGS='-mod=mod -modcacherw' CGO_ENABLED=0
+}

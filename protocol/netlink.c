@@ -1,4 +1,4 @@
-#include "guest/init/netlink.h"
+#include "protocol/netlink.h"
 
 #include <string.h>
 

@@ -1,0 +1,149 @@
+"""containerd, Docker and Podman, as Debian builds them, with thimble-runtime."""
+
+import fcntl
+import os
+import termios
+import urllib.request
+
+import pytest
+
+from harness.engines import (
+    Client,
+    Containerd,
+    install,
+    install_iptables,
+    start_docker,
+    start_podman,
+)
+from harness.pods import RUNTIME, assert_no_guest_is_left, busybox_root
+from harness.process import PATIENCE_S, Output, run, wait_until
+from harness.terminal import Terminal
+
+pytestmark = pytest.mark.usefixtures("pod_kernel")
+
+SERVER = "httpd -h /v; trap 'exit 3' TERM; echo ready; sleep 1000 & wait"
+
+
+@pytest.fixture(scope="module")
+def root(module_lab):
+    return busybox_root(module_lab)
+
+
+@pytest.fixture(scope="module")
+def ctr(module_lab, containerd_tree):
+    install(module_lab, containerd_tree)
+    Containerd(module_lab).start()
+    return Client(module_lab, "ctr")
+
+
+@pytest.fixture
+def volume(lab):
+    path = lab.path("volume")
+    path.mkdir()
+    (path / "page").write_text("from the host\n")
+    return path
+
+
+def ctr_run(root, *flags):
+    return ["run", "--runc-binary", RUNTIME, "--env", "PATH=/bin", *flags, "--rootfs", root]
+
+
+def converse(lab, client, *arguments):
+    """Runs a shell on a terminal."""
+    terminal = Terminal(lab)
+    terminal.resize(31, 97)
+    screen = Output(os.dup(terminal.master))
+    process = client.spawn(
+        *arguments,
+        "sh",
+        **terminal.streams,
+        stderr=terminal.slave,
+        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+    )
+    screen.wait_for("/ #")
+    os.write(terminal.master, b'until [ "$(stty size)" = "31 97" ]; do :; done; tty; uname -r\r')
+    screen.wait_for(r"/dev/pts/\d+\s+\S+-thimble")
+    os.write(terminal.master, b"exit 6\r")
+    assert process.wait() == 6
+
+
+def test_containerd_runs_a_container_in_a_guest(ctr, root, volume):
+    mount = f"type=bind,src={volume},dst=/v,options=rbind:rw"
+    script = 'uname -r; cat /v/page; read -r line; echo "$line" >/v/answer; exit 5'
+    command = ctr_run(root, "--rm", "--mount", mount)
+    result = ctr.attempt(*command, "quick", "sh", "-c", script, input="typed\n")
+    assert result.returncode == 5, result
+    assert result.stdout.endswith("-thimble\nfrom the host\n")
+    assert (volume / "answer").read_text() == "typed\n"
+    assert_no_guest_is_left()
+
+
+@pytest.mark.slow
+def test_ctr_with_a_terminal_exec_and_kill(ctr, root, lab):
+    converse(lab, ctr, *ctr_run(root, "--rm", "--tty"), "shell")
+    server = ctr.spawn(*ctr_run(root, "--rm"), "server", "sh", "-c", SERVER)
+    server.stdout.wait_for("ready")
+    assert ctr.attempt("task", "exec", "--exec-id", "a", "server", "false").returncode == 1
+    converse(lab, ctr, "task", "exec", "--tty", "--exec-id", "b", "server")
+    ctr("task", "kill", "server")
+    assert server.wait() == 3
+    refused = ctr.attempt(*ctr_run(root, "--rm", "--net-host"), "host", "true")
+    assert "cannot share the host's network namespace" in refused.stderr
+    assert_no_guest_is_left()
+
+
+@pytest.fixture(scope="module", params=["docker", "podman"])
+def engine(request, module_lab, ctr, root, engines_tree):
+    """Its command, whose `run` are the arguments that run a container in a guest."""
+    install(module_lab, engines_tree)
+    install_iptables(module_lab)
+    is_docker = request.param == "docker"
+    client = start_docker(module_lab, engines_tree) if is_docker else start_podman(module_lab)
+    client.run = ["run", *(["--runtime", "thimble"] if is_docker else [])]
+    archive = module_lab.path("root.tar")
+    run("tar", "--create", "--file", archive, "--directory", root, ".")
+    client("import", "--change", "ENV PATH=/bin", archive, "localhost/small")
+    yield client
+    assert_no_guest_is_left()
+
+
+@pytest.mark.slow
+def test_run_with_input_a_volume_and_a_status(engine, volume):
+    flags = "--rm", "-i", "-v", f"{volume}:/v", "--ulimit", "core=-1", "localhost/small"
+    script = "uname -r; cat /v/page; cat >/v/answer; echo bad >&2; exit 5"
+    result = engine.attempt(*engine.run, *flags, "sh", "-c", script, input="typed")
+    assert (result.returncode, result.stderr[-4:]) == (5, "bad\n"), result
+    assert result.stdout.endswith("-thimble\nfrom the host\n")
+    assert (volume / "answer").read_text() == "typed"
+    assert engine.attempt(*engine.run, "--rm", "localhost/small", "nothing").returncode == 127
+    refused = engine.attempt(*engine.run, "--rm", "--device", "/dev/kvm", "localhost/small", "true")
+    assert "the host's device /dev/kvm" in refused.stderr
+
+
+@pytest.mark.slow
+def test_run_with_a_terminal(engine, lab):
+    converse(lab, engine, *engine.run, "--rm", "-it", "localhost/small")
+
+
+@pytest.mark.slow
+def test_a_published_port_exec_logs_and_stop(engine, volume, lab):
+    flags = "-d", "-p", "127.0.0.1::80", "-v", f"{volume}:/v:ro", "localhost/small"
+    name = engine(*engine.run, *flags, "sh", "-c", SERVER)
+    wait_until(lambda: engine("logs", name) == "ready")
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"http://{engine('port', name, '80')}/page", timeout=PATIENCE_S) as page:
+        assert page.read() == b"from the host\n"
+    assert engine("exec", "-i", name, "cat", input="echoed") == "echoed"
+    assert engine.attempt("exec", name, "touch", "/v/new").returncode == 1
+    converse(lab, engine, "exec", "-it", name)
+    engine("stop", "--time", PATIENCE_S, name)
+    assert engine("inspect", "--format", "{{.State.ExitCode}}", name) == "3"
+    engine("rm", name)
+
+
+@pytest.mark.slow
+def test_running_out_of_memory(engine):
+    flags = "--name", "greedy", "--memory", "32m", "localhost/small"
+    assert engine.attempt(*engine.run, *flags, "tail", "/dev/zero").returncode == 137
+    assert engine("inspect", "--format", "{{.State.OOMKilled}}", "greedy") == "true"
+    engine("rm", "greedy")
