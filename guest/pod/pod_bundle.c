@@ -156,8 +156,10 @@ int pod_ps(char **arguments, struct error *err)
         long pid = strtol(line, NULL, 10);
         size_t length = pod_read(pod_path("/proc/%ld/cmdline", pid).text, command, sizeof(command));
 
-        for (size_t i = 0; i + 1 < length; i++)
-            command[i] = command[i] && command[i] != '\n' ? command[i] : (char)' ';
+        for (size_t i = 0; i + 1 < length; i++) {
+            if (command[i] == '\0' || command[i] == '\n')
+                command[i] = ' ';
+        }
         printf("%-7ld %s\n", pid, command);
     }
     (void)fclose(members);

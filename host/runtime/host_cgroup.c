@@ -12,7 +12,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/wait.h>
@@ -186,14 +185,14 @@ int host_cgroup_limit(const struct container *container, const json_t *resources
 /* The container has ended, so its cgroup needs no memory any more. */
 static void starve(const struct container *container)
 {
+    static char untouched[MIB];
     struct error ignored;
 
     write_control(container, "memory.swap.max", "0", &ignored);
     if (write_text_file("/proc/self/oom_score_adj", "1000") == 0 &&
         host_cgroup_join(container, &ignored) == 0 &&
         write_control(container, "memory.max", "0", &ignored) == 0)
-        (void)mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE,
-                   -1, 0);
+        explicit_bzero(untouched, sizeof(untouched));
 }
 
 /* With vm.panic_on_oom=2, the host would panic for a cgroup too. */

@@ -40,10 +40,10 @@ static int load_steering(int map_fd)
         {BPF_LDX | BPF_MEM | BPF_W, 2, 6, offsetof(struct bpf_sk_lookup, local_ip4)},
         {BPF_JMP32 | BPF_JNE | BPF_K, 2, 0, 14, (int)htonl(INADDR_LOOPBACK)},   /* To the end. */
         {BPF_ST | BPF_MEM | BPF_W, 10, 0, -4, 0},                               /* The key. */
-        {BPF_LD | BPF_DW | BPF_IMM, 1, BPF_PSEUDO_MAP_FD, 0, map_fd},
+        {BPF_LD | BPF_DW, 1, BPF_PSEUDO_MAP_FD, 0, map_fd},
         {0},
         {BPF_ALU64 | BPF_MOV | BPF_X, 2, 10},
-        {BPF_ALU64 | BPF_ADD | BPF_K, 2, 0, 0, -4},
+        {BPF_ALU64 | BPF_ADD, 2, 0, 0, -4},
         {BPF_JMP | BPF_CALL, .imm = BPF_FUNC_map_lookup_elem},
         {BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 7, 0},                                /* To the end. */
         {BPF_ALU64 | BPF_MOV | BPF_X, 7, 0},

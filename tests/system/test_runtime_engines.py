@@ -142,8 +142,15 @@ def test_a_published_port_exec_logs_and_stop(engine, volume, lab):
 
 
 @pytest.mark.slow
-def test_running_out_of_memory(engine):
-    flags = "--name", "greedy", "--memory", "32m", "localhost/small"
-    assert engine.attempt(*engine.run, *flags, "tail", "/dev/zero").returncode == 137
-    assert engine("inspect", "--format", "{{.State.OOMKilled}}", "greedy") == "true"
-    engine("rm", "greedy")
+def test_running_out_of_memory_is_reported_as_with_runc(engine):
+    def outcome(*command):
+        flags = "--name", "greedy", "--memory", "32m", "--network", "none", "localhost/small"
+        status = engine.attempt(*command, *flags, "tail", "/dev/zero").returncode
+        reported = engine("inspect", "--format", "{{.State.OOMKilled}}", "greedy")
+        engine("rm", "greedy")
+        return status, reported
+
+    with_runc = outcome("run", "--runtime", "runc")
+    print(with_runc)
+    assert with_runc[0] == 137
+    assert outcome(*engine.run) == with_runc

@@ -28,7 +28,22 @@ class Node:
         shutil.copytree(SHIPPED, self.release / "share/thimble/kubernetes")
         # The script runs with BusyBox's tools alone, and its nsenter only takes a note.
         self.tools.mkdir()
-        for name in "cat cmp cp cut dirname grep ln mkdir mv rm sed sh sha256sum tail".split():
+        for name in [
+            "cat",
+            "cmp",
+            "cp",
+            "cut",
+            "dirname",
+            "grep",
+            "ln",
+            "mkdir",
+            "mv",
+            "rm",
+            "sed",
+            "sh",
+            "sha256sum",
+            "tail",
+        ]:
             (self.tools / name).symlink_to(shutil.which("busybox"))
         self.restarts = lab.path("restarts")
         self.restarts.touch()

@@ -153,7 +153,9 @@ def test_a_pod_is_one_guest_in_the_pods_cgroup(cluster, web):
 
 def test_another_pod_reaches_it_by_its_address_and_its_service(cluster, web):
     service = cluster.get(f"{API}/services/web")["spec"]["clusterIP"]
-    script = f"wget -qO- {web}/page; until wget -qO- -T 20 {service}:8080/page; do sleep 2; done"
+    script = (
+        f"wget -qO- {web}/page; until timeout 20 wget -qO- {service}:8080/page; do sleep 2; done"
+    )
     end, log = run_pod(cluster, "client", script)
     assert (end["exitCode"], log.count("-thimble\n")) == (0, 2)
 

@@ -126,7 +126,9 @@ class Cluster:
         while not (value := condition()):
             for process in self._processes:
                 assert process.running, process.report()
-            assert time.monotonic() < deadline, f"gave up on {what}: {self.kubectl('get', 'events', '-A')}"
+            assert time.monotonic() < deadline, (
+                f"gave up on {what}: {self.kubectl('get', 'events', '-A')}"
+            )
             time.sleep(1)
         return value
 

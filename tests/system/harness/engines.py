@@ -86,12 +86,13 @@ class Containerd:
         ensure_uplink()
         add_busybox(registry, "pause:1", Cmd=PAUSE)
         secret = f"{image_registry.USER}:{image_registry.PASSWORD}".encode()
+        login = base64.b64encode(secret).decode()
         url = f"https://{registry.address}"
         for host in "docker.io", "registry.k8s.io", "gcr.io":
             image_registry.write(
                 self.dir / "hosts" / host / "hosts.toml",
                 f'server = "{url}"\n[host."{url}"]\nca = "{registry.certificate}"\n'
-                f'[host."{url}".header]\nauthorization = "Basic {base64.b64encode(secret).decode()}"\n',
+                f'[host."{url}".header]\nauthorization = "Basic {login}"\n',
             )
         addresses = {
             "type": "host-local",
@@ -180,5 +181,12 @@ def start_docker(lab, tree):
 def start_podman(lab):
     folder = lab.path("podman")
     lab.defer(subprocess.run, ["umount", "--lazy", "--quiet", folder / "overlay"])
-    flags = "--cgroup-manager cgroupfs --events-backend file --storage-driver overlay".split()
+    flags = [
+        "--cgroup-manager",
+        "cgroupfs",
+        "--events-backend",
+        "file",
+        "--storage-driver",
+        "overlay",
+    ]
     return Client(lab, "podman", "--root", folder, *flags, "--runtime", RUNTIME)

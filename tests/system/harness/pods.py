@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import io
 import itertools
 import json
 import os
@@ -18,7 +19,8 @@ RUNTIME = BUILD / "bin/thimble-runtime"
 STATE = Path("/var/lib/thimble")
 PR_SET_CHILD_SUBREAPER = 36
 CAPABILITIES = [
-    f"CAP_{name}" for name in "CHOWN DAC_OVERRIDE FOWNER FSETID KILL NET_RAW SETGID SETUID".split()
+    f"CAP_{name}"
+    for name in ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_RAW", "SETGID", "SETUID"]
 ]
 
 _numbers = itertools.count(1)
@@ -135,7 +137,7 @@ class StandIn:
             if terminal:
                 with listener.accept()[0] as connection:
                     master = socket.recv_fds(connection, 100, 1)[1][0]
-                self.stdout, self.input = Output(os.dup(master)), open(master, "wb", 0)
+                self.stdout, self.input = Output(os.dup(master)), io.FileIO(master, "w")
                 runtime.lab.defer(self.input.close)
         self.pid = int(pid_file.read_text())
 
