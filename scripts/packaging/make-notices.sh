@@ -31,14 +31,11 @@ for map; do
     done
 done
 
-set -f
 # Debian 12 lists some libraries under /lib, and others under /usr/lib.
-for file in /usr/bin/crun $(ldd /usr/bin/crun | sed -n 's|.*=> \(/usr\)\?\(/[^ ]*\) .*|*\2|p'); do
-    package=$(dpkg-query --search "$file" | sed -n '1s/:.*//p')
-    [[ $package != libc6 ]] || package=libc6-dev
+mapfile -t crun_libraries < <(ldd /usr/bin/crun | sed -nE 's|.*=> (/usr)?(/[^ ]*) .*|*\2|p')
+for package in crun $(dpkg-query --search "${crun_libraries[@]}" | sed 's/:.*//; s/^libc6$/libc6-dev/' | sort -u); do
     files_with[$package]+=${files_with[$package]:+, }share/thimble/pod.img
 done
-set +f
 
 rm -rf "$directory"
 mkdir -p "$directory/licenses"
