@@ -3,7 +3,8 @@
 # shellcheck source=tests/bench/lib.sh
 source "$(dirname "$0")/lib.sh"
 
-export SAMPLES=${RUNS:-3} IMAGE=docker.io/library/small:1
+# Few, since a guest now and then sticks in virtual time.
+export SAMPLES=${RUNS:-2} IMAGE=docker.io/library/small:1
 
 make_pod_files() {
     copy_debian_modules "$1/modules" bridge veth tun overlay sch_ingress cls_u32 act_mirred
@@ -43,6 +44,7 @@ END
 
 # time_pods RUNTIME SAMPLES: critest's own benchmarks, of a sandbox and of a container in one.
 time_pods() {
+    say "timing $2 of each with $1"
     mkdir -p "$1"
     printf '%sNumber: %s\n' pods "$2" containers "$2" >samples.yaml
     echo "defaultTestContainerImage: $IMAGE" >images.yaml
