@@ -182,15 +182,20 @@ int host_cgroup_limit(const struct container *container, const json_t *resources
     return failed ? -1 : 0;
 }
 
-/* The container has ended, so its cgroup needs no memory any more. */
-static void starve(const struct container *container)
+/*
+ * The container has ended, so its cgroup needs no memory any more. The child moves its parent out,
+ * since containerd stops watching a cgroup that has once been empty.
+ */
+static void starve(const struct container *container, const char *outside)
 {
     static char untouched[MIB];
+    char parent[sizeof("2147483647")];
     struct error ignored;
 
+    snprintf(parent, sizeof(parent), "%d", getppid());
     write_control(container, "memory.swap.max", "0", &ignored);
     if (write_text_file("/proc/self/oom_score_adj", "1000") == 0 &&
-        host_cgroup_join(container, &ignored) == 0 &&
+        write_text_file(outside, parent) == 0 &&
         write_control(container, "memory.max", "0", &ignored) == 0)
         explicit_bzero(untouched, sizeof(untouched));
 }
@@ -202,13 +207,12 @@ void host_cgroup_raise_out_of_memory(const struct container *container, const ch
     char panics;
 
     if (read(fd, &panics, 1) != 1 || panics == '2' ||
-        !json_is_true(json_object_get(container->state, "owns_cgroup")) ||
-        write_text_file(outside, "0") < 0)
+        !json_is_true(json_object_get(container->state, "owns_cgroup")))
         return;
 
     pid_t child = fork_tied(SIGKILL);
     if (child == 0) {
-        starve(container);
+        starve(container, outside);
         _exit(EXIT_SUCCESS);
     }
     if (child > 0)
