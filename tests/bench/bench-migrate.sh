@@ -53,7 +53,7 @@ start_qemu() {
         -device virtio-serial-device,max_ports=1 -device virtconsole,chardev=console \
         -drive if=none,id=disk,file=disk,format=raw -device virtio-blk-device,drive=disk \
         -kernel "$PEERS_KERNEL" -initrd "$FILES/initrd" \
-        -append "console=hvc0 quiet swiotlb=noforce noreplace-smp tsc=nowatchdog -- ${2/vdb/vda}" \
+        -append "console=hvc0 quiet swiotlb=noforce noreplace-smp tsc=nowatchdog load=\"${2/vdb/vda}\"" \
         "${@:3}" <>"$1.in" >>"$1.out" &
 }
 
@@ -81,7 +81,8 @@ make_initrd() {
     local tree=$FILES/tree
     busybox_tree "$tree"
     install "$CHURN" "$tree/bin/"
-    printf '%s\n' '#!/bin/sh' 'mount -t devtmpfs dev /dev' 'exec churn "$@"' >"$tree/init"
+    # shellcheck disable=SC2016 # Init's arguments would not do: QEMU names its devices after them.
+    printf '%s\n' '#!/bin/sh' 'mount -t devtmpfs dev /dev' 'exec churn $load' >"$tree/init"
     chmod +x "$tree/init"
     pack_initramfs "$tree" "$FILES/initrd"
 }
