@@ -52,12 +52,26 @@ static inline bool range_fits(uint64_t offset, uint64_t length, uint64_t size)
     return offset <= size && length <= size - offset;
 }
 
+static inline uint64_t timespec_ns(struct timespec time)
+{
+    return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
+}
+
+/*
+ * Where the vDSO cannot read the host's clock source, as with an HPET, it makes a system call,
+ * which fails in the monitor's jail. It always knows the time of the last tick. The end of that
+ * tick is taken, so that time does not step back as the jail closes.
+ */
 static inline uint64_t clock_ns(clockid_t clock)
 {
-    struct timespec now;
+    struct timespec now, tick;
 
+    if (clock_gettime(clock, &now) == 0)
+        return timespec_ns(now);
+    clock = clock == CLOCK_REALTIME ? CLOCK_REALTIME_COARSE : CLOCK_MONOTONIC_COARSE;
     clock_gettime(clock, &now);
-    return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+    clock_getres(clock, &tick);
+    return timespec_ns(now) + timespec_ns(tick);
 }
 
 static inline uint64_t monotonic_ns(void)

@@ -7,7 +7,7 @@
 
 extern const struct jail_spec JAIL_SPEC;
 
-static void add_rule(scmp_filter_ctx filter, const struct jail_rule *rule)
+static void add_rule(scmp_filter_ctx filter, uint32_t action, const struct jail_rule *rule)
 {
     struct scmp_arg_cmp pins[JAIL_RULE_PINS];
     unsigned count = 0;
@@ -20,7 +20,7 @@ static void add_rule(scmp_filter_ctx filter, const struct jail_rule *rule)
     }
 
     int number = seccomp_syscall_resolve_name(rule->call);
-    if (number < 0 || seccomp_rule_add_exact_array(filter, SCMP_ACT_ALLOW, number, count, pins) < 0)
+    if (number < 0 || seccomp_rule_add_exact_array(filter, action, number, count, pins) < 0)
         errx(1, "libseccomp refuses the rule for %s", rule->call);
 }
 
@@ -52,7 +52,9 @@ static void print_program(const struct jail_spec *spec, unsigned role, bool opti
         errx(1, "cannot start a filter");
     for (size_t i = 0; i < spec->rule_count; i++)
         if (jail_rule_applies(&spec->rules[i], role, optional))
-            add_rule(filter, &spec->rules[i]);
+            add_rule(filter, SCMP_ACT_ALLOW, &spec->rules[i]);
+    if (spec->failing_call)
+        add_rule(filter, SCMP_ACT_ERRNO(EPERM), &(struct jail_rule){.call = spec->failing_call});
     if (seccomp_export_bpf(filter, fileno(program)) < 0 || fseek(program, 0, SEEK_SET) < 0)
         errx(1, "cannot export a filter");
     seccomp_release(filter);

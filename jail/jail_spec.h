@@ -81,6 +81,7 @@ struct jail_spec {
     size_t limit_count;
     const struct jail_rule *rules;
     size_t rule_count;
+    const char *failing_call; /* One more that Linux never runs, but that only fails with EPERM. */
     unsigned role_count;
     unsigned quiet_roles; /* A bit for each role that makes few calls with no fixed argument. */
     bool refuses_softly;  /* Any other call fails with EPERM, instead of raising SIGSYS. */

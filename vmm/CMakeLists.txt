@@ -10,6 +10,7 @@ target_link_libraries(vmm_confine PUBLIC vmm_jail)
 add_library(vmm_machine STATIC
     arch/common.c
     bus.c
+    kick.c
     kvm.c
     machine.c
     ram.c
@@ -26,7 +27,7 @@ target_link_libraries(vmm_machine PUBLIC boot devices vmm_config)
 add_subdirectory(arch/${THIMBLE_ARCH})
 
 add_executable(thimble-vmm control.c fatal.c live_memory.c main.c operations.c page_handler.c
-               report.c start.c streams.c threads.c)
+               report.c start.c streams.c threads.c transfer_calls.c)
 target_link_libraries(thimble-vmm PRIVATE vmm_machine vmm_api vmm_telemetry vmm_confine)
 target_link_options(thimble-vmm PRIVATE -Wl,--wrap=__assert_fail)
 thimble_link_static(thimble-vmm)

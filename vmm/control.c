@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
@@ -89,13 +90,16 @@ static int take_signals(void)
 
     /* Whatever mask was inherited, every thread starts from this one. */
     sigset_t blocked = taken;
-    sigaddset(&blocked, VCPU_KICK_SIGNAL);
+    sigaddset(&blocked, KICK_SIGNAL);
     sigprocmask(SIG_SETMASK, &blocked, NULL);
     return signalfd(-1, &taken, SFD_NONBLOCK | SFD_CLOEXEC);
 }
 
 int control_open(struct monitor *monitor, struct error *err)
 {
+    if (!getauxval(AT_SYSINFO_EHDR))
+        return error_host(err, "this host has no vDSO, and the jailed monitor has no other clock; "
+                               "boot the host without vdso=0");
     monitor->timeout_ns = monitor->power_button_ns = monitor->probe_warning_ns = NEVER_NS;
     monitor->metrics_ns = monitor->brake_ns = NEVER_NS;
     monitor->signal_fd = take_signals();

@@ -68,8 +68,9 @@ static int create_vcpus(struct machine *machine, struct error *err)
     for_each_vcpu (vcpu, machine) {
         vcpu->machine = machine;
         vcpu->index = (unsigned)(vcpu - machine->vcpus);
+        vcpu->kick = KICK_CLOSED;
         vcpu->fd = kvm_call(machine->vm_fd, KVM_CREATE_VCPU, vcpu->index, err);
-        if (vcpu->fd < 0)
+        if (vcpu->fd < 0 || kick_open(&vcpu->kick, err) < 0)
             return -1;
 
         void *run = mmap(NULL, (size_t)run_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, vcpu->fd, 0);
@@ -113,8 +114,10 @@ void kvm_destroy_vm(struct machine *machine)
     for_each_vcpu (vcpu, machine) {
         if (vcpu->run)
             munmap(vcpu->run, vcpu->run_bytes);
-        if (vcpu->machine)
+        if (vcpu->machine) {
             close_fd(&vcpu->fd);
+            kick_close(&vcpu->kick);
+        }
     }
     arch_destroy(machine);
     close_fd(&machine->vm_fd);

@@ -21,6 +21,8 @@ static void plan_vcpu(struct thread_plan *thread, struct vcpu *vcpu)
     thread->role = JAIL_VCPU;
     thread->vcpu = vcpu;
     keep(thread, vcpu->fd);
+    keep(thread, vcpu->kick.receive_fd);
+    keep(thread, vcpu->kick.signal_fd);
     for_each_device (device, vcpu->machine)
         keep(thread, virtio_device_wake_fd(device->virtio));
 }

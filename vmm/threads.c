@@ -24,30 +24,18 @@ struct thread_launch {
     struct thread threads[];
 };
 
-static void on_kick(int number)
-{
-    (void)number;
-}
-
 static void *thread_main(void *argument)
 {
     struct thread_plan *thread = &((struct thread *)argument)->plan;
     struct thread_launch *launch = ((struct thread *)argument)->launch;
+    struct vcpu *vcpu = thread->vcpu;
     struct error err;
 
     fatal_name_thread(thread->name);
     prctl(PR_SET_NAME, thread->name);
-    if (thread->vcpu) {
-        sigset_t kick;
 
-        sigemptyset(&kick);
-        sigaddset(&kick, VCPU_KICK_SIGNAL);
-        pthread_sigmask(SIG_UNBLOCK, &kick, NULL);
-        thread->vcpu->process_id = getpid();
-        thread->vcpu->thread_id = gettid();
-    }
-
-    bool jailed = jail_keep_only_fds(thread->fds, thread->fd_count, &err) == 0 &&
+    bool jailed = (!vcpu || kick_aim_here(&vcpu->kick, vcpu->fd, &err) == 0) &&
+                  jail_keep_only_fds(thread->fds, thread->fd_count, &err) == 0 &&
                   jail_install_filter(&vmm_jail, thread->role, launch->api, &err) == 0;
     if (!jailed && !atomic_flag_test_and_set(&launch->failed))
         *launch->err = err;
@@ -55,8 +43,8 @@ static void *thread_main(void *argument)
         futex_wake_all(&launch->unjailed_count);
     if (!jailed)
         return NULL;
-    if (thread->vcpu)
-        vcpu_run(thread->vcpu);
+    if (vcpu)
+        vcpu_run(vcpu);
     virtio_device_run(thread->device);
 }
 
@@ -86,8 +74,11 @@ static void close_handed_over(struct machine *machine)
 {
     int fds[VIRTIO_DEVICE_FDS_MAX];
 
-    for_each_vcpu (vcpu, machine)
+    for_each_vcpu (vcpu, machine) {
         close(vcpu->fd);
+        close(vcpu->kick.receive_fd);
+        close(vcpu->kick.signal_fd);
+    }
     for_each_device (device, machine)
         for (size_t count = virtio_device_own_fds(device->virtio, fds); count > 0; count--)
             close(fds[count - 1]);
@@ -103,7 +94,6 @@ int threads_start(struct machine *machine, struct error *err)
     launch->api = machine->config->api_socket != NULL;
     launch->unjailed_count = count;
     launch->err = err;
-    sigaction(VCPU_KICK_SIGNAL, &(struct sigaction){.sa_handler = on_kick}, NULL);
 
     if (create_threads(launch, machine, err) < 0)
         return -1;

@@ -41,14 +41,14 @@ void vcpu_request_run(struct vcpu *vcpu)
 }
 
 /*
- * The signal ends a KVM_RUN that is under way, and immediate_exit ends the next one, after it has
+ * The kick ends a KVM_RUN that is under way, and immediate_exit ends the next one, after it has
  * completed a pending MMIO access. So a vCPU only ever pauses between instructions.
  */
 void vcpu_request_pause(struct vcpu *vcpu)
 {
     post(vcpu, REQUEST_PAUSE);
     set_immediate_exit(vcpu, 1);
-    tgkill(vcpu->process_id, vcpu->thread_id, VCPU_KICK_SIGNAL);
+    kick_send(&vcpu->kick);
 }
 
 bool vcpu_settled(const struct vcpu *vcpu)
@@ -139,6 +139,7 @@ static enum ending run_guest(struct vcpu *vcpu)
             ending = handle_exit(vcpu);
         } else if (errno == EINTR) {
             vcpu->exits[VCPU_EXIT_SIGNAL]++;
+            kick_clear(&vcpu->kick);
             if (wait_until_running(vcpu))
                 arch_vcpu_resumed(vcpu);
         } else if ((errno != EAGAIN && errno != ENOMEM) || ++retries > RUN_RETRIES_MAX) {

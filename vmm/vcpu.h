@@ -2,12 +2,10 @@
 #pragma once
 
 #include "base/state.h"
+#include "vmm/kick.h"
 
-#include <signal.h>
 #include <stdatomic.h>
 
-/* Interrupts KVM_RUN. Any other process that a broken monitor sent it to would ignore it. */
-#define VCPU_KICK_SIGNAL  SIGURG
 #define VCPU_REPORT_BYTES 1024
 
 enum vcpu_exit {
@@ -24,7 +22,7 @@ struct vcpu {
     int fd;
     struct kvm_run *run;
     size_t run_bytes;
-    pid_t process_id, thread_id;
+    struct kick kick;
 
     /* A serial number above a kind. The thread copies `request` to `done` when it has complied. */
     _Atomic uint32_t request, done;

@@ -2,10 +2,8 @@
 #include "vmm/vmm_jail.h"
 
 #include "vmm/config/config.h"
-#include "vmm/vcpu.h"
 
 #include <asm/ioctls.h>
-#include <asm/socket.h>
 #include <linux/fs.h>
 #include <linux/futex.h>
 #include <linux/if_tun.h>
@@ -49,33 +47,29 @@ enum {
 
 /* clang-format off */
 #define IOCTL(request, reason) "ioctl", reason, {{1, request, #request}}
+/* transfer_calls.c turns every read and write into one of these two. */
+#define NO_FLAGS {{5, 0, "no flags"}}
 
 static const struct jail_rule rules[] = {
-    {ALL, "write", "signal an eventfd; send to stderr, the log or a client"},
+    {ALL, "pwritev2", "write to a back end, an eventfd, stderr, the log, a client or a snapshot", NO_FLAGS},
+    {ALL & ~URING, "preadv2", "read a back end, an eventfd, a signal, a client or a snapshot", NO_FLAGS},
     {ALL, "futex", "wait for a lock or for another thread", {JAIL_ARG(1, FUTEX_WAIT_PRIVATE)}},
     {ALL, "futex", "wake a thread that waits", {JAIL_ARG(1, FUTEX_WAKE_PRIVATE)}},
     {ALL, "exit_group", "end the process"},
     {CONTROL | DEVICES, "epoll_pwait", "wait for work"},
     {CONTROL | NET | VSOCK | CONSOLE, "epoll_ctl", "choose what to wait for"},
-    {CONTROL, "read", "take an eventfd's count, a signal or a client's bytes"},
-    {CONTROL | DEVICES, "clock_gettime", "deadlines and rate limits, where the vDSO cannot answer"},
 
     {VCPU, IOCTL(KVM_RUN, "run the guest")},
-    {VCPU, "rt_sigreturn", "return from the signal that interrupts KVM_RUN"},
     {VCPU | API, IOCTL(KVM_GET_MP_STATE, "snapshots")},
     {VCPU | API, IOCTL(KVM_GET_VCPU_EVENTS, "snapshots")},
 
     {URING, "io_uring_enter", "submit to the ring, which has its own allow-list"},
-    {SYNC, "preadv", "read the disk"},
-    {SYNC, "pwritev", "write the disk"},
     {SYNC, "fdatasync", "flush the disk"},
     {SYNC, "fallocate", "discard, and write zeroes"},
     {BLOCK | API, "recvmsg", "receive a swapped disk"},
     {BLOCK | API, "close", "let go of the disk that was swapped out"},
     {URING | API, "io_uring_register", "give the ring a swapped disk", {JAIL_ARG(1, IORING_REGISTER_FILES_UPDATE)}},
 
-    {NET | VSOCK | CONSOLE, "readv", "receive straight into guest memory"},
-    {NET | VSOCK | CONSOLE, "writev", "send straight from guest memory"},
     {NET, IOCTL(TUNSETOFFLOAD, "make the tap's offloads follow the negotiated features")},
     {VSOCK | CONSOLE, "accept4", "take a connection from the host"},
     {VSOCK | CONSOLE, "close", "end a connection"},
@@ -86,10 +80,9 @@ static const struct jail_rule rules[] = {
     {CONTROL, IOCTL(TIOCGWINSZ, "follow the terminal's size")},
     {CONTROL, IOCTL(TCSETS, "restore the terminal's mode")},
     {CONTROL, IOCTL(FIONBIO, "make a shared standard stream blocking again")},
-    {CONTROL, "tgkill", "interrupt a vCPU", {JAIL_ARG(2, VCPU_KICK_SIGNAL)}},
     {CONTROL, "unlinkat", "remove sockets at the end, and a snapshot's leftovers"},
     {CONTROL | API, "accept4", "take an API client"},
-    {CONTROL | API, "getsockopt", "refuse a client in this process", {JAIL_ARG(1, SOL_SOCKET), JAIL_ARG(2, SO_PEERCRED)}},
+    {CONTROL | API, "recvmsg", "read a request, and learn that it does not come from this process"},
     {CONTROL | API, "close", "end a client's connection; close a file"},
     {CONTROL | API, "openat", "open a swapped disk or a snapshot's files"},
     {CONTROL | API, "statx", "learn what a path is, and where it lies"},
@@ -97,8 +90,6 @@ static const struct jail_rule rules[] = {
     {CONTROL | API, "flock", "lock a swapped disk, or a snapshot's file"},
     {CONTROL | API, IOCTL(BLKSSZGET, "learn a swapped block device's sector size")},
     {CONTROL | API, "sendmsg", "hand a swapped disk to its thread"},
-    {CONTROL | API, "preadv", "read a disk's header, the page map, or the base of a diff"},
-    {CONTROL | API, "pwritev", "write a snapshot"},
     {CONTROL | API, "ftruncate", "size a snapshot's memory file"},
     {CONTROL | API, "fdatasync", "make a snapshot durable"},
     {CONTROL | API, "mkdirat", "stage a snapshot directory"},
@@ -120,6 +111,7 @@ const struct jail_spec vmm_jail_spec = {
     .limit_count = ARRAY_SIZE(limits),
     .rules = rules,
     .rule_count = ARRAY_SIZE(rules),
+    .failing_call = "clock_gettime", /* See clock_ns(). */
     .role_count = JAIL_ROLES,
     /* vsock's cache is the slowest to fill, and its calls are many only when each moves much. */
     .quiet_roles = CONTROL | VCPU | VSOCK | CONSOLE,

@@ -5,6 +5,6 @@ endif()
 
 thimble_fuzzer(loader SOURCES loader.c LIBRARIES boot)
 thimble_fuzzer(bus SOURCES fuzz_bus.c LIBRARIES vmm_machine fake_host fuzz_common RUNS 10000)
-wrap_functions(fuzz-bus arch_vcpu_state futex_wait futex_wake_all tgkill write_full)
+wrap_functions(fuzz-bus arch_vcpu_state futex_wait futex_wake_all kick_send write_full)
 thimble_fuzzer(snapshot SOURCES snapshot.c LIBRARIES vmm_machine RUNS 1000)
 wrap_functions(fuzz-snapshot ioctl)

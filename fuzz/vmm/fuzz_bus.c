@@ -231,10 +231,9 @@ WRAP(void, arch_vcpu_state, struct vcpu *saved, struct state *state)
     (void)saved, (void)state;
 }
 
-WRAP(int, tgkill, pid_t process, pid_t thread, int signal_number)
+WRAP(void, kick_send, const struct kick *kick)
 {
-    (void)process, (void)thread, (void)signal_number;
-    return 0;
+    (void)kick;
 }
 
 WRAP(int, write_full, int fd, const uint8_t *text, size_t length)
@@ -272,7 +271,7 @@ static void build_machine(void)
     }
     arch = (struct arch_machine){.lock = PTHREAD_MUTEX_INITIALIZER};
     ioapic_init(&arch.ioapic, boot_pin_count(&machine.layout));
-    *vcpu = (struct vcpu){&machine, 0, fd->number, &shared.run};
+    *vcpu = (struct vcpu){&machine, 0, fd->number, &shared.run, .kick = KICK_CLOSED};
     config.early_console = true;
 }
 

@@ -79,7 +79,8 @@ static void restore(struct saved_guest *saved, struct config *config)
         return;
     if (arch_create(machine, &err) == 0) {
         for_each_vcpu (vcpu, machine)
-            *vcpu = (struct vcpu){machine, (unsigned)(vcpu - machine->vcpus), -1};
+            *vcpu =
+                (struct vcpu){machine, (unsigned)(vcpu - machine->vcpus), -1, .kick = KICK_CLOSED};
         adopt_cpu(machine, saved->file.body);
         if (snapshot_restore(saved, machine, &err) == 0)
             assert(saved->file.body.position == saved->file.body.size_bytes);

@@ -24,10 +24,6 @@ DEVICES = {"block0", "block1", "net0", "vsock", "console"}
 
 # What no workload can be sure to use: {rule: (threads, why it is needed)}.
 SELDOM = {
-    "clock_gettime": (
-        {"control", *DEVICES},
-        "The vDSO makes the call on a host whose clock it cannot read, such as one on the HPET",
-    ),
     "futex FUTEX_WAIT_PRIVATE": (
         {"control", *DEVICES},
         "Two threads may want a lock at once; and a failed thread waits for the clean-up",

@@ -1,7 +1,10 @@
 """The filters that a running monitor really has, and what happens to a thread that breaks one."""
 
+import os
 import signal
 import socket
+import time
+from pathlib import Path
 
 import pytest
 
@@ -31,20 +34,20 @@ def filters_of(guest):
     return filters
 
 
-@pytest.mark.parametrize(("api", "most"), [(False, 24), (True, 36)])
+@pytest.mark.parametrize(("api", "most"), [(False, 16), (True, 28)])
 def test_the_filters_allow_few_calls(lab, api, most):
     filters = filters_of(start_every_role(lab, *(["--api-sock", lab.path("api")] if api else [])))
     calls = {name: allowed_calls(program) for name, program in filters.items()}
     together = set().union(*calls.values())
     print({name: len(allowed) for name, allowed in calls.items()}, len(together))
 
-    assert "ioctl" in calls["vcpu0"] and len(calls["vcpu0"]) <= 8
-    assert all(len(calls[name]) <= 16 for name in THREADS[2:])
+    assert "ioctl" in calls["vcpu0"] and len(calls["vcpu0"]) <= 5
+    assert all(len(calls[name]) <= 11 for name in THREADS[2:])
     assert len(together) <= most
     assert not together & {"mmap", "mprotect", "brk", "clone", "clone3", "execve", "io_uring_setup"}
     assert [name for name in THREADS if "openat" in calls[name]] == (["control"] if api else [])
 
-    write = call_numbers()["write"]
+    write = call_numbers()["pwritev2"]
     for program in filters.values():
         assert may_allow(program, write)
         assert not may_allow(program, write | X32_BIT)
@@ -58,6 +61,8 @@ def test_the_filters_allow_few_calls(lab, api, most):
         ("control", "tgkill", [1, 1, 0]),
         ("control", "ioctl", [2, TIOCSTI, "x"]),
         ("vcpu0", "read", [0, 0, 0]),
+        ("vcpu0", "rt_sigreturn", []),
+        ("block1", "pwritev2", [2, 0, 0, 0, 0, os.RWF_APPEND]),
         ("block0", "io_uring_setup", [1, 0]),
         ("block1", "io_uring_enter", [0]),
         ("net0", "socket", [socket.AF_UNIX, socket.SOCK_STREAM, 0]),
@@ -80,3 +85,20 @@ def test_no_flag_turns_the_filters_off(lab):
         assert "Seccomp:\t2\n" in (guest.threads()[name] / "status").read_text()
     guest.send_signal(signal.SIGTERM)
     assert guest.ending() == (0, "stopped")
+
+
+def test_the_clock_goes_on_where_the_vdso_cannot_read_it(lab):
+    sources = Path("/sys/devices/system/clocksource/clocksource0")
+    current = sources / "current_clocksource"
+    others = set((sources / "available_clocksource").read_text().split()) & {"hpet", "acpi_pm"}
+    if not others:
+        pytest.skip("this host has no clock source that the vDSO cannot read")
+    lab.defer(current.write_text, current.read_text())
+    current.write_text(min(others))
+
+    before_ns = time.monotonic_ns()
+    guest = start_tiny(lab, HALT, "--timeout", "1s")
+    assert guest.ending()[1] == "timeout"
+    (ended,) = guest.events("exit")
+    assert before_ns + 10**9 <= ended["monotonic_ns"] <= time.monotonic_ns() + 2 * 10**7
+    assert abs(ended["utc_timestamp_ms"] / 1000 - time.time()) < 600

@@ -146,7 +146,7 @@ def test_a_full_disk_costs_neither_the_snapshot_nor_the_guest(lab):
 @pytest.mark.parametrize(
     ("as_directory", "call", "nth", "survivor"),
     [
-        (True, "pwritev", 3, "earlier"),
+        (True, "pwritev2", 3, "earlier"),
         (True, "renameat2", 2, "earlier"),
         (False, "renameat2", 1, "earlier"),
         (False, "renameat2", 2, "later"),

@@ -133,6 +133,10 @@ json_t *descriptors_of_thread(const struct model *model, const struct thread_pla
             add_standard(list, "stderr", *fd);
         else if (thread->vcpu && *fd == thread->vcpu->fd)
             add(list, "vcpu", "vcpu", 1);
+        else if (thread->vcpu && *fd == thread->vcpu->kick.receive_fd)
+            add(list, "kicks", "stream", 1);
+        else if (thread->vcpu && *fd == thread->vcpu->kick.signal_fd)
+            add(list, "signals", "signalfd", 1);
         else
             add_back_end(list, model->config, thread, number, *fd);
     }
@@ -162,6 +166,7 @@ json_t *descriptors_of_control(const struct model *model)
     add(list, "epoll", "epoll", 1);
     add(list, "signals", "signalfd", 1);
     add(list, "wake control", "eventfd", 1);
+    add(list, "kick vcpu", "stream", config->vcpu_count);
     for_each_device (device, model->machine) {
         add(list, "wake device", "eventfd", 1);
         add(list, "interrupt", "eventfd", 1);

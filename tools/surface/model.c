@@ -148,6 +148,9 @@ int model_create(struct model *model, const struct config *config, struct error 
         vcpu->machine = model->machine;
         vcpu->index = (unsigned)(vcpu - model->machine->vcpus);
         vcpu->fd = VCPU_FD;
+        vcpu->kick = KICK_CLOSED;
+        if (kick_open(&vcpu->kick, err) < 0)
+            return -1;
     }
     return 0;
 }

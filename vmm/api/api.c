@@ -188,12 +188,28 @@ static bool take_request(struct api *api, struct api_connection *connection)
     return false;
 }
 
+/* A guest that has taken over a device's thread can reach the socket, but must not use it. */
+static bool is_other_process(const struct api *api, const struct msghdr *message)
+{
+    const struct cmsghdr *sender = CMSG_FIRSTHDR(message);
+
+    return sender && sender->cmsg_type == SCM_CREDENTIALS &&
+           ((const struct ucred *)CMSG_DATA(sender))->pid != api->own_pid;
+}
+
 static void receive_input(struct api *api, struct api_connection *connection)
 {
-    ssize_t length = read(connection->fd, connection->input + connection->input_bytes,
-                          INPUT_BYTES - connection->input_bytes);
+    /* The credentials come first, and leave no room for a descriptor. */
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct ucred))];
+    struct iovec room = {connection->input + connection->input_bytes,
+                         INPUT_BYTES - connection->input_bytes};
+    struct msghdr message = {.msg_iov = &room,
+                             .msg_iovlen = 1,
+                             .msg_control = control,
+                             .msg_controllen = sizeof(control)};
+    ssize_t length = recvmsg(connection->fd, &message, 0);
 
-    if (length == 0 || (length < 0 && errno != EAGAIN))
+    if (length < 0 ? errno != EAGAIN : length == 0 || !is_other_process(api, &message))
         hang_up(api, connection);
     else if (length > 0 && connection->state == CONNECTION_OPEN)
         connection->input_bytes += (size_t)length;
@@ -234,15 +250,6 @@ static struct api_connection *find_place(struct api *api, uint64_t now_ns)
                                                     : &api->connections[API_CONNECTIONS_MAX];
 }
 
-/* A guest that has taken over a device's thread can reach the socket, but must not use it. */
-static bool is_other_process(const struct api *api, int fd)
-{
-    struct ucred peer;
-    socklen_t size = sizeof(peer);
-
-    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.pid != api->own_pid;
-}
-
 static void accept_connection(struct api *api, uint64_t now_ns)
 {
     int fd = accept4(api->listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
@@ -250,10 +257,6 @@ static void accept_connection(struct api *api, uint64_t now_ns)
     if (fd < 0)
         return;
     watch_listener(api, EPOLL_CTL_MOD); /* Reports it again if more are waiting. */
-    if (!is_other_process(api, fd)) {
-        close(fd);
-        return;
-    }
 
     struct api_connection *connection = find_place(api, now_ns);
     size_t place = (size_t)(connection - api->connections);
@@ -319,7 +322,8 @@ static int start_listening(struct api *api, const char *path, struct error *err)
         return error_prefix(err, "API");
 
     api->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-    if (api->epoll_fd >= 0 && watch_listener(api, EPOLL_CTL_ADD) == 0)
+    if (api->epoll_fd >= 0 && watch_listener(api, EPOLL_CTL_ADD) == 0 &&
+        setsockopt(api->listen_fd, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)) == 0)
         return 0;
     error_host(err, "cannot watch the API's socket: %m");
     unlink(path);

@@ -1,6 +1,7 @@
 /* The server runs in the test's own thread, so each step is known to have happened. */
 #include "base/io.h"
 #include "base/unix_socket.h"
+#include "base/wrap.h"
 #include "tests/unit/api/fake_monitor.h"
 #include "tests/unit/unit.h"
 #include "vmm/api/http.h"
@@ -9,7 +10,6 @@
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 
 #define GET     "GET /version HTTP/1.1\r\nHost: localhost\r\n\r\n"
 #define PATCH   "PATCH /machine-config HTTP/1.1\r\n"
@@ -21,6 +21,13 @@ static struct fake_monitor fake;
 static struct error err;
 static struct api *api;
 static char text[64 * KIB];
+static bool knows_its_pid;
+
+/* The server refuses its own process, which is also the test's. */
+WRAP(pid_t, getpid, void)
+{
+    return knows_its_pid ? __real_getpid() : -1;
+}
 
 static void set_up(void)
 {
@@ -41,17 +48,11 @@ static void serve_at(uint64_t time_ns)
     while (poll(&ready, 1, 0) > 0);
 }
 
-/* A child makes the connection, since the server refuses its own process. */
 static int connect_client(void)
 {
-    int fd = socket(AF_UNIX, SOCK_STREAM, 0), status;
-    struct sockaddr_un address;
+    int fd = unix_connect("api", &err);
 
-    ck_assert_int_eq(unix_address(&address, "api", &err), 0);
-    pid_t child = fork();
-    if (child == 0)
-        _exit(connect(fd, (struct sockaddr *)&address, sizeof(address)) != 0);
-    ck_assert(waitpid(child, &status, 0) == child && status == 0);
+    ck_assert_msg(fd >= 0, "%s", err.message);
     return fd;
 }
 
@@ -210,10 +211,11 @@ START_TEST(the_socket_is_private)
 {
     struct stat info;
 
+    knows_its_pid = true;
     set_up();
     ck_assert(stat("api", &info) == 0 && (info.st_mode & 0077) == 0);
-    int own = unix_connect("api", &err);
-    serve_at(0);
+    int own = connect_client();
+    ck_assert_str_eq(exchange(own, GET), "");
     ck_assert(is_closed(own));
 }
 END_TEST

@@ -57,8 +57,8 @@ START_TEST(the_least_guest_has_the_least_surface)
     expect(report, "devices", "{}");
     expect(report, "jail.directories", "[]");
     expect(report, "union.calls",
-           "['clock_gettime','epoll_ctl','epoll_pwait','exit_group','futex','ioctl','read',"
-           "'rt_sigreturn','tgkill','unlinkat','write']");
+           "['epoll_ctl','epoll_pwait','exit_group','futex','ioctl','preadv2','pwritev2',"
+           "'unlinkat']");
 }
 
 START_TEST(an_api_with_no_allowed_directory_keeps_the_whole_root)
