@@ -27,3 +27,9 @@ static inline void observed_copy(void *to, const void *from, size_t length)
     observe_fetch(from, to, length);
     observe_store(to, from, length);
 }
+
+static inline void observed_zero(void *to, size_t length)
+{
+    memset(to, 0, length);
+    observe_store(to, NULL, length);
+}

@@ -38,6 +38,10 @@ stage_lint() {
     scripts/lint.sh
 }
 
+stage_prove() {
+    scripts/prove.sh && { ((slow == 0)) || scripts/prove.sh --mutate; }
+}
+
 stage_system() {
     tests/system/run.sh "$BUILD_DIR" --durations 15 "${pytest_arguments[@]}" || return
     [[ $slow == 0 || $ARCH != x86_64 ]] ||
@@ -82,19 +86,19 @@ set -- "${ARGUMENTS[@]}"
 checks=() arm64=() intel=() system=() pytest_arguments=() slow=0
 while (($#)); do
     case $1 in
-    unit | native | sanitize | lint) checks+=("$1") ;;
+    unit | native | sanitize | lint | prove) checks+=("$1") ;;
     arm64) arm64=(arm64) ;;
     intel) intel=(intel) ;;
     system) system=(system) ;;
     --slow) pytest_arguments+=(-m "") && slow=1 ;;
     --) pytest_arguments+=("${@:2}") && break ;;
-    *) die "no stage '$1'; there are: unit, native, sanitize, lint, arm64, intel, system" ;;
+    *) die "no stage '$1'; there are: unit, native, sanitize, lint, prove, arm64, intel, system" ;;
     esac
     shift
 done
 if ((${#checks[@]} + ${#arm64[@]} + ${#intel[@]} + ${#system[@]} == 0)); then
     checks=(unit) system=(system)
-    [[ -n $CROSS ]] || checks+=(native sanitize lint)
+    [[ -n $CROSS ]] || checks+=(native sanitize lint prove)
     [[ $ARCH == arm64 ]] || arm64=(arm64) intel=(intel)
 fi
 [[ ${#intel[@]} == 0 || $ARCH == x86_64 ]] || die "the intel stage needs x86-64"

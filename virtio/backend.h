@@ -102,7 +102,7 @@ struct virtio_device {
     _Atomic bool needs_reset, probed;
     _Atomic bool config_unread; /* Reading it after a change wakes the thread. */
     _Atomic int flush_error;
-    _Atomic(const char *) fault;
+    const char *_Atomic fault;
     struct virtio_counters counters;
 
     /* The thread's own. */

@@ -20,9 +20,11 @@ void iov_append(struct iov_list *list, void *base, size_t length);
 void iov_append_range(struct iov_list *list, const struct iov_list *from, uint64_t offset,
                       uint64_t length);
 
-/* These two change the parts themselves. */
+/* These three change the parts themselves. */
 void iov_skip(struct iov_list *list, uint64_t length);
 void iov_truncate(struct iov_list *list, uint64_t length);
+/* Cuts off the last byte, and returns where it lies. NULL if the list is empty. */
+uint8_t *iov_take_last(struct iov_list *list);
 
 size_t iov_read(const struct iov_list *list, uint64_t offset, void *to, size_t length);
 size_t iov_write(const struct iov_list *list, uint64_t offset, const void *from, size_t length);

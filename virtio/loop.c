@@ -132,7 +132,7 @@ static void close_queues(struct virtio_device *device, uint32_t live)
     drain(device);
     for (unsigned i = 0; i < device->ops->queue_count; i++) {
         if (!(live & BIT(i)))
-            device->queues[i] = (struct virtq){0};
+            virtq_close(&device->queues[i]);
     }
     if (device->active && !(live & VIRTIO_LIVE)) {
         device->active = false;

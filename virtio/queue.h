@@ -25,17 +25,16 @@ enum virtq_direction {
 
 struct virtq {
     const struct guest_memory *memory;
-    const struct vring_desc *descriptors;
-    struct vring_avail *available;
-    struct vring_used *used;
+    const uint8_t *descriptors, *available; /* In guest memory, as is `used`. */
+    uint8_t *used;
     uint16_t size; /* 0 while closed. */
     bool event_index, indirect;
     uint16_t next_available, next_used;
     uint16_t seen_available; /* The driver's index, loaded again only once it has been reached. */
     uint16_t published;      /* The used index that the guest can see. */
     uint16_t interrupted_at; /* `published` when an interrupt was last considered. */
-    uint64_t in_flight[VIRTQ_SIZE_MAX / 64];
     const char *fault; /* Why the queue is broken, or NULL. */
+    bool in_flight[VIRTQ_SIZE_MAX];
 };
 
 /* Every part lies in guest RAM, and no part is empty. */
@@ -48,6 +47,7 @@ struct virtq_chain {
 /* Starts both rings at `index`. Returns what is wrong with the layout, or NULL. */
 const char *virtq_open(struct virtq *queue, const struct guest_memory *memory,
                        const struct virtq_layout *layout, uint64_t features, uint16_t index);
+void virtq_close(struct virtq *queue);
 
 /* Takes the next chain. If there is none, the guest will notify the device of the next one. */
 bool virtq_pop(struct virtq *queue, enum virtq_direction direction, struct virtq_chain *chain);

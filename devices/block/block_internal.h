@@ -18,7 +18,7 @@
 struct block_request {
     SLIST_ENTRY(block_request) link;
     uint32_t type;
-    uint8_t *status;       /* In guest memory. */
+    uint8_t *status;       /* The chain's last writable byte. */
     uint32_t size_bytes;   /* Of the data. */
     uint32_t answer_bytes; /* The data that success writes to the guest. */
     struct engine_job job;

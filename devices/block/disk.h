@@ -42,5 +42,5 @@ void disk_close(struct disk *disk);
 /* A last sector that is not whole counts, and is padded with zeros. */
 static inline uint64_t disk_sectors(const struct disk *disk)
 {
-    return align_up(disk->size_bytes, DISK_SECTOR_BYTES) / DISK_SECTOR_BYTES;
+    return (disk->size_bytes + DISK_SECTOR_BYTES - 1) / DISK_SECTOR_BYTES;
 }

@@ -40,10 +40,19 @@ static void complete(struct block *block, struct block_request *request, uint8_t
     block->unpaced_requests++;
 }
 
-static bool fits_disk(const struct disk *disk, uint64_t sector, uint64_t length)
+/*
+ * Whether those sectors lie on the disk. If so, the job gets their place in the image. The padding
+ * of the last sector is not in the image, which never grows.
+ */
+static bool place_on_disk(const struct disk *disk, uint64_t sector, uint64_t length,
+                          struct engine_job *job)
 {
-    return length % DISK_SECTOR_BYTES == 0 &&
-           range_fits(sector, length / DISK_SECTOR_BYTES, disk_sectors(disk));
+    if (length % DISK_SECTOR_BYTES != 0 ||
+        !range_fits(sector, length / DISK_SECTOR_BYTES, disk_sectors(disk)))
+        return false;
+    job->offset = min_u64(sector * DISK_SECTOR_BYTES, disk->size_bytes);
+    job->length = min_u64(length, disk->size_bytes - job->offset);
+    return true;
 }
 
 /* Whether all that lies past `offset`, which is less than a sector, is zeros. */
@@ -57,23 +66,21 @@ static bool ends_in_zeros(const struct iov_list *data, uint64_t offset)
 
 static int prepare_transfer(struct block *block, struct block_request *request, uint64_t sector)
 {
-    const struct disk *disk = &block->engine.disk;
     struct virtq_chain *chain = &request->chain;
+    struct engine_job place;
     bool reading = request->type == VIRTIO_BLK_T_IN;
     struct iov_list data = reading ? chain->writable : chain->readable;
     const struct iov_list *other = reading ? &chain->readable : &chain->writable;
 
     if (other->size_bytes > 0 || data.size_bytes > BLOCK_REQUEST_MAX_BYTES ||
-        !fits_disk(disk, sector, data.size_bytes))
+        !place_on_disk(&block->engine.disk, sector, data.size_bytes, &place))
         return VIRTIO_BLK_S_IOERR;
     if (data.size_bytes == 0)
         return VIRTIO_BLK_S_OK;
     request->size_bytes = data.size_bytes;
     request->answer_bytes = reading ? data.size_bytes : 0;
 
-    /* The padding of the last sector is not in the image, which never grows. */
-    uint64_t offset = sector * DISK_SECTOR_BYTES;
-    uint64_t present = min_u64(data.size_bytes, disk->size_bytes - offset);
+    uint64_t present = place.length;
     if (reading)
         iov_zero(&data, present, data.size_bytes - present);
     else if (!ends_in_zeros(&data, present))
@@ -81,14 +88,13 @@ static int prepare_transfer(struct block *block, struct block_request *request, 
     iov_truncate(&data, present);
 
     request->job = (struct engine_job){
-        .action = reading ? ENGINE_READ : ENGINE_WRITE, .offset = offset, .data = data};
+        .action = reading ? ENGINE_READ : ENGINE_WRITE, .offset = place.offset, .data = data};
     return NEEDS_IO;
 }
 
 /* Discard and write-zeroes. */
 static int prepare_range(struct block *block, struct block_request *request)
 {
-    const struct disk *disk = &block->engine.disk;
     bool discard = request->type == VIRTIO_BLK_T_DISCARD;
     struct virtio_blk_discard_write_zeroes range;
 
@@ -102,18 +108,10 @@ static int prepare_range(struct block *block, struct block_request *request)
 
     uint64_t length = (uint64_t)range.num_sectors * DISK_SECTOR_BYTES;
     if (length > (discard ? BLOCK_DISCARD_MAX_BYTES : BLOCK_REQUEST_MAX_BYTES) ||
-        !fits_disk(disk, range.sector, length))
+        !place_on_disk(&block->engine.disk, range.sector, length, &request->job))
         return VIRTIO_BLK_S_IOERR;
-    if (length == 0)
-        return VIRTIO_BLK_S_OK;
-
-    uint64_t offset = range.sector * DISK_SECTOR_BYTES;
-    request->job = (struct engine_job){
-        .action = discard || range.flags ? ENGINE_PUNCH_HOLE : ENGINE_ZERO_RANGE,
-        .offset = offset,
-        .length = min_u64(length, disk->size_bytes - offset),
-    };
-    return NEEDS_IO;
+    request->job.action = discard || range.flags ? ENGINE_PUNCH_HOLE : ENGINE_ZERO_RANGE;
+    return length == 0 ? VIRTIO_BLK_S_OK : NEEDS_IO;
 }
 
 /* Returns the request's status, or NEEDS_IO. */
@@ -152,20 +150,6 @@ static int prepare(struct block *block, struct block_request *request)
     }
 }
 
-/* The status is the chain's last writable byte. */
-static bool split_off_status(struct block_request *request)
-{
-    struct iov_list *writable = &request->chain.writable;
-
-    if (writable->count == 0)
-        return false;
-
-    const struct iovec *last = &writable->parts[writable->count - 1];
-    request->status = (uint8_t *)last->iov_base + last->iov_len - 1;
-    iov_truncate(writable, writable->size_bytes - 1);
-    return true;
-}
-
 /* Returns the request, which is complete or under way, or NULL if none may start now. */
 static const struct block_request *start_request(struct block *block)
 {
@@ -175,7 +159,8 @@ static const struct block_request *start_request(struct block *block)
     if (!request || !engine_has_room(&block->engine) || !SLIST_EMPTY(&block->slow) ||
         !virtq_pop(queue, VIRTQ_BOTH, &request->chain))
         return NULL;
-    if (!split_off_status(request))
+    request->status = iov_take_last(&request->chain.writable);
+    if (!request->status)
         queue->fault = "a disk request has no room for its status";
     if (queue->fault || !limiter_admits(&block->limiter, &block->device)) {
         virtq_unpop(queue, request->chain.head);

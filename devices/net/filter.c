@@ -42,10 +42,12 @@ static uint16_t be16(const uint8_t *bytes)
 /* The only way to a frame's bytes: NULL unless they lie in both the frame and the copy. */
 static const uint8_t *take(struct judgement *frame, size_t length)
 {
-    if (!range_fits(frame->position, length, min_u64(frame->length, FILTER_COPY_BYTES)))
+    size_t start = frame->position, limit = min_u64(frame->length, FILTER_COPY_BYTES);
+
+    if (length > limit || start > limit - length)
         return NULL;
-    frame->position += length;
-    return frame->copy->bytes + frame->position - length;
+    frame->position = start + length;
+    return frame->copy->bytes + start;
 }
 
 /* Nothing may follow a packet but the padding of a short frame. */

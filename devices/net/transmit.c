@@ -92,7 +92,7 @@ static const char *judge(struct net *net, struct frame_copy *copy, size_t length
 /* Returns 0 if the frame was sent or refused by the filter, or an errno. */
 static int send_frame(struct net *net, const struct iov_list *buffer)
 {
-    struct frame_copy copy;
+    struct frame_copy copy = {0};
     struct packet packet;
     uint64_t most_bytes = net->is_stream ? NET_STREAM_FRAME_MAX_BYTES : NET_FRAME_MAX_BYTES;
 
@@ -119,7 +119,7 @@ static int send_frame(struct net *net, const struct iov_list *buffer)
     else
         iov_append(&frame, &copy.offload, net->tap_header_bytes);
     iov_append(&frame, copy.bytes, copied - NET_HEADER_BYTES);
-    iov_append_range(&frame, buffer, copied, buffer->size_bytes - copied);
+    iov_append_range(&frame, buffer, copied, length);
 
     int error = write_frame(net, &frame);
     if (error == 0)
