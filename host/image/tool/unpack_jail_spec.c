@@ -23,8 +23,8 @@ static const struct jail_limit limits[] = {{RLIMIT_NOFILE, OPEN_FILES_MAX}, {RLI
     JAIL_CALL("read", "read the source"), \
     JAIL_CALL("preadv", "read the source's first bytes, and the temporary file"), \
     JAIL_CALL("pwritev", "write the temporary file and the image"), \
-    JAIL_CALL("ftruncate", "size those two"), \
-    JAIL_CALL("lseek", "find their ends and holes"), \
+    JAIL_CALL("ftruncate", "size the temporary file and the image"), \
+    JAIL_CALL("lseek", "find a file's end and holes"), \
     JAIL_CALL("fcntl", "copy the source's descriptor", {JAIL_ARG(1, F_DUPFD_CLOEXEC)}), \
     JAIL_CALL("close", "close a file"), \
     JAIL_CALL("recvmsg", "receive the temporary file and the image"), \
@@ -45,10 +45,10 @@ static const struct jail_rule tree_rules[] = {
     JAIL_CALL("fcntl", "start a listing", {JAIL_ARG(1, F_GETFL)}),
     JAIL_CALL("fcntl", "start a listing", {JAIL_ARG(1, F_SETFD)}),
     JAIL_CALL("newfstatat", "learn a file's type, owner, mode and times"),
-    JAIL_CALL("fstat", "the same, for an open file"),
+    JAIL_CALL("fstat", "learn an open file's attributes"),
     JAIL_CALL("readlinkat", "read a symbolic link"),
     JAIL_CALL("llistxattr", "list a file's extended attributes"),
-    JAIL_CALL("lgetxattr", "read one"),
+    JAIL_CALL("lgetxattr", "read an extended attribute"),
     JAIL_CALL("geteuid", "give the caller's files to root"),
     JAIL_CALL("getegid", "give the caller's files to root's group"),
 };
