@@ -93,6 +93,10 @@ def test_the_monitor_of_a_run_from_a_template_is_checked(thimble):
     pid = thimble.guests()["box"]["monitor_pid"]
     assert b"--template" in Path(f"/proc/{pid}/cmdline").read_bytes()
     assert check(thimble, pid) == (set(), NOT_SHOWN_BY_THE_KERNEL)
+    for subject in (["box"], ["--pid", pid]):
+        assert f"process {pid}, agrees with" in thimble("surface", "--html", *subject)
+    other = thimble.attempt("surface", "--html", "box", "--cpus", 3)
+    assert (other.returncode, "<td>differs</td>" in other.stdout) == (1, True)
 
 
 def test_missing_layers_are_found(lab, thimble):

@@ -96,7 +96,7 @@ static json_t *only_in(json_t *facts, const json_t *others)
     return list;
 }
 
-/* A report of the first release does not describe the helpers, which is no change in them. */
+/* An older report does not describe the helpers or the other processes, which is no change. */
 static json_t *comparable(const json_t *report, const json_t *other)
 {
     json_t *copy = json_copy((json_t *)report);
@@ -105,6 +105,8 @@ static json_t *comparable(const json_t *report, const json_t *other)
     json_object_del(copy, "check");
     if (!json_object_get(other, "helpers"))
         json_object_del(copy, "helpers");
+    if (!json_object_get(other, "processes"))
+        json_object_del(copy, "processes");
     return copy;
 }
 

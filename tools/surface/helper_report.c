@@ -1,4 +1,7 @@
-/* The jails of the programs beside the monitor that read a guest's or a stranger's bytes. */
+/*
+ * The jails of the programs beside the monitor that read a guest's or a stranger's bytes. Each
+ * also has a row in process_report.c.
+ */
 #include "host/egress/egress_helper.h"
 #include "host/image/tool/unpack_jail.h"
 #include "host/relay/relay_jail.h"

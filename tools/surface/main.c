@@ -3,6 +3,7 @@
 #include "host/cli/flags.h"
 #include "tools/surface/check.h"
 #include "tools/surface/configure.h"
+#include "tools/surface/html.h"
 #include "tools/surface/named_guest.h"
 
 #include <signal.h>
@@ -13,6 +14,8 @@
 
 static const struct command_flag flags[] = {
     {"json", NULL, "print JSON"},
+    {"html", NULL, "print one self-contained web page that draws it all"},
+    {"draw", "REPORT", "print that page for a report from --json"},
     {"config-file", "FILE", "the monitor's configuration file"},
     {"pid", "PID", "check that monitor; with no configuration, against its own"},
     {"diff", "OLD [NEW]", "compare a report from --json with another, or with the configuration"},
@@ -26,6 +29,12 @@ static const struct syntax syntax = {
     "With a guest's NAME, show its surface, and check its running monitor against that.\n\n"
     "With NAME, --pid or --diff, the exit status is 1 if there is a difference.",
     flags,
+};
+
+enum surface_output {
+    AS_TABLE,
+    AS_JSON,
+    AS_PAGE
 };
 
 /* Both end with NULL, and begin with a program's name. */
@@ -114,17 +123,6 @@ static json_t *examine(const struct words *words, pid_t pid, struct error *err)
     return pid && !results ? NULL : json_incref(report);
 }
 
-static int show_report(const struct words *words, bool json)
-{
-    struct error err;
-    AUTO_JSON *report = examine(words, 0, &err);
-
-    if (!report)
-        return complain("%s", err.message);
-    (json ? print_json : print_table)(report);
-    return 0;
-}
-
 static void print_check(const json_t *check)
 {
     print_rows(json_object_get(check, "checks"), "",
@@ -136,7 +134,42 @@ static int status_of(const json_t *check)
     return json_is_true(json_object_get(check, "agrees")) ? 0 : EXIT_DIFFERENT;
 }
 
-static int show_check(const struct words *words, const char *pid_text, bool json)
+/* Prints a report with its check, if it has one. Returns the exit status. */
+static int show(const json_t *report, enum surface_output output)
+{
+    const json_t *check = json_object_get(report, "check");
+    struct error err;
+
+    if (output == AS_PAGE && html_page(report, &err) < 0)
+        return complain("%s", err.message);
+    if (output == AS_JSON)
+        print_json(report);
+    if (output == AS_TABLE)
+        print_table(report);
+    if (output == AS_TABLE && check) {
+        printf("\nThe running monitor, process %d\n", (int)number_at(check, "pid"));
+        print_check(check);
+    }
+    return check ? status_of(check) : 0;
+}
+
+static int show_report(const struct words *words, enum surface_output output)
+{
+    struct error err;
+    AUTO_JSON *report = examine(words, 0, &err);
+
+    return report ? show(report, output) : complain("%s", err.message);
+}
+
+static int show_saved(const char *path)
+{
+    struct error err;
+    AUTO_JSON *report = report_load(path, &err);
+
+    return !report || html_page(report, &err) < 0 ? complain("%s", err.message) : 0;
+}
+
+static int show_check(const struct words *words, const char *pid_text, enum surface_output output)
 {
     struct error err;
     uint64_t pid;
@@ -150,14 +183,16 @@ static int show_check(const struct words *words, const char *pid_text, bool json
     AUTO_JSON *report = examine(words, (pid_t)pid, &err);
     if (!report)
         return complain("%s", err.message);
+    if (output == AS_PAGE)
+        return show(report, output);
 
     const json_t *check = json_object_get(report, "check");
-    (json ? print_json : print_check)(check);
+    (output == AS_JSON ? print_json : print_check)(check);
     return status_of(check);
 }
 
 /* The name is the first of the monitor's words, and takes the place of the program's. */
-static int show_guest(const struct words *words, bool json)
+static int show_guest(const struct words *words, enum surface_output output)
 {
     struct words rest = {.monitor = words->monitor + 1, .monitor_count = words->monitor_count - 1};
     struct error err;
@@ -165,18 +200,7 @@ static int show_guest(const struct words *words, bool json)
 
     rest.monitor[0] = words->monitor[0];
     AUTO_JSON *report = pid < 0 ? NULL : examine(&rest, pid, &err);
-    if (!report)
-        return complain("%s", err.message);
-
-    const json_t *check = json_object_get(report, "check");
-    if (json) {
-        print_json(report);
-    } else {
-        print_table(report);
-        printf("\nThe running monitor, process %d\n", pid);
-        print_check(check);
-    }
-    return status_of(check);
+    return report ? show(report, output) : complain("%s", err.message);
 }
 
 static int show_diff(const struct words *words, const char *old_path, bool json)
@@ -217,14 +241,24 @@ static int run(const struct words *words)
 
     const char *pid = invocation_flag(&invocation, "pid");
     const char *old = invocation_flag(&invocation, "diff");
+    const char *saved = invocation_flag(&invocation, "draw");
     bool json = invocation_flag(&invocation, "json");
+    bool page = saved || invocation_flag(&invocation, "html");
+    enum surface_output output = page ? AS_PAGE : json ? AS_JSON : AS_TABLE;
+    if (page && (json || old))
+        return complain("give %s or %s, not both", saved ? "--draw" : "--html",
+                        json ? "--json" : "--diff");
+    if (saved && (pid || words->monitor_count > 1))
+        return complain("--draw takes all from its report; leave out the name and the other flags");
+    if (saved)
+        return show_saved(saved);
     if (pid && old)
         return complain("give --pid or --diff, not both");
     if (old)
         return show_diff(words, old, json);
     if (words->monitor[1] && words->monitor[1][0] != '-')
-        return pid ? complain("give --pid or a guest's name, not both") : show_guest(words, json);
-    return pid ? show_check(words, pid, json) : show_report(words, json);
+        return pid ? complain("give --pid or a guest's name, not both") : show_guest(words, output);
+    return pid ? show_check(words, pid, output) : show_report(words, output);
 }
 
 int main(int argc, char **argv)

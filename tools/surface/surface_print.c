@@ -187,6 +187,20 @@ static void print_thread(json_t *threads, const char *name, const json_t *thread
     }
 }
 
+static void print_unjailed(const json_t *report)
+{
+    const char *name;
+    json_t *process;
+
+    json_object_foreach(json_object_get(report, "processes"), name, process)
+    {
+        if (!json_object_get(json_object_get(report, "helpers"), name)) {
+            printf("\nNot jailed: %s\n", name);
+            print_fields(process);
+        }
+    }
+}
+
 void print_table(const json_t *report)
 {
     json_t *threads = json_object_get(report, "threads"), *member;
@@ -216,6 +230,7 @@ void print_table(const json_t *report)
     print_fields(json_object_get(report, "jail"));
     json_object_foreach(json_object_get(report, "helpers"), name, member)
         print_helper(name, member);
+    print_unjailed(report);
 }
 
 static void print_plain(const json_t *value)

@@ -134,40 +134,48 @@ static json_t *describe_thread(const struct model *model, enum jail_role role, j
                      role == JAIL_BLOCK_URING ? describe_ring(model) : NULL);
 }
 
-/* Keeps the strings in order, and each once. */
-static void add_to_set(json_t *set, json_t *text)
+static int compare_texts(const void *first, const void *second)
 {
-    size_t place = 0;
-    int order = 1;
+    return strcmp(*(const char *const *)first, *(const char *const *)second);
+}
 
-    while (place < json_array_size(set) &&
-           (order =
-                strcmp(json_string_value(text), json_string_value(json_array_get(set, place)))) > 0)
-        place++;
-    if (order != 0)
-        json_array_insert(set, place, text);
+json_t *sorted_keys(json_t *object)
+{
+    AUTO_FREE const char **keys = calloc(json_object_size(object) + 1, sizeof(*keys));
+    json_t *list = json_array(), *member;
+    const char *key;
+    size_t count = 0;
+
+    if (!keys)
+        abort();
+    json_object_foreach(object, key, member) keys[count++] = key;
+    qsort(keys, count, sizeof(*keys), compare_texts);
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(list, json_string(keys[i]));
+    return list;
 }
 
 static json_t *unite(json_t *threads)
 {
-    json_t *calls = json_array(), *ioctls = json_array(), *operations = json_array(), *thread;
+    AUTO_JSON *calls = json_object(), *ioctls = json_object(), *operations = json_object();
     const char *name;
+    json_t *thread;
 
     json_object_foreach(threads, name, thread)
     {
         for_each_item (call, json_object_get(thread, "calls")) {
             json_t *pin = json_array_get(json_object_get(call, "arguments"), 0);
-            AUTO_JSON *request = json_string(pin ? text_at(pin, "name") : "all");
 
-            add_to_set(calls, json_object_get(call, "name"));
+            add_to_set(calls, text_at(call, "name"));
             if (strcmp(text_at(call, "name"), "ioctl") == 0)
-                add_to_set(ioctls, request);
+                add_to_set(ioctls, pin ? text_at(pin, "name") : "all");
         }
         for_each_item (operation,
                        json_object_get(json_object_get(thread, "io_uring"), "operations"))
-            add_to_set(operations, operation);
+            add_to_set(operations, json_string_value(operation));
     }
-    return json_pack("{so so so}", "calls", calls, "ioctls", ioctls, "io_uring", operations);
+    return json_pack("{so so so}", "calls", sorted_keys(calls), "ioctls", sorted_keys(ioctls),
+                     "io_uring", sorted_keys(operations));
 }
 
 /* A directory that is there for files as well as for a socket is listed once. */
@@ -224,9 +232,9 @@ json_t *report_make(const struct model *model, struct error *err)
             json_object_set_new(devices, thread.name,
                                 describe_device(model, i - machine->layout.cpu_count));
     }
-    return json_pack("{si ss sb so so so so so so}", "format", REPORT_FORMAT, "architecture",
+    return json_pack("{si ss sb so so so so so so so}", "format", REPORT_FORMAT, "architecture",
                      SURFACE_ARCH, "api", config->api_socket != NULL, "ranges",
                      list_ranges(machine), "devices", devices, "threads", threads, "union",
                      unite(threads), "jail", describe_jail(&config->jail, &view), "helpers",
-                     report_helpers());
+                     report_helpers(), "processes", report_processes());
 }

@@ -38,6 +38,13 @@ const char *report_use(enum jail_use use);
 
 json_t *report_helpers(void);
 
+/* process_report.c */
+
+/* The "from" of bytes that no device of the guest's carries. */
+#define FROM_OUTSIDE "outside"
+
+json_t *report_processes(void);
+
 /* descriptors.c */
 
 json_t *descriptors_of_thread(const struct model *model, const struct thread_plan *thread);
@@ -70,6 +77,15 @@ static inline json_int_t number_at(const json_t *object, const char *key)
 {
     return json_integer_value(json_object_get(object, key));
 }
+
+/* A set of texts is an object, whose keys they are. */
+static inline void add_to_set(json_t *set, const char *text)
+{
+    json_object_set_new(set, text, json_null());
+}
+
+/* An array of an object's keys, in order. */
+json_t *sorted_keys(json_t *object);
 
 #define for_each_item(item, array)                                                                 \
     for (size_t item##_index = 0, item##_go = 1; item##_go; item##_go = 0)                         \

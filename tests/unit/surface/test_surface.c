@@ -131,6 +131,23 @@ START_TEST(the_helpers_are_reported_and_compared)
     expect(backwards, "removed", "[]");
 }
 
+START_TEST(the_processes_are_compared_only_if_both_reports_have_them)
+{
+    AUTO_JSON *new = REPORT("--memory", "1M");
+    AUTO_JSON *old = json_deep_copy(new);
+
+    expect(new, "processes.egress.path", "'port 1026'");
+    json_object_del(json_object_get(json_object_get(old, "processes"), "egress"), "from");
+    AUTO_JSON *changes = report_diff(old, new);
+    expect(changes, "added", "['processes.egress.from: vsock']");
+
+    json_object_del(old, "processes");
+    AUTO_JSON *forwards = report_diff(old, new);
+    AUTO_JSON *backwards = report_diff(new, old);
+    expect(forwards, "added", "[]");
+    expect(backwards, "removed", "[]");
+}
+
 START_TEST(odd_text_stays_text)
 {
     AUTO_JSON *old = REPORT("--disk", "\xff,engine=sync");
@@ -179,6 +196,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, nothing_that_is_named_is_touched);
     tcase_add_test(tests, a_diff_names_what_came_and_went);
     tcase_add_test(tests, the_helpers_are_reported_and_compared);
+    tcase_add_test(tests, the_processes_are_compared_only_if_both_reports_have_them);
     tcase_add_test(tests, odd_text_stays_text);
     tcase_add_loop_test(tests, what_is_no_report_is_refused, 0, 4);
     tcase_add_test(tests, a_report_may_come_from_windows_and_may_not_be_endless);
