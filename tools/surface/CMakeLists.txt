@@ -25,7 +25,7 @@ add_library(surface STATIC
     surface_report.c
     spec_report.c
 )
-target_include_directories(surface PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(surface PRIVATE ${PROJECT_BINARY_DIR})
 target_compile_definitions(surface PRIVATE SURFACE_ARCH="${THIMBLE_ARCH}")
 target_link_libraries(surface PUBLIC vmm_machine vmm_confine egress_jail relay_jail share_jail unpack_jails api_client)
 # See model.c.

@@ -7,7 +7,7 @@
 #define PARTS_MAX 256
 
 static const unsigned char style[] = {
-#include "html_style.inc"
+#include "tools/surface/html_style.inc"
 };
 
 static void begin(const json_t *report)
