@@ -190,6 +190,8 @@ static int check_new_rules(const struct egress_process *process, const struct se
                             "guest %s has a network interface, whose rules cannot change; start "
                             "it without --net",
                             plan->name);
+    if (*needs_setup && phase == LIFE_PAUSED && process->life->may_have_moved)
+        return life_explain_undecided(process->life, NULL, err);
     if (phase == LIFE_STARTING || phase >= LIFE_STOPPING ||
         (*needs_setup && phase != LIFE_RUNNING && phase != LIFE_ASLEEP))
         return error_busy(err, "guest %s is not running, and cannot take these rules now; %s",

@@ -340,8 +340,7 @@ static enum life_state take_failure(struct life *life, const struct error *err)
     return row->failed;
 }
 
-/* `cause` may be NULL. */
-static void explain_undecided(const struct life *life, const char *cause, struct error *err)
+int life_explain_undecided(const struct life *life, const char *cause, struct error *err)
 {
     const char *name = life->name;
 
@@ -351,6 +350,7 @@ static void explain_undecided(const struct life *life, const char *cause, struct
                 "then run `thimble stop %s` here if it is running there, or `thimble resume %s` "
                 "if it is not listed",
                 name, cause ? " (" : "", cause ? cause : "", cause ? ")" : "", name, name);
+    return -1;
 }
 
 /* What the present state makes of a request. It is answered here unless that is a state or WAIT. */
@@ -370,7 +370,7 @@ static enum life_state judge(const struct life *life, struct life_request *reque
                                              : "guest %s is paused; resume it first",
                    life->name);
         if (life->state == UNDECIDED)
-            explain_undecided(life, NULL, &err);
+            life_explain_undecided(life, NULL, &err);
         request->answer(request, &err);
     }
     return verdict;
@@ -382,7 +382,7 @@ static void fail_current(struct life *life)
     struct error cause = life->failure;
 
     if (life->state == UNDECIDED && kind == REQUEST_MIGRATE)
-        explain_undecided(life, cause.message, &life->failure);
+        life_explain_undecided(life, cause.message, &life->failure);
     else if (life->last_rest == ASLEEP)
         error_prefix(&life->failure, "guest %s stays asleep", life->name);
     else if (kind == REQUEST_MIGRATE && error_code(&cause) != THIMBLE_ERROR_BUSY)

@@ -155,6 +155,8 @@ bool life_was_running(const struct life *life);
 bool life_is_over(const struct life *life);
 /* Whether a connection to the guest would reach it, now or once it has been resumed. */
 bool life_takes_connections(const struct life *life);
+/* Says how to decide on a guest that `may_have_moved`. `cause` may be NULL. Returns -1. */
+int life_explain_undecided(const struct life *life, const char *cause, struct error *err);
 
 /* For tests: how many states there are, and what each is called. */
 unsigned life_state_count(void);

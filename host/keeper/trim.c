@@ -145,6 +145,8 @@ int trim_request(struct trim *trim, int *answer_fd, struct error *err)
     if (trim->monitor->plan->one_shot)
         return error_config(err, "a guest made for one command cannot be trimmed; make it with "
                                  "`thimble start`");
+    if (phase == LIFE_PAUSED && trim->life->may_have_moved)
+        return life_explain_undecided(trim->life, NULL, err);
     if (phase == LIFE_PAUSED)
         return error_busy(err, "guest %s is paused; resume it first", trim->life->name);
     if (phase == LIFE_ASLEEP) {

@@ -34,7 +34,10 @@ static int ask(struct trim_talk *talk, bool takes, struct error *err)
     return -1;
 }
 
-/* The monitor checks each range against the guest's memory. A false one harms only the guest. */
+/*
+ * The monitor checks each range against the guest's memory. A false one harms only the guest, but
+ * their sum is the host's work, during which the monitor answers nothing else.
+ */
 static int discard(const struct frame *answer, struct error *err)
 {
     struct memory_ranges ranges = {0};
@@ -44,8 +47,12 @@ static int discard(const struct frame *answer, struct error *err)
                               (length = frame_next(answer, "range", address));) {
         if (ranges.count == MEMORY_RANGES_MAX)
             return error_guest(err, "the guest named too many ranges of memory");
-        ranges.items[ranges.count++] =
-            (struct memory_range){strtoull(address, NULL, 10), strtoull(length, NULL, 10)};
+
+        struct memory_range range = {strtoull(address, NULL, 10), strtoull(length, NULL, 10)};
+        if (range.length > TRIM_BATCH_BYTES - ranges.bytes)
+            return error_guest(err, "the guest named more memory than a batch holds");
+        ranges.items[ranges.count++] = range;
+        ranges.bytes += range.length;
     }
     return memory_ask("Discard", NULL, &ranges, err);
 }

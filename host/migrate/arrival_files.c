@@ -190,21 +190,46 @@ int arrival_check_room(const struct arrival *arrival, struct error *err)
     return 0;
 }
 
+static bool is_name_of(const char *path, int fd)
+{
+    struct stat named, opened;
+
+    return stat(path, &named) == 0 && fstat(fd, &opened) == 0 && named.st_dev == opened.st_dev &&
+           named.st_ino == opened.st_ino;
+}
+
+/*
+ * A descriptor that was opened before the file had a name never shows that name in /proc, where a
+ * sleeping guest's disks are looked up. So the keeper's is opened again.
+ */
+static int name_file(const struct arrival *arrival, size_t index)
+{
+    const char *path = arrival->destinations[index];
+    int disk_fd = arrival->plan->disks.items[index].fd;
+
+    if (linkat(AT_FDCWD, fd_path(disk_fd).text, AT_FDCWD, path, AT_SYMLINK_FOLLOW) < 0)
+        return -1;
+
+    errno = EEXIST; /* If another file has taken the name already. */
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0 || !is_name_of(fd_path(fd).text, disk_fd))
+        return -1;
+    return dup3(fd, disk_fd, O_CLOEXEC) < 0 ? -1 : 0;
+}
+
 int arrival_name_files(struct arrival *arrival, struct error *err)
 {
     char *const *paths = arrival->destinations;
     size_t count = arrival->plan->disks.count, named = 0;
 
-    while (named < count &&
-           (!paths[named] || linkat(AT_FDCWD, fd_path(arrival->intake.fds[named + 1]).text,
-                                    AT_FDCWD, paths[named], AT_SYMLINK_FOLLOW) == 0))
+    while (named < count && (!paths[named] || name_file(arrival, named) == 0))
         named++;
     if (named == count)
         return 0;
     error_set(err, ERROR_CONFIG, "cannot make %.500s: %m; name a new file", paths[named]);
-    while (named-- > 0) {
-        if (paths[named])
-            unlink(paths[named]);
+    for (size_t i = 0; i <= named; i++) {
+        if (paths[i] && is_name_of(paths[i], arrival->plan->disks.items[i].fd))
+            unlink(paths[i]);
     }
     return -1;
 }

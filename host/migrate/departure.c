@@ -199,33 +199,37 @@ void departure_report_pause(int client_fd, uint64_t pause_ns)
 }
 
 /* Makes the memory file in the monitor's snapshot equal to the guest's memory. */
-static int mirror_memory(struct page_set *used, struct error *err)
+static int mirror_memory(struct rounds_sender *sender, struct error *err)
 {
+    struct page_set *used = &sender->pending;
     struct memory_ranges ranges;
 
     if (memory_list_used(used, err) < 0)
         return -1;
     while (used->bytes > 0) {
         page_set_take(used, BLOCK_BYTES, MIRROR_STEP_BYTES, &ranges);
-        if (memory_ask("Mirror", MONITOR_SNAPSHOT "/" SNAPSHOT_MEMORY, &ranges, err) < 0)
+        if (memory_ask("Mirror", MONITOR_SNAPSHOT "/" SNAPSHOT_MEMORY, &ranges, err) < 0 ||
+            stream_check_cancel(sender->stream, err) < 0)
             return -1;
     }
     return 0;
 }
 
 /* Most of the memory is written while the guest runs, so its pause need only compare that. */
-static int save_for_restore(struct page_set *pages, int channel_fd, struct error *err)
+static int save_for_restore(struct rounds_sender *sender, int channel_fd, struct error *err)
 {
     AUTO_CLOSE int directory_fd =
         mkdir(MIRROR_DIRECTORY, 0700) < 0 ? -1 : open_directory(AT_FDCWD, MIRROR_DIRECTORY);
     AUTO_CLOSE int fd =
         openat(directory_fd, SNAPSHOT_MEMORY, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
-    if (fd < 0 || ftruncate(fd, (off_t)pages->memory_bytes) < 0)
-        return error_host(err, "cannot make a file for the guest's memory: %m");
-    if (mirror_memory(pages, err) < 0 || job_checkpoint(channel_fd, err) < 0 ||
+    if (fd < 0 || ftruncate(fd, (off_t)sender->plan->memory_bytes) < 0) {
+        error_set(err, ERROR_HOST, "cannot make a file for the guest's memory: %m");
+        return blame_state_directory(err);
+    }
+    if (mirror_memory(sender, err) < 0 || job_checkpoint(channel_fd, err) < 0 ||
         memory_ask("SaveState", MONITOR_SNAPSHOT "/" SNAPSHOT_STATE, NULL, err) < 0 ||
-        mirror_memory(pages, err) < 0 || snapshot_keep_for_restore(err) < 0)
+        mirror_memory(sender, err) < 0 || snapshot_keep_for_restore(err) < 0)
         return -1;
     return job_checkpoint(channel_fd, err);
 }
@@ -235,7 +239,7 @@ static int send_guest(const struct departure *departure, struct rounds_sender *s
 {
     if (take_descriptors(departure->client_fd, sender, err) < 0 ||
         negotiate(departure, sender, err) < 0 || job_checkpoint(channel_fd, err) < 0 ||
-        (!departure->tracks_writes && save_for_restore(&sender->pending, channel_fd, err) < 0))
+        (!departure->tracks_writes && save_for_restore(sender, channel_fd, err) < 0))
         return -1;
     if (sender_run_rounds(sender, err) < 0)
         return hear_last_words(sender->stream, err);

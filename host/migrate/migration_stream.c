@@ -39,6 +39,13 @@ int stream_blame(const struct migration_stream *stream, const char *what, struct
                       stream->peer, what);
 }
 
+int stream_check_cancel(const struct migration_stream *stream, struct error *err)
+{
+    if (!readable_by(stream->cancel_fd, 0))
+        return 0;
+    return error_coded(err, THIMBLE_ERROR_CANCELLED, "it was cancelled");
+}
+
 static int await_peer(const struct migration_stream *stream, int fd, short events,
                       struct error *err)
 {
@@ -49,7 +56,7 @@ static int await_peer(const struct migration_stream *stream, int fd, short event
         return error_host(err, "the stream to the %s broke: %m", stream->peer);
     if (poll_until(watched, ARRAY_SIZE(watched), deadline_ns) == 0)
         return error_host(err, "the %s did nothing for %u s", stream->peer, stream->idle_ms / 1000);
-    return watched[1].revents ? error_coded(err, THIMBLE_ERROR_CANCELLED, "it was cancelled") : 0;
+    return watched[1].revents ? stream_check_cancel(stream, err) : 0;
 }
 
 int stream_flush(struct migration_stream *stream, struct error *err)

@@ -86,5 +86,8 @@ int stream_receive(struct migration_stream *stream, struct migration_message *me
 int stream_expect(struct migration_stream *stream, enum message_type type,
                   struct migration_message *message, struct error *err);
 
+/* For long work that need not wait for the stream: fails as a wait would, if it is cancelled. */
+int stream_check_cancel(const struct migration_stream *stream, struct error *err);
+
 /* For a message that is not what the protocol allows here. Returns -1. */
 int stream_blame(const struct migration_stream *stream, const char *what, struct error *err);

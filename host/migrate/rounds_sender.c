@@ -36,9 +36,15 @@ int sender_resume(struct error *err)
     return job_ask_monitor("PATCH /vm", "{\"state\":\"Resumed\"}", err);
 }
 
+/* A reader that has stopped must not keep the guest slowed or paused. */
+static bool can_show_progress(const struct rounds_sender *sender)
+{
+    return poll(&(struct pollfd){sender->progress_fd, POLLOUT}, 1, 0) > 0;
+}
+
 void sender_end_progress(const struct rounds_sender *sender)
 {
-    if (sender->has_open_line)
+    if (sender->has_open_line && can_show_progress(sender))
         dprintf(sender->progress_fd, CLEAR_LINE);
 }
 
@@ -47,8 +53,7 @@ static void show_progress(struct rounds_sender *sender)
     const struct convergence *convergence = &sender->convergence;
     char slowed[sizeof(", guest slowed by 4294967295%")] = "";
 
-    /* A reader that has stopped must not keep the guest slowed. */
-    if (poll(&(struct pollfd){sender->progress_fd, POLLOUT}, 1, 0) <= 0)
+    if (!can_show_progress(sender))
         return;
     sender->has_open_line = isatty(sender->progress_fd);
     if (convergence->slow_percent > 0)
@@ -64,8 +69,8 @@ static void show_progress(struct rounds_sender *sender)
 /* Between pieces of work, which may never have to wait for the stream. */
 static int look_up(struct rounds_sender *sender, struct error *err)
 {
-    if (readable_by(sender->stream->cancel_fd, 0))
-        return error_coded(err, THIMBLE_ERROR_CANCELLED, "it was cancelled");
+    if (stream_check_cancel(sender->stream, err) < 0)
+        return -1;
     if (sender->pause_began_ns == 0 && deadline_passed(sender->next_progress_ns)) {
         show_progress(sender);
         sender->next_progress_ns =
@@ -240,14 +245,14 @@ int sender_run_rounds(struct rounds_sender *sender, struct error *err)
     for (;;) {
         bool were_held = convergence->holds_disks;
 
+        if (were_held)
+            sender->stream->idle_ms = HELD_IDLE_MS;
         if (begin_round(sender, err) < 0)
             return -1;
         if (!is_first_round(sender) &&
             convergence_judge(convergence, sender->pending.bytes,
                               any_needs_scan(sender) ? disk_bytes + 1 : 0))
             return send_rest(sender, err);
-        if (were_held)
-            sender->stream->idle_ms = HELD_IDLE_MS;
         if (send_round(sender, &disk_bytes, err) < 0 ||
             (convergence->holds_disks && !were_held &&
              share_plan_any_writable(&sender->plan->shares) && write_out_shares(err) < 0))

@@ -6,6 +6,7 @@ import os
 import random
 import shutil
 import signal
+import termios
 from collections import Counter
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ import pytest
 from harness.lab import MIB
 from harness.migration import OPENING, Link, jobs_of, migrate, receiver, scripted_host
 from harness.paths import BUILD
-from harness.process import wait_until
+from harness.process import Output, wait_until
 
 pytestmark = pytest.mark.native
 
@@ -151,6 +152,33 @@ def test_disks_go_to_the_files_that_the_receiver_names(hosts, lab):
     assert new.read_bytes()[0] == 1
 
 
+def test_a_file_that_appears_meanwhile_is_kept_and_the_guest_stays(hosts, lab):
+    here, there = hosts
+    data, copy, workspace = (lab.path(name) for name in ("data", "copy", "workspace"))
+    data.write_bytes(b"read only" * 512)
+    here.start("box", *GUEST, "--disk", f"{data},ro")
+    link = Link(here, there, "--disk", f"{copy},ro", "--workspace", workspace)
+    message, end = link.carry_until(lambda message: message.kind == "GO")
+    workspace.write_text("the user's")
+    link.write(end, message.pack())
+    assert link.finish() == 125 and "name a new file" in link.sender.stderr.text
+    assert (copy.exists(), workspace.read_text()) == (False, "the user's")
+    assert (check(here), settled_state(there)) == (1, None)
+
+
+def test_a_received_workspace_stays_the_guests_through_a_restart(hosts, lab):
+    here, there = hosts
+    workspace = lab.path("workspace")
+    here.start("box", *GUEST)
+    moved(here, there, "--workspace", workspace)
+    there("sleep", "box")
+    os.kill(there.guests()["box"]["keeper_pid"], signal.SIGKILL)
+    wait_until(lambda: not there.processes(), "the keeper to end")
+    assert check(there) == 1
+    there("stop", "box")
+    assert workspace.read_bytes()[0] == 1
+
+
 def test_the_receiver_grants_only_its_own_options_and_hears_no_secret(hosts, lab):
     here, there = hosts
     here.env["KEY"] = "the-secret-value"
@@ -250,6 +278,48 @@ def test_commands_run_during_the_rounds_and_an_interrupt_ends_them(hosts):
     assert "migration_failed" in {event["event"] for event in here.events("box")}
 
 
+def test_a_migration_that_is_given_up_early_leaves_the_guest_its_monitor(hosts):
+    here, there = hosts
+    here.start("box", *GUEST)
+    monitor = here.guests()["box"]["monitor_pid"]
+    (here.script / "hold-mirror").touch()
+    link = Link(here, there)
+    message, end = link.carry_until(lambda message: message.kind == "ACCEPT")
+    link.write(end, message.pack())
+    wait_until((here.script / "at-mirror").exists, "the memory to be copied")
+    link.sender.kill()
+    (here.script / "hold-mirror").unlink()
+    link.cut()
+    assert (settled_state(here), here.guests()["box"]["monitor_pid"]) == ("running", monitor)
+
+
+def test_an_idle_guest_waits_only_30_s_for_a_silent_receiver(hosts):
+    here, there = hosts
+    (here.script / "work").unlink()
+    here.start("box", *GUEST)
+    link = Link(here, there)
+    link.carry_until(lambda message: message.kind == "READY")
+    link.sender.stderr.wait_for("guest box stays here: the receiver did nothing for 30 s")
+    assert link.cut() == 125
+    assert (check(here), settled_state(there)) == (1, None)
+
+
+def test_a_stopped_terminal_does_not_keep_the_guest_paused(hosts):
+    here, there = hosts
+    here.start("box", *GUEST)
+    screen, terminal = os.openpty()
+    link = Link(here, there, stderr=terminal)
+    link.carry_until(lambda message: message.kind == "READY")
+    Output(screen).wait_for("Migrating box")
+    termios.tcflow(terminal, termios.TCOOFF)
+    for end in link.other_end:
+        end.close()
+    assert settled_state(here) == "running"
+    termios.tcflow(terminal, termios.TCOON)
+    os.close(terminal)
+    assert (link.cut(), check(here)) == (125, 1)
+
+
 def test_a_guest_whose_new_monitor_does_not_start_sleeps(hosts):
     here, there = hosts
     here.start("box", *GUEST)
@@ -280,7 +350,8 @@ def test_a_sender_that_cannot_know_stays_paused_whatever_is_asked(hosts, lab):
     assert (state(here), state(there)) == ("paused", "running")
     advice = "`thimble stop box` here if it is running there, or `thimble resume box`"
     assert advice in link.sender.stderr.text
-    for request in ("exec box check", "sleep box", "wake box", "snapshot box s", "fork box b"):
+    requests = ["exec box check", "sleep box", "wake box", "snapshot box s", "fork box b"]
+    for request in [*requests, "trim box", "policy box --allow example.org"]:
         assert advice in here.refusal(*request.split())
     here("stop", "box")
     assert check(there) == 1

@@ -45,7 +45,9 @@ def test_an_older_or_a_lying_init_fails_only_the_trim(host):
     assert "earlier release of Thimble, whose init cannot" in host.refusal("trim", "box")
     (host.script / "old-trim").rename(host.script / "wild-trim")
     assert "cannot trim guest box" in host.refusal("trim", "box")
-    (host.script / "wild-trim").rename(host.script / "endless-trim")
+    (host.script / "wild-trim").rename(host.script / "greedy-trim")
+    assert "more memory than a batch holds" in host.refusal("trim", "box")
+    (host.script / "greedy-trim").rename(host.script / "endless-trim")
     assert host("trim", "box").startswith("box gave back 1")
     assert host("exec", "box", "check") == "2"
 

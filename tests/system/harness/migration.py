@@ -63,13 +63,14 @@ def migrate(source, target, *flags, name="box"):
 class Link:
     """`thimble migrate box` and `thimble receive box`, with the test between them."""
 
-    def __init__(self, source, target, *flags):
+    def __init__(self, source, target, *flags, **senders_options):
         path = source.lab.path("link")
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(str(path))
             listener.listen()
             listener.settimeout(PATIENCE_S)
-            self.sender = source.spawn("migrate", "box", "--", "socat", "-t0", "-", f"UNIX:{path}")
+            transport = ["socat", "-t0", "-", f"UNIX:{path}"]
+            self.sender = source.spawn("migrate", "box", "--", *transport, **senders_options)
             near = listener.accept()[0]
         far, theirs = socket.socketpair()
         command = [*target.command, "receive", *map(str, flags), "box"]

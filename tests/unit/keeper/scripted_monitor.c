@@ -15,6 +15,7 @@
  *     alone         a running guest locks this, and writes to it if another has
  *     old-trim      init knows no TRIM
  *     endless-trim  it never runs out of batches; with wild-trim, they lie outside its memory
+ *     greedy-trim   each batch is all of its free memory
  */
 #include "base/io.h"
 #include "base/units.h"
@@ -159,7 +160,8 @@ static void trim(size_t slot, const struct frame *request)
     if (frame_text(request, "take") && trimmed_bytes[slot] < half_bytes) {
         wire_add_number(&frame, "range",
                         scripted("wild-", "trim") ? GIB << 20 : half_bytes + trimmed_bytes[slot]);
-        wire_add_number(&frame, "range", TRIM_BATCH_BYTES);
+        wire_add_number(&frame, "range",
+                        scripted("greedy-", "trim") ? half_bytes : TRIM_BATCH_BYTES);
         wire_add_text(&frame, "more", "1");
         trimmed_bytes[slot] += scripted("endless-", "trim") ? 0 : TRIM_BATCH_BYTES;
     }
@@ -243,6 +245,8 @@ static bool serve_memory(const char *request)
         sscanf(member, "\"path\":\"%63[^\"]", path);
     if (strstr(request, "SaveState"))
         return save_state(path);
+    if (strstr(request, "Mirror") && !reach("mirror"))
+        return false;
 
     AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT, 0600);
     return scripted_memory_serve(&memory, request, fd);
