@@ -128,6 +128,10 @@ add_library(keeper STATIC
     keeper/sleeper.c
     keeper/sleeper_disks.c
     keeper/snapshot_job.c
+    keeper/steps_migrate.c
+    keeper/steps_save.c
+    keeper/steps_start.c
+    keeper/steps_stop.c
     keeper/storage.c
     keeper/tail.c
     keeper/talk.c

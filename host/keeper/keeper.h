@@ -3,8 +3,9 @@
  * guest's files, enforces the lifetime, and cleans up however its caller ends.
  *
  * It is one event loop, in which no handler waits: slow work is a child process, and its end is an
- * event. life.c decides what happens next. keeper.c only joins that table to the modules that do
- * the work, each of which owns its state and knows nothing of the others'.
+ * event. life.c decides what happens next. keeper.c brings it the events, and runs the steps of
+ * keeper_steps.h. Those call the modules that do the work, each of which owns its state and knows
+ * nothing of the others'.
  */
 #pragma once
 
