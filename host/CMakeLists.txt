@@ -4,7 +4,12 @@ add_subdirectory(image)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 find_package(Threads REQUIRED)
 
-# What the library and the keeper share.
+# By name, so that a static program gets the archive and the shared library the shared one.
+add_library(jansson_by_name INTERFACE)
+target_include_directories(jansson_by_name INTERFACE ${JANSSON_INCLUDE_DIRS})
+target_link_libraries(jansson_by_name INTERFACE ${JANSSON_LDFLAGS})
+
+# What the library, the keeper and the importer share.
 add_library(client_common OBJECT
     common/keeper_protocol.c
     common/endings.c
@@ -15,6 +20,7 @@ add_library(client_common OBJECT
     common/image_aliases.c
     common/image_names.c
     common/image_reference.c
+    common/json_values.c
     common/labels.c
     common/own_paths.c
     common/path_rules.c
@@ -30,7 +36,7 @@ add_library(client_common OBJECT
     common/versions.c
     common/volume.c
 )
-target_link_libraries(client_common PUBLIC base wire)
+target_link_libraries(client_common PUBLIC base wire jansson_by_name)
 
 add_library(client_objects OBJECT
     changes/change_list.c
@@ -38,7 +44,6 @@ add_library(client_objects OBJECT
     changes/changes_compare.c
     changes/changes_patch.c
     changes/changes_receive.c
-    common/json_values.c
     lib/command_spec.c
     lib/describe.c
     lib/guest_changes.c
@@ -63,10 +68,7 @@ add_library(client_objects OBJECT
     lib/guest_trim.c
     lib/revival.c
 )
-target_link_libraries(client_objects PUBLIC base wire copy Threads::Threads)
-# By name, so that a static program gets the archive and the shared library the shared one.
-target_include_directories(client_objects PUBLIC ${JANSSON_INCLUDE_DIRS})
-target_link_libraries(client_objects PUBLIC ${JANSSON_LDFLAGS})
+target_link_libraries(client_objects PUBLIC base wire copy jansson_by_name Threads::Threads)
 
 add_library(libthimble SHARED)
 target_link_libraries(libthimble PRIVATE client_objects client_common)

@@ -38,13 +38,13 @@ static void print_command_row(const json_t *command)
     char id[24], state[32] = "running";
     struct shown_line words = {0};
 
-    snprintf(id, sizeof(id), "%lld", member_number(command, "id"));
-    if (strcmp(member_text(command, "state"), "running") != 0)
-        snprintf(state, sizeof(state), "exited (%lld)", member_number(command, "status"));
+    snprintf(id, sizeof(id), "%lld", number_member(command, "id"));
+    if (strcmp(text_member(command, "state"), "running") != 0)
+        snprintf(state, sizeof(state), "exited (%lld)", number_member(command, "status"));
     show_arguments(&words, command);
     if (json_is_true(json_object_get(command, "out_of_memory")))
         show(&words, "  (ran out of memory)");
-    printf(PS_ROW, id, state, member_text(command, "started"), words.text);
+    printf(PS_ROW, id, state, text_member(command, "started"), words.text);
 }
 
 int command_ps(int argc, char **argv)
@@ -80,7 +80,7 @@ int command_ps(int argc, char **argv)
         printf(PS_ROW, "ID", "STATE", "STARTED", "COMMAND");
     for (size_t i = 0; i < json_array_size(commands); i++) {
         if (is_quiet)
-            printf("%lld\n", member_number(json_array_get(commands, i), "id"));
+            printf("%lld\n", number_member(json_array_get(commands, i), "id"));
         else
             print_command_row(json_array_get(commands, i));
     }

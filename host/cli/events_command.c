@@ -67,9 +67,9 @@ static void show_exit(struct shown_line *line, json_t *event)
 
 static void show_lost(struct shown_line *line, json_t *event)
 {
-    const char *kind = member_text(event, "kind");
+    const char *kind = json_string_value(json_object_get(event, "kind")) ?: "";
 
-    show(line, " %lld events were dropped%s%s", member_number(event, "count"),
+    show(line, " %lld events were dropped%s%s", number_member(event, "count"),
          kind[0] ? " of the kind " : "", kind);
 }
 
@@ -87,8 +87,8 @@ static void print_event(json_t *event)
         {"start", show_start}, {"command", show_command}, {"exit", show_exit},
         {"lost", show_lost},   {"phase", NULL},           {NULL, show_any},
     };
-    const char *name = member_text(event, "event");
-    long long time_ms = member_number(event, "utc_timestamp_ms");
+    const char *name = text_member(event, "event");
+    long long time_ms = number_member(event, "utc_timestamp_ms");
     char date[sizeof("1970-01-01T00:00:00")] = "";
     struct shown_line line = {0};
     struct tm parts;
@@ -102,8 +102,8 @@ static void print_event(json_t *event)
         strftime(date, sizeof(date), "%Y-%m-%dT%H:%M:%S", &parts) > 0)
         show(&line, "%s.%03lldZ  ", date, time_ms % MS_PER_S);
     show(&line, "%-16s", name);
-    if (member_number(event, "number"))
-        show(&line, " #%lld", member_number(event, "number"));
+    if (number_member(event, "number"))
+        show(&line, " #%lld", number_member(event, "number"));
     layouts[index].show(&line, event);
     while (line.length > 0 && line.text[line.length - 1] == ' ')
         line.text[--line.length] = '\0';

@@ -8,12 +8,12 @@
 
 #define SHELL_SPECIALS " \t\n\r\"'\\$`&|;<>()*?[]{}#~!"
 
-const char *member_text(const json_t *object, const char *key)
+const char *text_member(const json_t *object, const char *key)
 {
-    return json_string_value(json_object_get(object, key)) ?: "";
+    return json_string_value(json_object_get(object, key)) ?: "-";
 }
 
-long long member_number(const json_t *object, const char *key)
+long long number_member(const json_t *object, const char *key)
 {
     return json_integer_value(json_object_get(object, key));
 }

@@ -13,9 +13,9 @@ struct shown_line {
     char text[SHOWN_LINE_BYTES];
 };
 
-/* "" and 0 for what is missing, or of another type. */
-const char *member_text(const json_t *object, const char *key);
-long long member_number(const json_t *object, const char *key);
+/* "-" and 0 for what is missing, or of another type. */
+const char *text_member(const json_t *object, const char *key);
+long long number_member(const json_t *object, const char *key);
 
 void show(struct shown_line *line, const char *format, ...) PRINTF_LIKE(2);
 /* A string is quoted where a shell would need that, and anything else is shown as JSON. */

@@ -24,18 +24,6 @@ json_t *select_guests(const struct invocation *invocation)
     return guests;
 }
 
-const char *text_member(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-
-    return text ? text : "-";
-}
-
-long long number_member(const json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
-
 int name_column_width(const json_t *guests)
 {
     size_t width = strlen("NAME");

@@ -7,7 +7,6 @@
 #include <fcntl.h>
 #include <string.h>
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define BLANKS          " \t"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 #define QUOTING_CURE    "put the whole value in single quotes to keep it as it is"
@@ -108,7 +107,7 @@ static int read_line(char *line, size_t length, const char **variable, struct er
         return -1;
 
     /* On any line, since files are joined with cat. */
-    line += skip_prefix(line, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
+    line += byte_order_mark_bytes(line);
     line += strspn(line, BLANKS);
     if (skip_prefix(line, "export") && is_blank(line[strlen("export")]))
         line += strlen("export") + strspn(line + strlen("export"), BLANKS);

@@ -4,10 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#define SYSTEM_FILE     "/etc/containers/registries.conf"
-#define USER_FILE       ".config/containers/registries.conf"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-#define BLANKS          " \t\r\n"
+#define SYSTEM_FILE "/etc/containers/registries.conf"
+#define USER_FILE   ".config/containers/registries.conf"
+#define BLANKS      " \t\r\n"
 
 struct alias_search {
     const char *wanted;
@@ -64,7 +63,7 @@ static int take_alias(struct alias_search *search, struct toml_word value, struc
 
 static int read_line(struct alias_search *search, const char *line, struct error *err)
 {
-    line = skip_prefix(line, BYTE_ORDER_MARK) ?: line;
+    line += byte_order_mark_bytes(line);
     if (take_mark(&line, '[')) {
         search->is_in_a_table = true;
         search->is_in_aliases = word_is(take_word(&line), "aliases");

@@ -11,8 +11,6 @@
 
 #include <string.h>
 
-#define CPUS_MAX 32
-
 enum option_kind {
     TEXT,
     LIST,
@@ -215,7 +213,7 @@ static int store(const struct option *option, const char *text, struct settings 
     case LIST:
         return append(field, option->most, text, err);
     case CPUS:
-        return parse_number(text, 1, CPUS_MAX, field, err);
+        return parse_number(text, 1, SETTINGS_CPUS_MAX, field, err);
     case SIZE:
         if (parse_size(text, field, err) < 0)
             return -1;

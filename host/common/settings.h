@@ -7,6 +7,8 @@
 #include "host/common/public_error.h"
 #include "protocol/wire.h"
 
+#define SETTINGS_CPUS_MAX 32
+
 /* How often an option may be repeated. The monitor's filter has room for the middle two. */
 #define SETTINGS_DISKS_MAX     16
 #define SETTINGS_FORWARDS_MAX  64

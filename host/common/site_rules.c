@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#define LABEL_MAX_BYTES 63
-#define DIGITS          "0123456789"
-#define CAPITALS        "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
-#define SMALL_LETTERS   "abcdefghijklmnopqrstuvwxyz"
+#define DNS_LABEL_MAX_BYTES 63
+#define DIGITS              "0123456789"
+#define CAPITALS            "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define SMALL_LETTERS       "abcdefghijklmnopqrstuvwxyz"
 
 bool site_name_tidy(const char *text, size_t length, char name[EGRESS_NAME_BYTES])
 {
@@ -19,7 +19,7 @@ bool site_name_tidy(const char *text, size_t length, char name[EGRESS_NAME_BYTES
     name[length] = '\0';
     for (const char *label = name;; label += length + 1) {
         length = strspn(label, SMALL_LETTERS DIGITS "-_");
-        if (length == 0 || length > LABEL_MAX_BYTES || (label[length] && label[length] != '.'))
+        if (length == 0 || length > DNS_LABEL_MAX_BYTES || (label[length] && label[length] != '.'))
             return false;
         if (!label[length])
             return strspn(label, DIGITS) < length && !skip_prefix(label, "0x");

@@ -17,6 +17,11 @@ const char *skip_prefix(const char *text, const char *prefix)
     return strncmp(text, prefix, length) == 0 ? text + length : NULL;
 }
 
+size_t byte_order_mark_bytes(const char *text)
+{
+    return (size_t)((skip_prefix(text, "\xef\xbb\xbf") ?: text) - text);
+}
+
 static bool made_of(const char *text, const char *characters)
 {
     return text[0] != '\0' && text[strspn(text, characters)] == '\0';

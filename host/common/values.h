@@ -67,3 +67,5 @@ int parse_host_address(const char *text, size_t length, uint16_t port, struct fo
 
 /* What follows `prefix` in `text`, or NULL if it does not start so. */
 const char *skip_prefix(const char *text, const char *prefix);
+/* The length of the byte order mark that a text in UTF-8 starts with, or 0. */
+size_t byte_order_mark_bytes(const char *text);

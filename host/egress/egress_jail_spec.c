@@ -1,27 +1,20 @@
+#include "host/common/reactor_jail.h"
 #include "host/egress/egress_helper.h"
 #include "jail/jail_spec.h"
 
 #include <linux/futex.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 
-/* Both ends of each connection, and room for those of egress_helper.h and the event loop. */
-#define OPEN_FILES_MAX (2 * RELAY_CONNECTIONS_MAX + 16)
-#define STREAM_SOCKET  (SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)
+#define STREAM_SOCKET (SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)
 
 static const struct jail_limit limits[] = {
-    {RLIMIT_NOFILE, OPEN_FILES_MAX}, {RLIMIT_CORE, 0}, /* A core would hold the secrets. */
+    {RLIMIT_NOFILE, RELAY_OPEN_FILES_MAX}, {RLIMIT_CORE, 0}, /* A core would hold the secrets. */
 };
 
 /* clang-format off */
 static const struct jail_rule rules[] = {
-#ifdef SYS_epoll_wait
-    JAIL_CALL("epoll_wait", "wait for work"),
-#else
-    JAIL_CALL("epoll_pwait", "wait for work"),
-#endif
-    JAIL_CALL("epoll_ctl", "choose what to wait for"),
+    REACTOR_JAIL_CALLS,
     JAIL_CALL("recvmsg", "read from the guest, or receive a connection or rules from the keeper"),
     JAIL_CALL("sendmsg", "write to the guest, or answer for the keeper", {JAIL_ARG_WITHOUT(2, MSG_FASTOPEN)}),
     JAIL_CALL("recvfrom", "read from a server or the resolver"),

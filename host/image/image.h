@@ -49,6 +49,9 @@
 #define IMAGE_INITRD_PATH       "share/thimble/init.cpio"
 #define IMAGE_DEFAULT_ROOT_PATH "share/thimble/busybox.img"
 
+/* The files of the cache never change. */
+#define IMAGE_CACHED_MODE 0444
+
 /* The further descriptors of the program's `--owner` and `commit`. */
 #define IMAGE_TOOL_FD_VERDICT 3
 #define IMAGE_TOOL_FD_BASE    4

@@ -23,6 +23,8 @@
 #define MONITOR_API_SOCKET   "api"
 #define MONITOR_PASST_SOCKET "passt"
 #define MONITOR_SNAPSHOT     "snapshot"
+/* The last, as the keeper reaches it. */
+#define SAVED_DIRECTORY MONITOR_DIRECTORY "/" MONITOR_SNAPSHOT
 
 /* The monitor's descriptors. A template and a prefault list follow the last disk. */
 #define MONITOR_FD_EVENTS 3

@@ -134,20 +134,14 @@ void link_add_monitor_arguments(const struct link_plan *link, const struct setti
     }
 }
 
-static void add_list(struct wire_buffer *request, const char *key, const struct text_list *list)
-{
-    for (size_t i = 0; i < list->count; i++)
-        wire_add_text(request, key, list->items[i]);
-}
-
 void link_add_identity(const struct link_plan *link, struct wire_buffer *request)
 {
     if (link->kind == LINK_NONE)
         return;
     wire_add_text(request, "mac", link->mac);
-    add_list(request, "address", &link->addresses);
-    add_list(request, "gateway", &link->gateways);
-    add_list(request, "dns", &link->dns);
+    settings_add_list(request, "address", &link->addresses);
+    settings_add_list(request, "gateway", &link->gateways);
+    settings_add_list(request, "dns", &link->dns);
 }
 
 void link_add_passt_arguments(const struct link_plan *link, struct arguments *arguments)

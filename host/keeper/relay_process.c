@@ -116,22 +116,21 @@ void relay_process_pass(struct relay_process *relay, int host_fd, int guest_fd, 
     note_congestion(relay);
 }
 
-uint64_t relay_process_open_count(const struct relay_process *relay)
+static uint64_t open_count(const struct relay_process *relay)
 {
     return relay->passed - min_u64(relay->counts.finished, relay->passed);
 }
 
 bool relay_process_has_room(const struct relay_process *relay)
 {
-    return relay_process_open_count(relay) +
-               (relay->sibling ? relay_process_open_count(relay->sibling) : 0) <
+    return open_count(relay) + (relay->sibling ? open_count(relay->sibling) : 0) <
            RELAY_CONNECTIONS_MAX;
 }
 
 bool relay_process_is_busy(struct relay_process *relay, bool guest_is_paused)
 {
     take_counts(relay);
-    return relay_process_open_count(relay) > (guest_is_paused ? relay->counts.left_by_host : 0);
+    return open_count(relay) > (guest_is_paused ? relay->counts.left_by_host : 0);
 }
 
 bool relay_process_remove(struct relay_process *relay)

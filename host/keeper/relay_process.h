@@ -34,8 +34,6 @@ bool relay_process_has_room(const struct relay_process *relay);
  * carried. */
 void relay_process_pass(struct relay_process *relay, int host_fd, int guest_fd, bool answer_due);
 
-uint64_t relay_process_open_count(const struct relay_process *relay);
-
 /*
  * Whether a connection is in use. A paused guest cannot take leave of a host that has finished, so
  * then only the others count.

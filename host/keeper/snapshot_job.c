@@ -14,8 +14,7 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 
-#define FILE_MODE   0400
-#define SAVED_FILES MONITOR_DIRECTORY "/" MONITOR_SNAPSHOT
+#define FILE_MODE 0400
 
 struct snapshot_task {
     const struct guest_plan *plan;
@@ -61,7 +60,7 @@ static int link_into(int directory_fd, const char *name, int from_fd, struct err
 static int take_from_monitor(int directory_fd, struct error *err)
 {
     static const char *const names[] = {SNAPSHOT_STATE, SNAPSHOT_MEMORY};
-    AUTO_CLOSE int saved_fd = open_directory(AT_FDCWD, SAVED_FILES);
+    AUTO_CLOSE int saved_fd = open_directory(AT_FDCWD, SAVED_DIRECTORY);
 
     if (saved_fd < 0)
         return error_host(err, "cannot open what the monitor saved: %m");
@@ -248,7 +247,7 @@ static void clean_up_snapshot(void *context, bool succeeded)
     const struct snapshot_task *task = context;
 
     (void)succeeded;
-    remove_tree(AT_FDCWD, SAVED_FILES);
+    remove_tree(AT_FDCWD, SAVED_DIRECTORY);
     remove_tree(AT_FDCWD, task->staging);
     unlink(REGISTRY_STAGING_LINK);
 }
@@ -308,7 +307,7 @@ int snapshot_keep_for_restore(struct error *err)
 static void clean_up_sleep(void *context, bool succeeded)
 {
     (void)context;
-    remove_tree(AT_FDCWD, SAVED_FILES);
+    remove_tree(AT_FDCWD, SAVED_DIRECTORY);
     if (!succeeded)
         remove_tree(AT_FDCWD, ASLEEP_DIRECTORY);
 }

@@ -34,7 +34,6 @@
 #define BUILDER_NICENESS  10
 /* A kernel that uses more than so many times the usual memory is not saved. */
 #define GREED_FACTOR 2
-#define SAVED_FILES  MONITOR_DIRECTORY "/" MONITOR_SNAPSHOT
 
 /* The process ends with the work, so it closes nothing. */
 struct template_draft {
@@ -206,13 +205,13 @@ static int build(const struct template *template, const struct guest_plan *plan)
         waitpid(draft.monitor_pid, NULL, 0);
     }
 
-    AUTO_CLOSE int saved_fd = result < 0 ? -1 : open_directory(AT_FDCWD, SAVED_FILES);
+    AUTO_CLOSE int saved_fd = result < 0 ? -1 : open_directory(AT_FDCWD, SAVED_DIRECTORY);
     AUTO_CLOSE int state_fd = open_regular(saved_fd, SNAPSHOT_STATE_NAME, &draft.err);
     AUTO_CLOSE int memory_fd = open_regular(saved_fd, SNAPSHOT_MEMORY_NAME, &draft.err);
     if (state_fd < 0 || memory_fd < 0)
         return -1;
     huge_pages_gather(memory_fd, plan->memory_bytes);
-    return template_publish(template, SAVED_FILES);
+    return template_publish(template, SAVED_DIRECTORY);
 }
 
 void template_build(struct template *template, const struct guest_plan *plan)

@@ -8,7 +8,7 @@
 #include "host/common/public_error.h"
 #include "protocol/wire.h"
 
-#define EXIT_TIMEOUT 124
+#define EXIT_TIMED_OUT 124
 /* What is kept of the name of a program. */
 #define PROGRAM_NAME_BYTES 128
 

@@ -195,7 +195,7 @@ static void hang_up(thimble_process *process)
 
 static void time_out(thimble_process *process)
 {
-    exchange_finish(&process->exchange, EXIT_TIMEOUT, 0,
+    exchange_finish(&process->exchange, EXIT_TIMED_OUT, 0,
                     process->deadline_is_guests ? "the guest reached its time limit"
                                                 : "the command reached its time limit");
     process->exchange.status.timed_out = 1;

@@ -1,25 +1,18 @@
 #include "host/relay/relay_jail.h"
 
+#include "host/common/reactor_jail.h"
 #include "host/relay/relay_protocol.h"
 
 #include <sys/resource.h>
-#include <sys/syscall.h>
-
-/* Both ends of each connection, and room for the streams, the channel and the event loop. */
-#define OPEN_FILES_MAX (2 * RELAY_CONNECTIONS_MAX + 16)
 
 static const struct jail_limit limits[] = {
-    {RLIMIT_NOFILE, OPEN_FILES_MAX}, {RLIMIT_CORE, 0}, /* A core would hold the guest's data. */
+    {RLIMIT_NOFILE, RELAY_OPEN_FILES_MAX},
+    {RLIMIT_CORE, 0}, /* A core would hold the guest's data. */
 };
 
 /* clang-format off */
 static const struct jail_rule rules[] = {
-#ifdef SYS_epoll_wait
-    JAIL_CALL("epoll_wait", "wait for work"),
-#else
-    JAIL_CALL("epoll_pwait", "wait for work"),
-#endif
-    JAIL_CALL("epoll_ctl", "choose what to wait for"),
+    REACTOR_JAIL_CALLS,
     JAIL_CALL("recvmsg", "receive both ends of a connection", {JAIL_ARG(0, RELAY_FD_CHANNEL)}),
     JAIL_CALL("recvfrom", "read from a connection"),
     JAIL_CALL("sendto", "write to a connection or the keeper, and never to an address", {{4, 0, "NULL"}}),

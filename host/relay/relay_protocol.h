@@ -9,6 +9,8 @@
 #define RELAY_PATH            "libexec/thimble/thimble-relay"
 #define RELAY_FD_CHANNEL      3
 #define RELAY_CONNECTIONS_MAX 1000
+/* Both ends of each connection, and room for what a relay starts with and for its event loop. */
+#define RELAY_OPEN_FILES_MAX (2 * RELAY_CONNECTIONS_MAX + 16)
 
 struct relay_counts {
     uint64_t finished;     /* Since the start. */

@@ -16,7 +16,6 @@
 #define KERNEL_PATH         "share/thimble/vmlinux-full"
 #define ROOT_PATH           "share/thimble/pod.img"
 #define DEFAULT_MEMORY      "1G"
-#define CPUS_MAX            32
 
 /*
  * What a guest needs beside its containers: inside, for its kernel; and on the host, for the
@@ -84,7 +83,7 @@ static int settle_size(const struct container *lead, const json_t *config, struc
     if (quota_us > 0 && period_us > 0)
         size->cpus = 1 + (uint64_t)((quota_us - 1) / period_us);
     else if (!size->cpus && oci_text(resources, "cpu.cpus"))
-        size->cpus = CPUS_MAX; /* As many as this process may then run on. */
+        size->cpus = SETTINGS_CPUS_MAX; /* As many as this process may then run on. */
     if (limit_bytes > 0) {
         size->memory_bytes = (uint64_t)limit_bytes + KERNEL_RESERVE_BYTES +
                              (uint64_t)limit_bytes / KERNEL_RESERVE_SHARE;
@@ -99,8 +98,8 @@ static int set_size(thimble_config *config, struct pod_limits size, struct error
     char cpus[32], memory[32];
     cpu_set_t usable;
     uint64_t most = sched_getaffinity(0, sizeof(usable), &usable) < 0
-                        ? CPUS_MAX
-                        : min_u64((uint64_t)CPU_COUNT(&usable), CPUS_MAX);
+                        ? SETTINGS_CPUS_MAX
+                        : min_u64((uint64_t)CPU_COUNT(&usable), SETTINGS_CPUS_MAX);
 
     snprintf(cpus, sizeof(cpus), "%u", (unsigned)min_u64(size.cpus, most));
     /* Whole huge pages. */

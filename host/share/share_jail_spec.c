@@ -1,3 +1,4 @@
+#include "host/common/reactor_jail.h"
 #include "host/share/share_jail.h"
 #include "host/share/share_protocol.h"
 
@@ -27,12 +28,7 @@ static const struct jail_limit limits[] = {
 
 /* clang-format off */
 static const struct jail_rule rules[] = {
-#ifdef SYS_epoll_wait
-    JAIL_CALL("epoll_wait", "wait for work"),
-#else
-    JAIL_CALL("epoll_pwait", "wait for work"),
-#endif
-    JAIL_CALL("epoll_ctl", "choose what to wait for"),
+    REACTOR_JAIL_CALLS,
     JAIL_CALL("recvmsg", "receive a listener from the keeper", {JAIL_ARG(0, SHARE_FD_CHANNEL)}),
     JAIL_CALL("sendmsg", "answer the keeper"),
     JAIL_CALL("accept4", "take the guest's connection"),

@@ -2,6 +2,7 @@
 
 #include "base/directory.h"
 #include "host/common/image_names.h"
+#include "host/image/image.h"
 #include "host/image/tool/draft.h"
 
 #include <dirent.h>
@@ -11,7 +12,6 @@
 
 #define IMAGE_SUFFIX  ".img"
 #define SOURCE_SUFFIX ".source"
-#define IMAGE_MODE    0444
 #define BLOCK_BYTES   512
 /* Leaves room for any name that the cache uses. */
 #define DIRECTORY_MAX_BYTES (PATH_MAX - 2 * DIGEST_HEX_BYTES)
@@ -112,7 +112,7 @@ static int find_or_make(const struct cache *cache, struct unpacker *unpacker, ch
     int fd = open_image(path);
     if (fd >= 0)
         return fd;
-    if (draft_publish(draft, path, IMAGE_MODE, false, err) < 0 && errno != EEXIST)
+    if (draft_publish(draft, path, IMAGE_CACHED_MODE, false, err) < 0 && errno != EEXIST)
         return -1;
     fd = open_image(path);
     if (fd < 0) /* It is pruned already. */

@@ -1,5 +1,6 @@
 #include "host/image/tool/choice.h"
 
+#include "host/common/values.h"
 #include "host/image/tool/bundle.h"
 #include "host/image/tool/cpu.h"
 
@@ -25,18 +26,13 @@ int platform_rank(const json_t *platform)
     return RANK_BEYOND_CPU;
 }
 
-static const char *skip_optional(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : text;
-}
-
 /* Docker's default registry, and its "library/", may be left out. */
 static const char *without_defaults(const char *name)
 {
-    name = skip_optional(name, "docker.io/");
-    name = skip_optional(name, "index.docker.io/");
-    name = skip_optional(name, "registry-1.docker.io/");
-    return skip_optional(name, "library/");
+    name = skip_prefix(name, "docker.io/") ?: name;
+    name = skip_prefix(name, "index.docker.io/") ?: name;
+    name = skip_prefix(name, "registry-1.docker.io/") ?: name;
+    return skip_prefix(name, "library/") ?: name;
 }
 
 /* So may ":latest". A colon before the last slash is a registry's port. */

@@ -16,7 +16,6 @@
 
 #define USER_DATA_MAX_BYTES MIB
 #define GZIP_MAGIC          "\x1f\x8b"
-#define BYTE_ORDER_MARK     "\xef\xbb\xbf"
 #define CPIO_ALIGNMENT      4
 
 /* Level 4 keeps names as they are, which guest/init/cloud_seed.c relies on. */
@@ -48,8 +47,7 @@ static size_t make_plain(char *text, size_t length)
 {
     size_t kept = 0;
 
-    for (size_t i = skip_prefix(text, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0; i < length;
-         i++) {
+    for (size_t i = byte_order_mark_bytes(text); i < length; i++) {
         if (text[i] != '\r' || text[i + 1] != '\n')
             text[kept++] = text[i];
     }

@@ -1,5 +1,6 @@
 #include "host/image/tool/named.h"
 
+#include "host/common/json_values.h"
 #include "host/common/public_error.h"
 #include "host/image/image.h"
 #include "host/image/tool/feeder.h"
@@ -35,15 +36,6 @@ static const char *short_name(const char *name)
     return name;
 }
 
-static json_t *time_text(time_t time)
-{
-    char text[sizeof("1970-01-01T00:00:00Z")] = "";
-    struct tm parts;
-
-    strftime(text, sizeof(text), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&time, &parts));
-    return json_string(text);
-}
-
 /* NULL if the image is gone. */
 static json_t *describe_entry(const struct image_store *store, const char *name, const char *id)
 {
@@ -58,8 +50,8 @@ static json_t *describe_entry(const struct image_store *store, const char *name,
     return json_pack("{ss ss ss so? sI so so so?}", "name", short_name(name), "full_name", name,
                      "origin", is_commit ? "commit" : "pull", "digest",
                      is_commit ? NULL : json_sprintf(IMAGE_DIGEST_PREFIX "%s", id), "size_bytes",
-                     (json_int_t)status.st_size, "stored", time_text(status.st_mtime), "last_used",
-                     time_text(status.st_atime), "path", json_string(path));
+                     (json_int_t)status.st_size, "stored", json_time(status.st_mtime), "last_used",
+                     json_time(status.st_atime), "path", json_string(path));
 }
 
 /* No sweep can come between, since the store is still locked. */

@@ -1,5 +1,6 @@
 #include "host/image/tool/rootfs.h"
 
+#include "host/common/values.h"
 #include "host/image/tool/acl.h"
 
 #include <inttypes.h>
@@ -234,21 +235,16 @@ static int apply_whiteout(struct rootfs *rootfs, const char *path, bool is_opaqu
     return 0;
 }
 
-static bool starts_with(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 /* The host's labels and overlay marks mean nothing in a guest. */
 static enum xattr_namespace namespace_of(const char *name)
 {
     static const char *const prefixes[] = {
         [XATTR_USER] = "user.", [XATTR_TRUSTED] = "trusted.", [XATTR_SECURITY] = "security."};
 
-    if (starts_with(name, "trusted.overlay.") || strcmp(name, "security.selinux") == 0)
+    if (skip_prefix(name, "trusted.overlay.") || strcmp(name, "security.selinux") == 0)
         return XATTR_UNWANTED;
     for (enum xattr_namespace namespace = 0; namespace < XATTR_UNWANTED; namespace ++) {
-        if (starts_with(name, prefixes[namespace]) && name[strlen(prefixes[namespace])])
+        if (skip_prefix(name, prefixes[namespace]) && name[strlen(prefixes[namespace])])
             return namespace;
     }
     return XATTR_UNWANTED;
@@ -397,8 +393,8 @@ int rootfs_add(struct rootfs *rootfs, struct archive_entry *entry, const struct 
     if (archive_entry_filetype(entry) == AE_IFSOCK)
         return 0;
     const char *name = last_component(path);
-    int result = rootfs->has_whiteouts && starts_with(name, WHITEOUT_PREFIX)
-                     ? apply_whiteout(rootfs, path, starts_with(name, OPAQUE_WHITEOUT), err)
+    int result = rootfs->has_whiteouts && skip_prefix(name, WHITEOUT_PREFIX)
+                     ? apply_whiteout(rootfs, path, skip_prefix(name, OPAQUE_WHITEOUT), err)
                      : add_entry(rootfs, entry, path, content, err);
     return result < 0 ? error_prefix(err, "\"%.300s\"", path) : 0;
 }

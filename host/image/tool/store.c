@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "host/common/file_helpers.h"
 #include "host/common/public_error.h"
+#include "host/image/image.h"
 #include "host/image/tool/draft.h"
 
 #include <fcntl.h>
@@ -12,7 +13,6 @@
 
 #define STORE_WORK  "work"
 #define TAG_TARGET  "../" STORE_IMAGES "/"
-#define IMAGE_MODE  0444
 #define BLOCK_BYTES 512
 /* Skopeo takes no larger one. */
 #define MANIFEST_MAX_BYTES (4 * MIB)
@@ -135,7 +135,7 @@ int store_add_image(struct image_store *store, struct unpacker *unpacker, const 
         return -1;
     AUTO_CLOSE int draft = draft_create(path, err);
     if (draft < 0 || unpacker_convert(unpacker, draft, path, err) < 0 ||
-        draft_publish(draft, path, IMAGE_MODE, true, err) < 0)
+        draft_publish(draft, path, IMAGE_CACHED_MODE, true, err) < 0)
         return store_explain_failure(store, err);
     return 0;
 }
