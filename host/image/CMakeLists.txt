@@ -50,7 +50,7 @@ add_library(importer STATIC
 target_include_directories(importer SYSTEM PUBLIC ${IMPORTER_INCLUDE_DIRS})
 target_link_libraries(importer PUBLIC image client_common expander unpack_jails ${IMPORTER_LDFLAGS})
 
-add_executable(thimble-image tool/main.c)
+add_executable(thimble-image tool/image_output.c tool/image_verbs.c tool/main.c)
 target_link_libraries(thimble-image PRIVATE importer)
 set_target_properties(thimble-image PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/thimble)
