@@ -56,6 +56,7 @@ add_library(client_objects OBJECT
     lib/guest.c
     lib/image_calls.c
     lib/list.c
+    lib/migration_transport.c
     lib/policy_file.c
     lib/notes.c
     lib/record_reader.c

@@ -213,6 +213,14 @@ char *thimble_migrate(thimble_guest *guest, int in_fd, int out_fd, int progress_
                       struct thimble_error *error);
 
 /*
+ * The same through a command, such as {"ssh", HOST, "thimble", "receive", NAME, NULL}, whose stdin
+ * and stdout are the stream. It is a child process of yours until this returns, and its stderr is
+ * `stderr_fd`, or with -1 nowhere.
+ */
+char *thimble_migrate_through(thimble_guest *guest, const char *const *argv, int stderr_fd,
+                              int progress_fd, struct thimble_error *error);
+
+/*
  * Takes in a guest from such a stream, and returns when it runs here, detached. It has only the
  * grants of `config`, which may be NULL. "workspace" and "disk" name new files for its disks.
  */

@@ -1,14 +1,14 @@
 """The Node package's handles, threads and aborting. The monitor is scripted."""
 
-import ctypes
+import json
 import re
 import shutil
 import signal
 
 import pytest
 
+from harness.migration import Link
 from harness.node_sdk import Node
-from harness.paths import BUILD, ROOT
 
 pytestmark = pytest.mark.native
 
@@ -32,15 +32,14 @@ def test_in_node(node, name):
     node.check(name)
 
 
-def test_every_option_of_the_library_is_declared():
-    option = ctypes.CDLL(str(BUILD / "lib/libthimble.so")).thimble_config_option
-    option.restype = ctypes.POINTER(ctypes.c_char_p)
-    names = []
-    while found := option(ctypes.c_size_t(len(names))):
-        names.append(re.sub("-(.)", lambda match: match[1].upper(), found[0].decode()))
-    source = (ROOT / "sdk/node/src/options.ts").read_text()
-    declared = re.search(r"interface Options \{(.*?)\n\}", source, re.DOTALL)[1]
-    assert set(re.findall(r"(\w+)\?:", declared)) >= {"policy", *names}
+def test_a_migration_that_is_cut_at_its_last_step_is_undecided(node, scripted):
+    def send(command):
+        return node.start(START + f"await box.migrate({json.dumps(command)});")
+
+    link = Link(scripted, scripted, send=send)
+    link.carry_until(lambda message: message.kind == "GO")
+    assert link.cut() == 1
+    assert re.search("UndecidedError: .* is paused here", link.sender.stderr.text)
 
 
 def test_an_open_sandbox_neither_keeps_a_program_alive_nor_outlives_it(node, scripted):

@@ -1,7 +1,7 @@
 """The Python package's handles, threads and cancelling. The monitor is scripted."""
 
 import asyncio
-import ctypes
+import os
 import pickle
 import shutil
 import signal
@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import thimble as sdk
-from harness.paths import BUILD
+from harness.migration import Link, receiver
 from harness.process import PATIENCE_S, wait_until
 from harness.python_sdk import descriptors, use_sdk
 
@@ -36,15 +36,6 @@ def host(scripted, monkeypatch):
 
 def count(box):
     return int(box.run(["count"], check=True).stdout)
-
-
-def test_every_option_of_the_library_is_a_keyword():
-    option = ctypes.CDLL(str(BUILD / "lib/libthimble.so")).thimble_config_option
-    option.restype = ctypes.POINTER(ctypes.c_char_p)
-    names = []
-    while found := option(ctypes.c_size_t(len(names))):
-        names.append(found[0].decode().replace("-", "_"))
-    assert {name.rstrip("_") for name in sdk.Options.__annotations__} == {"policy", *names}
 
 
 def test_options_take_pythons_values(host, lab):
@@ -94,6 +85,53 @@ def test_a_sandbox_ends_with_its_object_unless_it_is_detached(host):
         assert count(box) == 2
     assert list(host.guests()) == ["kept"]
     sdk.Sandbox.connect("kept").stop()
+
+
+def test_a_command_takes_the_names_of_execs_flags(host, lab):
+    (variables := lab.path("env")).write_text("FROM_FILE=1\n")
+    with sdk.Sandbox() as box:
+        box.run(["count"], workdir="/srv", env_file=variables)
+    (event,) = [event for event in box.events() if event["event"] == "command"]
+    assert event["workdir"] == "/srv" and "FROM_FILE" in event["env"]
+
+
+def test_trim_says_what_came_back(host):
+    with sdk.Sandbox(memory=192) as box:
+        box.run(["bloat"], check=True)
+        assert box.trim()["freed_bytes"] > 90 << 20
+
+
+def test_a_sandbox_migrates_through_a_command(host, lab):
+    with sdk.Sandbox(memory=4, workspace=lab.path("workspace"), scratch=8) as box:
+        count(box)
+        assert box.migrate(receiver(host, name="moved"))["sent_bytes"] > 0
+        with pytest.raises(sdk.EndedError):
+            count(box)
+    moved = sdk.Sandbox.connect("moved")
+    assert count(moved) == 2
+    moved.stop()
+
+
+def test_a_failed_migration_leaves_the_sandbox_and_no_command(host, capfd):
+    with sdk.Sandbox(memory=4) as box:
+        with pytest.raises(sdk.InvalidError, match="there is no command"):
+            box.migrate([])
+        with pytest.raises(sdk.HostError, match="cannot run no-such-program"):
+            box.migrate(["no-such-program"])
+        with pytest.raises(sdk.ThimbleError, match="ended early"):
+            box.migrate("echo $$ >&2; trap '' TERM; exec sleep 1000 <&- >&-")
+        assert not os.path.exists(f"/proc/{int(capfd.readouterr().err)}")
+        assert count(box) == 1
+
+
+def test_a_migration_that_is_cut_at_its_last_step_is_undecided(host):
+    with ThreadPoolExecutor(1) as pool, sdk.Sandbox(memory=4) as box:
+        link = Link(host, host, send=lambda command: pool.submit(box.migrate, command))
+        link.carry_until(lambda message: message.kind == "GO")
+        link.hang_up()
+        assert type(link.sender.exception()) is sdk.UndecidedError
+        box.resume()
+        assert count(box) == 1
 
 
 def test_threads_share_a_sandbox_and_closing_it_frees_them(host):

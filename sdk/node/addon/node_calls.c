@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define HANDLE        (call->arguments[0].handle->pointer)
 #define NUMBER(index) (call->arguments[index].number)
@@ -210,6 +211,8 @@ static int call_record_read(struct node_call *call)
     X(host_port, "gn", give_number(call, thimble_host_port(HANDLE, NUMBER(1), ERROR)))             \
     X(inspect, "g", give_json(call, thimble_inspect(HANDLE, ERROR)))                               \
     X(list_labelled, "l", give_json(call, thimble_list_labelled(TEXTS(0), ERROR)))                 \
+    X(migrate_through, "gl",                                                                       \
+      give_json(call, thimble_migrate_through(HANDLE, TEXTS(1), STDERR_FILENO, -1, ERROR)))        \
     X(name, "g", copy_text(call, thimble_name(HANDLE)))                                            \
     X(open, "t", give_handle(call, NODE_GUEST, thimble_open(TEXT(0), ERROR)))                      \
     X(pause, "g", thimble_pause(HANDLE, ERROR))                                                    \
@@ -225,6 +228,7 @@ static int call_record_read(struct node_call *call)
     X(snapshot, "gtn", thimble_snapshot(HANDLE, TEXT(1), NUMBER(2), ERROR))                        \
     X(stats, "g", give_json(call, thimble_stats(HANDLE, ERROR)))                                   \
     X(stop, "g", thimble_stop(HANDLE, ERROR))                                                      \
+    X(trim, "g", give_json(call, thimble_trim(HANDLE, ERROR)))                                     \
     X(wake, "g", thimble_wake(HANDLE, ERROR))                                                      \
     X(warning, "gn", copy_text(call, thimble_warning(HANDLE, NUMBER(1))))
 

@@ -36,6 +36,9 @@ export class ExpiredError extends EndedError {}
 /** The guest refused, stopped answering or broke the protocol. */
 export class GuestError extends ThimbleError {}
 
+/** A migration broke at its last step. The sandbox is paused here, and may run over there. */
+export class UndecidedError extends ThimbleError {}
+
 /** A file or a listing is larger than the call's limit. */
 export class OutputLimitError extends ThimbleError {}
 

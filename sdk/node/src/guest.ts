@@ -4,7 +4,14 @@ import { execFile } from "node:child_process";
 import { Channel } from "./channel.js";
 import { EndedError, ExpiredError, GuestError, HostError, InvalidError } from "./errors.js";
 import { type Argument, type Outcome, call, installedPath, offload } from "./library.js";
-import { type Command, type StartOptions, encode, encodeAll, encodeOptions } from "./options.js";
+import {
+  type Command,
+  type StartOptions,
+  encode,
+  encodeAll,
+  encodeCommand,
+  encodeOptions,
+} from "./options.js";
 import { onAbort } from "./triggers.js";
 
 /** The function that gives a channel, and its arguments after the guest. */
@@ -15,8 +22,7 @@ const WATCH_OUTPUT_AND_END = 3;
 const FORKS_MAX = 1024;
 
 export function execution(command: Command, options: object): Opening {
-  const words = typeof command === "string" ? ["/bin/sh", "-c", command] : command;
-  return ["exec", encodeAll(words), encodeOptions(options)];
+  return ["exec", encodeCommand(command), encodeOptions(options)];
 }
 
 export function watching(commandId: number): Opening {

@@ -17,6 +17,7 @@ export {
   OutOfMemoryError,
   OutputLimitError,
   ThimbleError,
+  UndecidedError,
 } from "./errors.js";
 export type { FileOptions, Files, ReadOptions } from "./files.js";
 export type * from "./options.js";

@@ -26,6 +26,7 @@ const ERRORS: Record<number, typeof errors.ThimbleError> = {
   5: errors.ExpiredError,
   6: errors.EndedError,
   7: errors.GuestError,
+  9: errors.UndecidedError,
 };
 
 let loaded: Addon | undefined;

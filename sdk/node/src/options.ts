@@ -75,9 +75,12 @@ export interface StartOptions extends Options, Abortable {
 }
 
 export interface CommandOptions extends Abortable {
+  workdir?: Text;
+  /** child_process's name for `workdir`. */
   cwd?: Text;
   /** Adds to the sandbox's variables. */
   env?: Pairs;
+  envFile?: Texts;
   user?: string;
   /** For this command, with all that it starts. */
   memory?: Size;
@@ -126,6 +129,11 @@ export function encode(text: unknown): Uint8Array {
 /** @internal Takes one text too. */
 export function encodeAll(texts: unknown): Buffer {
   return Buffer.concat([texts].flat().flatMap((text) => [encode(text), NUL]));
+}
+
+/** @internal */
+export function encodeCommand(command: Command): Buffer {
+  return encodeAll(typeof command === "string" ? ["/bin/sh", "-c", command] : command);
 }
 
 function textsOf(value: unknown): unknown[] {

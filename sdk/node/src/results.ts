@@ -66,6 +66,19 @@ export interface BackgroundCommand extends Report {
   status: number | null;
 }
 
+export interface TrimReport extends Report {
+  freed_bytes: number;
+  resident_bytes: number;
+}
+
+export interface MigrationReport extends Report {
+  rounds: number;
+  sent_bytes: number;
+  slow_percent: number;
+  pause_ns: number;
+  time_ms: number;
+}
+
 export interface Change extends Report {
   path: string;
   change: "added" | "modified" | "deleted";

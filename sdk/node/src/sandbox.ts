@@ -15,6 +15,7 @@ import {
   type Texts,
   encode,
   encodeAll,
+  encodeCommand,
   encodeOptions,
   signalNumber,
 } from "./options.js";
@@ -23,11 +24,13 @@ import type {
   BackgroundCommand,
   Change,
   CodeResult,
+  MigrationReport,
   Report,
   Result,
   SandboxDetails,
   SandboxEvent,
   SandboxReport,
+  TrimReport,
 } from "./results.js";
 import { run, spawn } from "./run.js";
 
@@ -156,6 +159,16 @@ export class Sandbox implements AsyncDisposable {
 
   async wake({ signal }: Abortable = {}): Promise<void> {
     await this.#guest.call("wake", [], signal);
+  }
+
+  /** Gives the sandbox's free memory back to the host. */
+  trim({ signal }: Abortable = {}): Promise<TrimReport> {
+    return this.#guest.report("trim", [], signal);
+  }
+
+  /** Moves the sandbox away, through a command of the host that leads to `thimble receive`. */
+  async migrate(command: Command, { signal }: Abortable = {}): Promise<MigrationReport> {
+    return this.#guest.report("migrate_through", [encodeCommand(command)], signal);
   }
 
   /** What the sandbox has changed in its overlay shares. */

@@ -139,6 +139,35 @@ test("forks, clones and a sleeper go on from where the sandbox was", async () =>
   await Promise.all(all.map((each) => each.close()));
 });
 
+test("trim says what came back", async () => {
+  await using box = await Sandbox.create({ memory: 192 });
+  await box.run(["bloat"], { check: true });
+  assert.ok((await box.trim()).freed_bytes > 90 << 20);
+});
+
+test("a sandbox migrates through a command, and stays if that fails or is aborted", async () => {
+  await using box = await Sandbox.create({ memory: 4 });
+  await assert.rejects(box.migrate([]), thimble.InvalidError);
+  await assert.rejects(box.migrate("exit 1"), /ended early/);
+  const control = new AbortController();
+  const silent = box.migrate(`touch ${script("at-command")}; cat >/dev/null`, control);
+  await reached("command");
+  control.abort();
+  await assert.rejects(silent, { name: "AbortError" });
+  assert.equal(await count(box), 1);
+
+  const figures = await box.migrate([
+    `${process.env.THIMBLE_HOME}/bin/thimble`,
+    "receive",
+    "moved",
+  ]);
+  assert.ok(figures.sent_bytes > 0);
+  await assert.rejects(count(box), thimble.EndedError);
+  const moved = await Sandbox.connect("moved");
+  assert.equal(await count(moved), 2);
+  await moved.stop();
+});
+
 test("calls share a sandbox, and closing it ends them", async () => {
   await using box = await Sandbox.create();
   const counts = await Promise.all(Array.from({ length: 40 }, () => count(box)));

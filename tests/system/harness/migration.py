@@ -63,13 +63,15 @@ def migrate(source, target, *flags, name="box"):
 class Link:
     """`thimble migrate box` and `thimble receive box`, with the test between them."""
 
-    def __init__(self, source, target, *flags):
+    def __init__(self, source, target, *flags, send=None):
+        """`send` replaces `thimble migrate`: it starts a migration through the command it gets."""
+        send = send or (lambda command: source.spawn("migrate", "box", "--", *command))
         path = source.lab.path("link")
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(str(path))
             listener.listen()
             listener.settimeout(PATIENCE_S)
-            self.sender = source.spawn("migrate", "box", "--", "socat", "-t0", "-", f"UNIX:{path}")
+            self.sender = send(["socat", "-t0", "-", f"UNIX:{path}"])
             near = listener.accept()[0]
         far, theirs = socket.socketpair()
         command = [*target.command, "receive", *map(str, flags), "box"]
@@ -107,11 +109,14 @@ class Link:
             self.write(end, message.pack())
         raise AssertionError("the migration has stalled")
 
-    def cut(self):
-        """Returns the sender's status, once both commands have ended."""
+    def hang_up(self):
         for end in self.other_end:
             end.close()
         self.complaints = self.receiver.communicate(timeout=PATIENCE_S)[1]
+
+    def cut(self):
+        """Returns the sender's status, once both commands have ended."""
+        self.hang_up()
         return self.sender.wait()
 
     def finish(self):

@@ -14,6 +14,7 @@ from thimble.errors import (
     OutOfMemoryError,
     OutputLimitError,
     ThimbleError,
+    UndecidedError,
 )
 from thimble.files import AsyncFiles, Files
 from thimble.options import Options
@@ -46,5 +47,6 @@ __all__ = [
     "Sandbox",
     "Status",
     "ThimbleError",
+    "UndecidedError",
     "list_sandboxes",
 ]

@@ -32,6 +32,7 @@ _ERRORS = {
     6: errors.EndedError,
     7: errors.GuestError,
     8: CancelledCallError,
+    9: errors.UndecidedError,
 }
 _TYPES = {
     "v": None,
@@ -67,6 +68,7 @@ _PROTOTYPES = {
     "host_port": "ipup",
     "inspect": "ppp",
     "list_labelled": "ppp",
+    "migrate_through": "pppiip",
     "name": "sp",
     "open": "psp",
     "pause": "ipp",
@@ -92,6 +94,7 @@ _PROTOTYPES = {
     "start": "ppup",
     "stats": "ppp",
     "stop": "ipp",
+    "trim": "ppp",
     "wake": "ipp",
     "warning": "spz",
 }

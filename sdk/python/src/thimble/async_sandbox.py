@@ -19,6 +19,7 @@ from thimble.options import (
     Options,
     Texts,
     configuration,
+    encode_command,
     seconds,
     texts_of,
 )
@@ -28,6 +29,7 @@ from thimble.results import CodeResult, Result
 _RECORD_EVENT = 1
 _RECORD_WAIT_MS = 200
 _FORKS_MAX = 1024
+_STDERR_FD = 2
 
 
 class RunOptions(CommandOptions, total=False):
@@ -223,6 +225,15 @@ class AsyncSandbox:
 
     async def wake(self) -> None:
         await self._guest.call("wake")
+
+    async def trim(self) -> dict[str, Any]:
+        """Gives the sandbox's free memory back to the host."""
+        return dict(await self._guest.call_json("trim"))
+
+    async def migrate(self, command: Command) -> dict[str, Any]:
+        """Moves the sandbox away, through a command of the host that leads to `thimble receive`."""
+        arguments = encode_command(command)
+        return dict(await self._guest.call_json("migrate_through", arguments, _STDERR_FD, -1))
 
     async def diff(self, paths: Texts = ()) -> list[dict[str, Any]]:
         """What the sandbox has changed in its overlay shares."""

@@ -36,6 +36,10 @@ class GuestError(ThimbleError):
     """The guest refused, stopped answering or broke the protocol."""
 
 
+class UndecidedError(ThimbleError):
+    """A migration broke at its last step. The sandbox is paused here, and may run over there."""
+
+
 class OutputLimitError(ThimbleError):
     """A file or a listing is larger than the call's limit."""
 

@@ -1,6 +1,7 @@
 """The keywords of a sandbox and of a command, and how the library gets them."""
 
 import contextlib
+import ctypes
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -68,8 +69,10 @@ class Options(TypedDict, total=False):
 class CommandOptions(TypedDict, total=False):
     """`env` adds to the sandbox's variables. `memory` and `pids_limit` hold for this command."""
 
-    cwd: Text | None
+    workdir: Text | None
+    cwd: Text | None  # subprocess's name for `workdir`.
     env: Pairs | None
+    env_file: Texts | None
     user: str | None
     memory: int | str | None
     pids_limit: int | None
@@ -111,6 +114,10 @@ def texts_of(value: object) -> Iterator[Text]:
             raise TypeError(f"an option cannot be a {type(value).__name__}")
 
 
+def encode_command(command: Command) -> "ctypes.Array[ctypes.c_char_p]":
+    return encode_all(["/bin/sh", "-c", command] if isinstance(command, str) else command)
+
+
 def _set_all(setter: str, address: int, options: Mapping[str, object]) -> None:
     for keyword, value in options.items():
         if value is None:
@@ -134,8 +141,7 @@ def configuration(options: Mapping[str, object]) -> Iterator[int]:
 
 @contextlib.contextmanager
 def specification(command: Command, options: Mapping[str, object]) -> Iterator[int]:
-    arguments = ["/bin/sh", "-c", command] if isinstance(command, str) else command
-    address = call("command_new", encode_all(arguments))
+    address = call("command_new", encode_command(command))
     try:
         _set_all("command_set", address, options)
         yield address

@@ -114,6 +114,8 @@ class Sandbox:
     resume = blocking(AsyncSandbox.resume)
     sleep = blocking(AsyncSandbox.sleep)
     wake = blocking(AsyncSandbox.wake)
+    trim = blocking(AsyncSandbox.trim)
+    migrate = blocking(AsyncSandbox.migrate)
     diff = blocking(AsyncSandbox.diff)
     write_patch = blocking(AsyncSandbox.write_patch)
     apply = blocking(AsyncSandbox.apply)
