@@ -1,4 +1,4 @@
-"""What the library offers is in the command, a policy, both packages and the manual, by one name."""
+"""The library, the command, a policy, both packages and the manual call each thing by one name."""
 
 import ctypes
 import json
