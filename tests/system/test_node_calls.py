@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from harness.migration import Link
+from harness.migration import package_link
 from harness.node_sdk import Node
 
 pytestmark = pytest.mark.native
@@ -36,7 +36,7 @@ def test_a_migration_that_is_cut_at_its_last_step_is_undecided(node, scripted):
     def send(command):
         return node.start(START + f"await box.migrate({json.dumps(command)});")
 
-    link = Link(scripted, scripted, send=send)
+    link = package_link(send, scripted)
     link.carry_until(lambda message: message.kind == "GO")
     assert link.cut() == 1
     assert re.search("UndecidedError: .* is paused here", link.sender.stderr.text)

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import thimble as sdk
-from harness.migration import Link, receiver
+from harness.migration import package_link, receiver
 from harness.process import PATIENCE_S, wait_until
 from harness.python_sdk import descriptors, use_sdk
 
@@ -126,7 +126,7 @@ def test_a_failed_migration_leaves_the_sandbox_and_no_command(host, capfd):
 
 def test_a_migration_that_is_cut_at_its_last_step_is_undecided(host):
     with ThreadPoolExecutor(1) as pool, sdk.Sandbox(memory=4) as box:
-        link = Link(host, host, send=lambda command: pool.submit(box.migrate, command))
+        link = package_link(lambda command: pool.submit(box.migrate, command), host)
         link.carry_until(lambda message: message.kind == "GO")
         link.hang_up()
         assert type(link.sender.exception()) is sdk.UndecidedError

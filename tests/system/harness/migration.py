@@ -8,6 +8,7 @@ import struct
 import subprocess
 import zlib
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 from harness.process import PATIENCE_S
 from harness.sandbox import scripted_sandbox
@@ -63,15 +64,13 @@ def migrate(source, target, *flags, name="box"):
 class Link:
     """`thimble migrate box` and `thimble receive box`, with the test between them."""
 
-    def __init__(self, source, target, *flags, send=None):
-        """`send` replaces `thimble migrate`: it starts a migration through the command it gets."""
-        send = send or (lambda command: source.spawn("migrate", "box", "--", *command))
+    def __init__(self, source, target, *flags):
         path = source.lab.path("link")
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(str(path))
             listener.listen()
             listener.settimeout(PATIENCE_S)
-            self.sender = send(["socat", "-t0", "-", f"UNIX:{path}"])
+            self.sender = source.spawn("migrate", "box", "--", "socat", "-t0", "-", f"UNIX:{path}")
             near = listener.accept()[0]
         far, theirs = socket.socketpair()
         command = [*target.command, "receive", *map(str, flags), "box"]
@@ -122,6 +121,15 @@ class Link:
     def finish(self):
         self.carry_until(lambda message: False)
         return self.cut()
+
+
+def package_link(send, target):
+    """A Link whose sender is `send(command)`, which starts a package's migrate()."""
+
+    def spawn(*words):
+        return send(list(words[words.index("--") + 1 :]))
+
+    return Link(SimpleNamespace(lab=target.lab, spawn=spawn), target)
 
 
 def children_of(pid):
