@@ -8,6 +8,7 @@ import struct
 import subprocess
 import zlib
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 from harness.process import PATIENCE_S
 from harness.sandbox import scripted_sandbox
@@ -108,16 +109,28 @@ class Link:
             self.write(end, message.pack())
         raise AssertionError("the migration has stalled")
 
-    def cut(self):
-        """Returns the sender's status, once both commands have ended."""
+    def hang_up(self):
         for end in self.other_end:
             end.close()
         self.complaints = self.receiver.communicate(timeout=PATIENCE_S)[1]
+
+    def cut(self):
+        """Returns the sender's status, once both commands have ended."""
+        self.hang_up()
         return self.sender.wait()
 
     def finish(self):
         self.carry_until(lambda message: False)
         return self.cut()
+
+
+def package_link(send, target):
+    """A Link whose sender is `send(command)`, which starts a package's migrate()."""
+
+    def spawn(*words):
+        return send(list(words[words.index("--") + 1 :]))
+
+    return Link(SimpleNamespace(lab=target.lab, spawn=spawn), target)
 
 
 def children_of(pid):
