@@ -1,5 +1,7 @@
 #include "base/sync.h"
 
+#include "base/io.h"
+
 #include <limits.h>
 #include <linux/futex.h>
 #include <sys/eventfd.h>
@@ -26,5 +28,5 @@ void event_clear(int event_fd)
 {
     eventfd_t count;
 
-    eventfd_read(event_fd, &count);
+    read_full(event_fd, &count, sizeof(count));
 }

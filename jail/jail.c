@@ -1,7 +1,6 @@
 #include "jail/jail.h"
 
 #include "base/io.h"
-#include "jail/jail_thread.h"
 
 #include <fcntl.h>
 #include <grp.h>
@@ -199,10 +198,4 @@ int jail_enter(const struct jail *jail, const struct jail_site *site, struct jai
     record(outcome, LAYER_LANDLOCK, "landlock",
            view_apply_landlock(&site->view, jail->spec->keeps_network));
     return 0;
-}
-
-int jail_enter_alone(const struct jail *jail, const struct jail_site *site,
-                     struct jail_outcome *outcome, struct error *err)
-{
-    return jail_enter(jail, site, outcome, err) < 0 ? -1 : jail_install_filter(jail, 0, false, err);
 }

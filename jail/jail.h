@@ -43,7 +43,3 @@ struct jail_outcome {
  */
 int jail_enter(const struct jail *jail, const struct jail_site *site, struct jail_outcome *outcome,
                struct error *err);
-
-/* The same and then the filter, for a program with one thread. */
-int jail_enter_alone(const struct jail *jail, const struct jail_site *site,
-                     struct jail_outcome *outcome, struct error *err);

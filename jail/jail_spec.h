@@ -7,7 +7,6 @@
 #include "base/util.h"
 
 #include <linux/filter.h>
-#include <sys/mman.h>
 
 enum jail_layer_index {
     LAYER_USER_NAMESPACE,
@@ -97,33 +96,6 @@ static inline bool jail_rule_applies(const struct jail_rule *rule, unsigned role
     return rule->roles & BIT(role) && (optional || !(rule->roles & JAIL_OPTIONAL));
 }
 
-static inline bool jail_has_layer(const struct jail_spec *spec, enum jail_layer_index layer)
-{
-    return layer > LAYER_ROOT ||
-           (spec->has_namespaces && (layer != LAYER_NETWORK_NAMESPACE || !spec->keeps_network));
-}
-
-/* For writing a spec. A program with one thread has one role. */
-
 /* clang-format off */
-#define JAIL_SOLE_ROLE 1U
 #define JAIL_ARG(index, value) {index, value, #value}
-#define JAIL_ARG_WITHOUT(index, bits) {index, 0, "without " #bits, bits}
-#define JAIL_CALL(...) {JAIL_SOLE_ROLE, __VA_ARGS__}
-#define JAIL_CAPABILITY(name, reason) {name, #name, reason}
-
-#ifdef JAIL_SANITIZED
-#define JAIL_SANITIZER_CALLS \
-    JAIL_CALL("madvise", "the sanitizers"), JAIL_CALL("sigaltstack", "the sanitizers"), \
-    JAIL_CALL("getpid", "the sanitizers"), JAIL_CALL("gettid", "the sanitizers"), \
-    JAIL_CALL("write", "the sanitizers", {JAIL_ARG(0, STDERR_FILENO)}),
-#else
-#define JAIL_SANITIZER_CALLS
-#endif
-
-/* What the C library needs in a program that goes on allocating. */
-#define JAIL_HEAP_CALLS JAIL_SANITIZER_CALLS \
-    JAIL_CALL("brk", "allocate memory"), \
-    JAIL_CALL("mmap", "allocate memory", {JAIL_ARG_WITHOUT(2, PROT_EXEC)}), \
-    JAIL_CALL("munmap", "free memory")
 /* clang-format on */

@@ -12,7 +12,7 @@ int main(void)
     static struct virtio_ops ops;
     static const struct virtio_host host;
     size_t length = any_up_to(sizeof(uint64_t));
-    uint8_t room[sizeof(uint64_t)];
+    uint8_t room[sizeof(uint64_t)], *data = room;
 
     ANY(device.registers), ANY(device.config), ANY(device.from_driver), ANY(device.live_queues);
     ANY(device.offered_features), ANY(device.interrupt_status), ANY(device.config_generation);
@@ -23,7 +23,8 @@ int main(void)
     device.host = &host;
 
     /*@ split length; */
-    uint8_t *data = length ? room + sizeof(room) - length : room;
+    if (length > 0)
+        data += sizeof(room) - length;
     if (anything) {
         virtio_mmio_read(&device, anything, data, length);
         must_be_initialized(data, length);

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,21 +18,20 @@ EVA = [
     *("-eva-domains", "equality"),
 ]
 WP = [
-    *("-warn-unsigned-overflow", "-wp-rte", "-wp-model", "Typed+cast", "-wp-cache", "none"),
-    *("-wp-warn-key", "pedantic-assigns=inactive", "-kernel-warn-key", "annot:missing-spec=inactive"),
+    *("-warn-unsigned-overflow", "-wp-rte", "-wp-model", "Typed+cast", "-wp-timeout", "120"),
+    *("-wp-warn-key", "pedantic-assigns=inactive"),
+    *("-kernel-warn-key", "annot:missing-spec=inactive"),
 ]
-# Each pass takes what the earlier ones left. Most goals take one of the provers a moment, and the
-# other would use up all of its time on them. The last pass is for a slow or a busy machine.
-QUICK_PASSES = [
-    *("-wp", "-wp-prover", "cvc4", "-wp-timeout", "1"),
-    *("-then", "-wp", "-wp-prover", "z3"),
-    *("-then", "-wp", "-wp-split", "-wp-prover", "cvc4,z3", "-wp-timeout", "3"),
-]
-PATIENT_PASS = ["-then", "-wp", "-wp-timeout", "40"]
+# Limits in steps, not in seconds, so that a busy machine gives the same verdict.
+CVC4 = ["-wp-prover", "cvc4", "-wp-steps", "100000"]
+Z3 = ["-wp-prover", "z3", "-wp-steps", "8000000"]
+# Each pass takes what the earlier ones left. The last joins the two provers' answers to split goals.
+PASSES = [CVC4, Z3, ["-wp-split", *CVC4], Z3, ["-wp-prover", "cvc4,z3", "-wp-cache", "offline"]]
 
 WARNING = re.compile(r"^\[.*(?:Warning|Error|Failure):.*(?:\n  .*)*", re.MULTILINE)
 # WP's memory model counts in fields, so it is right about a cast only between two kinds of byte.
-HARMLESS = re.compile(r"\(source: [su]int8\*\) \(target: [su]int8\*\)")
+# A pass has no goal if the earlier ones left none.
+HARMLESS = re.compile(r"\(source: [su]int8\*\) \(target: [su]int8\*\)|No goal generated")
 DEFINITION = re.compile(r"(\w+)\([^;{}()]*\)\n\{\n(.*?)\n\}\n", re.DOTALL)
 UNSET_VARIABLE = re.compile(r"^ +(?!return )\w[\w ]* \**\w+(?:\[.*\])?[;,].*", re.MULTILINE)
 
@@ -62,7 +62,7 @@ class Proof:
         ]
 
     def run(self, overlay: Path | None = None, only: str | None = None) -> Verdict:
-        """With `only`, a deductive proof is a quick one, of that function alone."""
+        """With `only`, a deductive proof is of that function alone."""
         first, last = self.preprocessor(overlay)
         command = ["frama-c", "-c11", "-machdep", "gcc_x86_64", "-cpp-frama-c-compliant"]
         command += ["-cpp-command", first, f"-cpp-extra-args={last}", f"proofs/{self.name}.c"]
@@ -71,8 +71,12 @@ class Proof:
 
         bodies = dict(DEFINITION.findall((ROOT / self.whole).read_text())) if self.whole else {}
         functions = only or ",".join([*bodies, *self.functions])
-        command += [*WP, *self.options, "-wp-fct", functions, "-wp-par", "1"]
-        verdict = deductive_verdict(output_of(command + QUICK_PASSES + ([] if only else PATIENT_PASS)))
+        command += [*WP, *self.options, "-wp-par", "1"]
+        with tempfile.TemporaryDirectory() as answers:
+            command += ["-wp-cache", "update", "-wp-cache-dir", answers]
+            for options in PASSES:
+                command += ["-then", "-wp", "-wp-fct", functions, *options]
+            verdict = deductive_verdict(output_of(command))
         # WP is not asked about initialization, so there must be no question of it.
         for function, body in bodies.items():
             verdict.alarms += [
@@ -86,7 +90,9 @@ def output_of(command: list[str]) -> str:
     result = subprocess.run(
         command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
-    open("/tmp/w/last-%s.log" % [c for c in command if c.endswith(".c")][0][7:], "w").write(result.stdout)  # DEBUG
+    open("/tmp/w/last-%s.log" % [c for c in command if c.endswith(".c")][0][7:], "w").write(
+        result.stdout
+    )  # DEBUG
     failure = f"[kernel] Error: Frama-C ended with status {result.returncode}\n"
     return result.stdout + (failure if result.returncode else "")
 

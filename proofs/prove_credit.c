@@ -16,7 +16,8 @@ predicate is_within_credit(struct connection *c, integer more) =
     c->backlog.used_bytes + more <= uncredited(c) <= VSOCK_WINDOW_BYTES;
 */
 
-/*@ requires is_within_credit(connection, bytes->size_bytes); */
+/*@ requires is_within_credit(connection, bytes->size_bytes);
+    assigns *connection, *bytes; */
 void vsock_forward(struct vsock *vsock, struct connection *connection, struct iov_list *bytes);
 
 /*@ requires \valid(counter); assigns *counter; */

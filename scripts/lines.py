@@ -20,6 +20,7 @@ MONITOR = [
     "vmm/**/*.inc",
     "!base/directory.[ch]",  # Only the client uses it.
     "!base/wrap.h",  # Only tools use it.
+    "!jail/helper_jail.h",  # Only the helpers use it.
     "!jail/compile_filters.c",  # These two run in the build.
     "!jail/list_calls.c",
 ]

@@ -82,7 +82,7 @@ if [[ "${files[*]} " == *'.py '* ]]; then
     ruff_dir=$(python_tools "ruff==$ruff_version")
 fi
 if [[ " ${files[*]}" == *' sdk/python/'* ]] && ((!format)); then
-    mypy_dir=$(python_tools "mypy==$mypy_version" hatchling==1.27.0)
+    mypy_dir=$(python_tools "mypy==$mypy_version" "$(grep -o 'hatchling==[0-9.]*' sdk/python/pyproject.toml)")
 fi
 [[ " ${files[*]}" != *' sdk/node/'* ]] || link_node_tools
 if [[ " ${files[*]}" == *' .github/workflows/'* ]] && ((!format)); then
@@ -109,6 +109,7 @@ else
     check "$node_files" tsc
     check "$node_files" eslint
     ((named_files)) || scripts/check_links.py || failed+=(check_links.py)
-    check '\.c$' tidy
+    # The C of proofs/ is for Frama-C, which refuses any warning, and no compiler can build it.
+    check '^(?!proofs/).*\.c$' tidy
 fi
 ((${#failed[@]} == 0)) || die "these found faults: ${failed[*]}"

@@ -82,7 +82,8 @@ static const char *add_buffer(const struct guest_memory *memory, enum virtq_dire
         if (direction == VIRTQ_FROM_GUEST)
             return "a buffer to send is marked as writable";
         iov_append(&chain->writable, host, descriptor.len);
-        /* The dirty log is read only in a pause, which no chain outlasts, so now is early enough. */
+        /* The dirty log is read only in a pause, which no chain outlasts, so now is early enough.
+         */
         guest_memory_mark_dirty(memory, host, descriptor.len);
     } else {
         if (direction == VIRTQ_TO_GUEST || chain->writable.count > 0)
@@ -135,7 +136,8 @@ static const char *walk_chain(const struct virtq *queue, enum virtq_direction di
 static const char *take_chain(struct virtq *queue, enum virtq_direction direction,
                               struct virtq_chain *chain)
 {
-    uint16_t head = load_acquire(queue->available + AVAILABLE_ENTRY_AT(queue->next_available % queue->size));
+    uint16_t head =
+        load_acquire(queue->available + AVAILABLE_ENTRY_AT(queue->next_available % queue->size));
 
     chain->head = head;
     const char *fault = walk_chain(queue, direction, chain);

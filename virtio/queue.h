@@ -33,7 +33,7 @@ struct virtq {
     uint16_t seen_available; /* The driver's index, loaded again only once it has been reached. */
     uint16_t published;      /* The used index that the guest can see. */
     uint16_t interrupted_at; /* `published` when an interrupt was last considered. */
-    const char *fault; /* Why the queue is broken, or NULL. */
+    const char *fault;       /* Why the queue is broken, or NULL. */
     bool in_flight[VIRTQ_SIZE_MAX];
 };
 

@@ -17,7 +17,7 @@
 #define FILE_MAPPINGS_MAX 16384
 
 /* Without MAP_NORESERVE the pages are reserved now, so that no access can fail later. */
-static int map_huge_pages(struct guest_memory *memory, int snapshot_fd, struct error *err)
+static int map_huge_pages(struct guest_memory *memory, struct error *err)
 {
     void *host = mmap(NULL, memory->size_bytes, READ_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | MAP_HUGE_2MB, -1, 0);
@@ -28,10 +28,6 @@ static int map_huge_pages(struct guest_memory *memory, int snapshot_fd, struct e
                             "vm.nr_hugepages by that many with sysctl, or do without huge pages",
                             memory->size_bytes / HUGE_PAGE_BYTES);
     memory->host = host;
-    /* An ordinary file cannot be mapped with huge pages. */
-    if (snapshot_fd >= 0 &&
-        pread_full(snapshot_fd, host, memory->size_bytes, 0) != (ssize_t)memory->size_bytes)
-        return error_host(err, "cannot read the snapshot's memory: %m");
     return 0;
 }
 
@@ -120,7 +116,8 @@ int ram_create(struct guest_memory *memory, const struct config *config, int sna
     memory->size_bytes = config->memory_bytes;
     memory->page_shift = (unsigned)__builtin_ctz((unsigned)getpagesize());
     boot_place_memory(memory);
-    if ((config->huge_pages ? map_huge_pages : map_on_demand)(memory, snapshot_fd, err) < 0)
+    if ((config->huge_pages ? map_huge_pages(memory, err)
+                            : map_on_demand(memory, snapshot_fd, err)) < 0)
         return -1;
     madvise(memory->host, memory->size_bytes, MADV_DONTDUMP);
 

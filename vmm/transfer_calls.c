@@ -43,11 +43,6 @@ ssize_t write(int fd, const void *bytes, size_t length)
     return writev(fd, &(struct iovec){(void *)bytes, length}, 1);
 }
 
-int eventfd_read(int fd, eventfd_t *count)
-{
-    return read(fd, count, sizeof(*count)) < 0 ? -1 : 0;
-}
-
 int eventfd_write(int fd, eventfd_t count)
 {
     return write(fd, &count, sizeof(count)) < 0 ? -1 : 0;

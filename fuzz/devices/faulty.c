@@ -64,7 +64,7 @@ static struct virtio_device *create(struct error *err)
 
 static void request(void)
 {
-    session_offer((struct offer){.readable_bytes = 4, .writable_bytes = 8});
+    session_offer((struct offered_chain){.readable_bytes = 4, .writable_bytes = 8});
 }
 
 int main(int argc, char **argv)

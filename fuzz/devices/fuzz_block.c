@@ -71,7 +71,8 @@ static void request(void)
                                      VIRTIO_BLK_T_FLUSH,   VIRTIO_BLK_T_WRITE_ZEROES,
                                      VIRTIO_BLK_T_DISCARD, VIRTIO_BLK_T_GET_ID};
     struct head head = {.header.type = types[input_choice(ARRAY_SIZE(types))]};
-    struct offer offer = {0, &head, sizeof(head.header), sizeof(head.header), 1, .tail_bytes = 1};
+    struct offered_chain offer = {0, &head,          sizeof(head.header), sizeof(head.header),
+                                  1, .tail_bytes = 1};
 
     head.range.num_sectors = input_number() + 1;
     head.header.sector = head.range.sector = input_sector(head.range.num_sectors);
@@ -140,7 +141,7 @@ static void act(void)
 }
 
 /* A read that succeeds holds the disk's bytes, and past an odd end only zeros. */
-static void used(const struct offer *offer, uint32_t length)
+static void used(const struct offered_chain *offer, uint32_t length)
 {
     struct virtio_blk_outhdr header;
     const uint8_t *data = offer->data + offer->readable_bytes;

@@ -34,8 +34,9 @@ static void request(void)
     bool is_input = input_choice(2);
     size_t length = (input_number() + 1) % (256 * KIB);
 
-    session_offer(is_input ? (struct offer){0, .writable_bytes = length}
-                           : (struct offer){1, .readable_bytes = length, .filler = GUEST_FILLER});
+    session_offer(
+        is_input ? (struct offered_chain){0, .writable_bytes = length}
+                 : (struct offered_chain){1, .readable_bytes = length, .filler = GUEST_FILLER});
 }
 
 static void type(struct host_fd *fd)

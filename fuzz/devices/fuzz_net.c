@@ -84,10 +84,11 @@ static void request(void)
     if (input_choice(2)) {
         struct ethernet_frame frame = input_frame();
 
-        session_offer(
-            (struct offer){1, &frame.copy, sizeof(frame.copy), HEADER_BYTES + frame.length});
+        session_offer((struct offered_chain){1, &frame.copy, sizeof(frame.copy),
+                                             HEADER_BYTES + frame.length});
     } else {
-        session_offer((struct offer){0, .writable_bytes = (input_number() ?: 2048) % (128 * KIB)});
+        session_offer(
+            (struct offered_chain){0, .writable_bytes = (input_number() ?: 2048) % (128 * KIB)});
     }
 }
 

@@ -26,7 +26,7 @@ static struct {
     size_t size_bytes;
 } configuration;
 static bool rings_in_order; /* The guest has left them to the driver since the last reset. */
-static struct offer offers[VIRTIO_QUEUES_MAX][VIRTQ_SIZE_MAX];
+static struct offered_chain offers[VIRTIO_QUEUES_MAX][VIRTQ_SIZE_MAX];
 
 static void stop_being_honest(void)
 {
@@ -63,7 +63,8 @@ static bool is_spent(void)
 }
 
 /* Cuts as Linux would, not at all, into a few pieces, or into many. */
-static size_t next_cut(const struct offer *offer, unsigned style, size_t offset, size_t size_bytes)
+static size_t next_cut(const struct offered_chain *offer, unsigned style, size_t offset,
+                       size_t size_bytes)
 {
     if (style == 0)
         return offset < offer->head_bytes ? offer->head_bytes : size_bytes - offer->tail_bytes;
@@ -72,7 +73,7 @@ static size_t next_cut(const struct offer *offer, unsigned style, size_t offset,
     return offset + (style == 6 ? 512 : size_bytes / VIRTQ_CHAIN_MAX + 1);
 }
 
-static unsigned split(const struct offer *offer, struct buffer *buffers)
+static unsigned split(const struct offered_chain *offer, struct buffer *buffers)
 {
     size_t size_bytes = offer->readable_bytes + offer->writable_bytes;
     unsigned style = input_choice(8), count = 0;
@@ -137,7 +138,7 @@ static unsigned inflate(struct buffer *buffers, unsigned count)
     return added + 2;
 }
 
-uint8_t *session_offer(struct offer offer)
+uint8_t *session_offer(struct offered_chain offer)
 {
     struct buffer buffers[PIECES_MAX];
     size_t alignment = max_u64(offer.alignment, 8);
@@ -177,7 +178,7 @@ void session_stock(unsigned queue, unsigned count, size_t length)
 {
     input_start(NULL, 0);
     while (count-- > 0)
-        session_offer((struct offer){queue, .writable_bytes = length});
+        session_offer((struct offered_chain){queue, .writable_bytes = length});
 }
 
 static unsigned input_queue(void)
@@ -222,7 +223,7 @@ static void act(void)
 static void offer_anything(void)
 {
     uint8_t head[UINT8_MAX];
-    struct offer offer = {input_queue(), head};
+    struct offered_chain offer = {input_queue(), head};
 
     offer.readable_bytes = input_number() % CHAIN_MAX_BYTES;
     offer.writable_bytes = input_number() % CHAIN_MAX_BYTES;

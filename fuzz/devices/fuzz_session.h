@@ -14,7 +14,7 @@
 #include "tests/unit/devices/driver.h"
 
 /* A chain's bytes lie end to end: `head`, `filler` up to `readable_bytes`, then the writable. */
-struct offer {
+struct offered_chain {
     unsigned queue;
     const void *head;
     size_t head_bytes, readable_bytes, writable_bytes;
@@ -32,7 +32,7 @@ struct target {
     /* The host or the control thread does something. */
     void (*act)(void);
     /* Optional: a chain has come back to a guest that is still honest. */
-    void (*used)(const struct offer *offer, uint32_t length);
+    void (*used)(const struct offered_chain *offer, uint32_t length);
     /* Optional: a guest that is recycling has started its driver. */
     void (*start)(void);
 };
@@ -49,7 +49,7 @@ extern struct fuzz_session session;
 void session_run(const struct target *target, const uint8_t *data, size_t size_bytes);
 
 /* Offers a chain, split as the input says. Returns its bytes, or NULL if there is no room. */
-uint8_t *session_offer(struct offer offer);
+uint8_t *session_offer(struct offered_chain offer);
 
 /* Offers buffers to fill. This ends the step's input. */
 void session_stock(unsigned queue, unsigned count, size_t length);

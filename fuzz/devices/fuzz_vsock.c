@@ -88,8 +88,8 @@ static void send_packet(void)
     header.fwd_cnt = input_number();
     size_t length = input_choice(16) == 15 ? input_byte() : HEADER_BYTES + header.len;
     input_bend(&header, sizeof(header));
-    session_offer((struct offer){1, &header, HEADER_BYTES, length,
-                                 .filler = filler_of(header.dst_port, header.src_port)});
+    session_offer((struct offered_chain){1, &header, HEADER_BYTES, length,
+                                         .filler = filler_of(header.dst_port, header.src_port)});
 }
 
 static void request(void)
@@ -97,10 +97,10 @@ static void request(void)
     unsigned kind = input_choice(8);
 
     if (kind == 6)
-        session_offer((struct offer){
+        session_offer((struct offered_chain){
             0, .writable_bytes = (HEADER_BYTES + (input_number() ?: 4096)) % (128 * KIB)});
     else if (kind == 7)
-        session_offer((struct offer){2, .writable_bytes = (4 + input_choice(8)) % 8});
+        session_offer((struct offered_chain){2, .writable_bytes = (4 + input_choice(8)) % 8});
     else
         send_packet();
 }
@@ -139,7 +139,7 @@ static void act(void)
         host_shut_down(fd, (int)input_choice(3));
 }
 
-static void used(const struct offer *offer, uint32_t length)
+static void used(const struct offered_chain *offer, uint32_t length)
 {
     struct virtio_vsock_hdr header;
 

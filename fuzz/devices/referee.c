@@ -19,7 +19,7 @@ struct grant {
     unsigned chain;
 };
 
-struct grants {
+struct granted_ranges {
     size_t count;
     struct grant items[GRANTS_MAX];
 };
@@ -27,9 +27,9 @@ struct grants {
 static uintptr_t guarded_start, walked_index;
 static bool watching, walking, index_fetched;
 static uint64_t cost;
-static struct grants readable, unread, writable;
+static struct granted_ranges readable, unread, writable;
 /* While a chain is being taken: what the device has fetched, and what the referee's walk does. */
-static struct grants walk_fetched, walk_needed;
+static struct granted_ranges walk_fetched, walk_needed;
 static struct {
     bool held;
     uint64_t written_bytes;
@@ -38,7 +38,7 @@ static unsigned held_counts[VIRTIO_QUEUES_MAX];
 static uint64_t pages_written[PAGE_WORDS], pages_since_pause[PAGE_WORDS];
 static struct iovec last_write;
 
-static void add(struct grants *grants, uintptr_t start, size_t length, unsigned chain)
+static void add(struct granted_ranges *grants, uintptr_t start, size_t length, unsigned chain)
 {
     require(grants->count < GRANTS_MAX, "the device fetches without end");
     if (length > 0)
@@ -50,7 +50,7 @@ static bool covers(const struct grant *grant, uintptr_t address)
     return address >= grant->start && address < grant->end;
 }
 
-static void revoke_chain(struct grants *grants, unsigned chain)
+static void revoke_chain(struct granted_ranges *grants, unsigned chain)
 {
     cost += grants->count;
     for (size_t i = grants->count; i-- > 0;) {
@@ -60,7 +60,7 @@ static void revoke_chain(struct grants *grants, unsigned chain)
 }
 
 /* Strikes out the bytes, but where two chains share them. Returns the first that is not there. */
-static uintptr_t use_up(struct grants *grants, uintptr_t start, uintptr_t end)
+static uintptr_t use_up(struct granted_ranges *grants, uintptr_t start, uintptr_t end)
 {
     while (start < end) {
         struct grant *found = NULL;

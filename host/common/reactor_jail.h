@@ -1,7 +1,7 @@
 /* The system calls of reactor.h's waiting, for the rules of a jailed program that uses it. */
 #pragma once
 
-#include "jail/jail_spec.h"
+#include "jail/helper_jail.h"
 
 #include <sys/syscall.h>
 

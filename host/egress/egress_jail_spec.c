@@ -1,6 +1,6 @@
 #include "host/common/reactor_jail.h"
 #include "host/egress/egress_helper.h"
-#include "jail/jail_spec.h"
+#include "jail/helper_jail.h"
 
 #include <linux/futex.h>
 #include <sys/resource.h>

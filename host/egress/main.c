@@ -7,7 +7,7 @@
 #include "host/egress/egress_helper.h"
 #include "host/egress/passage.h"
 #include "host/relay/tally.h"
-#include "jail/jail.h"
+#include "jail/helper_jail.h"
 
 #include <signal.h>
 #include <stdio.h>

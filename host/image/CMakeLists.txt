@@ -21,7 +21,7 @@ add_library(importer STATIC
     tool/choice.c
     tool/cloud_files.c
     tool/configuration.c
-    tool/container.c
+    tool/layered_image.c
     tool/cpu_${THIMBLE_ARCH}.c
     tool/digest.c
     tool/draft.c

@@ -6,7 +6,7 @@
 #include "host/relay/relay_jail.h"
 #include "host/relay/splice.h"
 #include "host/relay/tally.h"
-#include "jail/jail.h"
+#include "jail/helper_jail.h"
 
 #include <signal.h>
 #include <stdio.h>

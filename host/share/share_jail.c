@@ -1,7 +1,7 @@
 #include "host/share/share_jail.h"
 
 #include "host/common/own_paths.h"
-#include "jail/jail.h"
+#include "jail/helper_jail.h"
 
 #include <fcntl.h>
 #include <sys/mount.h>

@@ -21,6 +21,7 @@ from harness.tracee import call_numbers
 
 # The threads of tests/surface/everything.json, which has every filter.
 DEVICES = {"block0", "block1", "net0", "vsock", "console"}
+RAM_START = 0 if ARCH == "x86_64" else 1024 * MIB
 
 # What no workload can be sure to use: {rule: (threads, why it is needed)}.
 SELDOM = {
@@ -134,7 +135,7 @@ def use_the_api(lab):
     api.patch("/vm", state="Paused")
     for kind in ("Full", "Full", "Diff"):
         api.put("/snapshot/create", snapshot_dir=lab.dir / kind, snapshot_type=kind)
-    api.put("/memory", action="Discard", ranges=[8 * MIB, MIB])
+    api.put("/memory", action="Discard", ranges=[RAM_START + 8 * MIB, MIB])
     api.patch("/vm", state="Resumed")
     wait_until_in_guest(guest)
     guest.send_signal(signal.SIGTERM)

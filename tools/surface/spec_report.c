@@ -6,6 +6,12 @@
 
 #include <string.h>
 
+static bool jail_has_layer(const struct jail_spec *spec, enum jail_layer_index layer)
+{
+    return layer > LAYER_ROOT ||
+           (spec->has_namespaces && (layer != LAYER_NETWORK_NAMESPACE || !spec->keeps_network));
+}
+
 static int call_number(const char *name)
 {
     int number = 0;

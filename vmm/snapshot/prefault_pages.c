@@ -41,7 +41,7 @@ int snapshot_prefault_early(const struct machine *machine, int fd, struct prefau
             machine->config->prefault_path, PREFAULT_RUNS_MAX);
     list->count = is_sound ? count : 0;
 
-    for (size_t i = 0; i < list->count && !machine->config->huge_pages; i++) {
+    for (size_t i = 0; i < list->count; i++) {
         if (ram_copy_huge_pages(memory, machine->memory_fd, runs[i].offset, runs[i].length, err) <
             0)
             return -1;

@@ -2,8 +2,8 @@
 
 #include "base/io.h"
 #include "host/common/file_helpers.h"
-#include "host/image/tool/container.h"
 #include "host/image/tool/layer.h"
+#include "host/image/tool/layered_image.h"
 #include "host/image/tool/scan.h"
 #include "host/image/tool/squash.h"
 #include "host/image/trailer.h"

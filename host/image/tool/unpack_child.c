@@ -3,7 +3,7 @@
 #include "base/io.h"
 #include "host/common/keeper_protocol.h"
 #include "host/image/tool/unpack_jail.h"
-#include "jail/jail.h"
+#include "jail/helper_jail.h"
 #include "jail/jail_thread.h"
 
 #include <jansson.h>

@@ -1,5 +1,7 @@
 #include "host/image/tool/unpack_jail.h"
 
+#include "jail/helper_jail.h"
+
 #include <fcntl.h>
 #include <linux/capability.h>
 #include <linux/futex.h>

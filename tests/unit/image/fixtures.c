@@ -140,7 +140,7 @@ char *write_oci_blob(const char *directory, const char *json, const char *extra)
     return store_blob(directory, extra);
 }
 
-static const char *configuration_of(const struct container *image, const char *digests)
+static const char *configuration_of(const struct sample_image *image, const char *digests)
 {
     const char *host = succeed("uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/'");
 
@@ -149,7 +149,7 @@ static const char *configuration_of(const struct container *image, const char *d
                    image->architecture ?: host, image->settings ?: "{}", digests);
 }
 
-char *write_oci_image(const char *directory, const struct container *image)
+char *write_oci_image(const char *directory, const struct sample_image *image)
 {
     const char *layers = "";
 
@@ -169,12 +169,12 @@ void write_oci_index(const char *directory, const char *descriptors)
             descriptors);
 }
 
-void write_oci(const char *directory, const struct container *image)
+void write_oci(const char *directory, const struct sample_image *image)
 {
     write_oci_index(directory, write_oci_image(directory, image));
 }
 
-void write_docker(const char *directory, const struct container *image)
+void write_docker(const char *directory, const struct sample_image *image)
 {
     const char *layers = "";
     const char *digests = "";

@@ -22,21 +22,21 @@ struct member {
 
 void write_tar(const char *path, const struct member *members);
 
-struct container {
+struct sample_image {
     const struct member *layers[4];
     const char *settings;     /* The JSON of "config". */
     const char *architecture; /* The host's if NULL. */
 };
 
 /* Adds the image to the layout `directory`, compressed, and returns its descriptor's JSON. */
-char *write_oci_image(const char *directory, const struct container *image);
+char *write_oci_image(const char *directory, const struct sample_image *image);
 /* Stores `json` in the layout, and returns a descriptor with `extra` members (or ""). */
 char *write_oci_blob(const char *directory, const char *json, const char *extra);
 void write_oci_index(const char *directory, const char *descriptors);
-void write_oci(const char *directory, const struct container *image);
+void write_oci(const char *directory, const struct sample_image *image);
 
 /* As `docker save` wrote it before version 25, but not yet packed: layers are N/layer.tar. */
-void write_docker(const char *directory, const struct container *image);
+void write_docker(const char *directory, const struct sample_image *image);
 
 /* Runs a shell command, in which `image` is the tool, and returns what it prints on both streams.
  */

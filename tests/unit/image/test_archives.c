@@ -9,7 +9,8 @@
 /* An image in the layout "in" that holds one file. Returns its descriptor, with `members`. */
 static const char *image_of(const char *file, const char *members)
 {
-    return with_members(write_oci_image("in", &(struct container){{MEMBERS({file, ""})}}), members);
+    return with_members(write_oci_image("in", &(struct sample_image){{MEMBERS({file, ""})}}),
+                        members);
 }
 
 static const char *platform(const char *architecture, const char *variant)
@@ -25,7 +26,7 @@ static void write_nested_index(const char *descriptors)
 
 START_TEST(the_image_for_this_host_is_chosen)
 {
-    write_oci("in", &(struct container){{MEMBERS({"foreign", ""})}, .architecture = "s390x"});
+    write_oci("in", &(struct sample_image){{MEMBERS({"foreign", ""})}, .architecture = "s390x"});
     assert_contains(fail_with_1("image resolve in"), "it is for linux/s390x, and this host needs");
 
     write_nested_index(text_of("%s, %s", image_of("foreign", platform("s390x", "")),
@@ -46,7 +47,7 @@ START_TEST(platforms_that_an_archive_only_names_are_passed_over)
     /* Docker's own manifest may be empty, or name the platform of the machine that saved it. */
     succeed("echo null >in/manifest.json");
     ck_assert_str_eq(imported_names("in"), "held");
-    write_docker("in", &(struct container){{MEMBERS({"foreign", ""})}, .architecture = "s390x"});
+    write_docker("in", &(struct sample_image){{MEMBERS({"foreign", ""})}, .architecture = "s390x"});
     ck_assert_str_eq(imported_names("in"), "held");
 }
 
@@ -111,7 +112,7 @@ static const char *const spellings[] = {"app",
 
 START_TEST(every_spelling_of_a_tag_names_the_same_image)
 {
-    write_docker("in", &(struct container){{MEMBERS({"file", ""})}});
+    write_docker("in", &(struct sample_image){{MEMBERS({"file", ""})}});
     succeed("sed -i 's|host/team/app:1|%s|' in/manifest.json", spellings[_i]);
 
     for (size_t i = 0; i < ARRAY_SIZE(spellings); i++)
@@ -138,7 +139,7 @@ static const struct {
 
 START_TEST(a_damaged_archive_is_not_taken_for_a_root)
 {
-    write_docker("in", &(struct container){{MEMBERS({"file", ""})}});
+    write_docker("in", &(struct sample_image){{MEMBERS({"file", ""})}});
     succeed("cd in; %s; tar -cf ../in.tar *", damages[_i].damage);
     assert_contains(fail_with_1("image resolve in.tar"), damages[_i].reason);
 }
@@ -157,7 +158,7 @@ START_TEST(a_root_may_have_a_manifest_of_its_own)
 
 START_TEST(what_a_guest_sends_is_only_ever_a_plain_root)
 {
-    write_oci("in", &(struct container){{MEMBERS({"file", ""})}, "{\"Cmd\": [\"inner\"]}"});
+    write_oci("in", &(struct sample_image){{MEMBERS({"file", ""})}, "{\"Cmd\": [\"inner\"]}"});
     write_tar("base.tar", MEMBERS({"base", ""}));
     imported_names("base.tar");
     succeed("tar -cf root.tar -C in .; " COMMIT("root.tar"));

@@ -3,7 +3,7 @@
 
 #include "host/image/image.h"
 
-static const struct container application = {
+static const struct sample_image application = {
     .layers = {MEMBERS({"etc/kept", "1"}, {"etc/gone", "1"}, {"etc/changed", "1"}),
                MEMBERS({"etc/.wh.gone", ""}, {"etc/changed", "2"})},
     .settings = "{\"Env\": [\"A=b c\", \"E=\"], \"User\": \"app:7\", \"WorkingDir\": \"/srv\", "
@@ -21,7 +21,7 @@ static const struct container application = {
     "sed 's/^{/{\"parent\": \"'$base'\", /' *.json >$top/json; rm *.json; "
 
 static const struct {
-    void (*write)(const char *directory, const struct container *image);
+    void (*write)(const char *directory, const struct sample_image *image);
     const char *pack;
 } forms[] = {
     {write_oci, "mv layout in"},
@@ -64,7 +64,7 @@ START_TEST(every_form_gives_the_files_and_the_settings)
 #define BASE MEMBERS({"d", .mode = 0700}, {"d/old", "1"}, {"d/sub/old", "1"}, {"f", "1"})
 
 static const struct {
-    struct container image;
+    struct sample_image image;
     const char *names;
 } merges[] = {
     {{{BASE, MEMBERS({".wh.d", ""}, {".wh.missing", ""})}}, "f"},
@@ -95,7 +95,7 @@ START_TEST(layers_merge)
 
 START_TEST(a_directory_that_a_layer_only_implies_keeps_its_mode)
 {
-    write_oci("in", &(struct container){{BASE, MEMBERS({"d/new", ""})}});
+    write_oci("in", &(struct sample_image){{BASE, MEMBERS({"d/new", ""})}});
     imported_names("in");
     ck_assert_str_eq(imported_attributes("d"), "drwx------ 0/0");
 }
@@ -145,13 +145,13 @@ static const struct {
 
 START_TEST(settings_mean_what_they_do_to_docker)
 {
-    write_oci("in", &(struct container){{BASE}, settings[_i].settings});
+    write_oci("in", &(struct sample_image){{BASE}, settings[_i].settings});
     assert_contains(succeed("image resolve in || true"), settings[_i].description);
 }
 
 START_TEST(volumes_exist)
 {
-    write_oci("in", &(struct container){
+    write_oci("in", &(struct sample_image){
                         {MEMBERS({"data", .mode = 0700, .uid = 7}, {"run", .symlink = "/var/run"})},
                         "{\"Volumes\": {\"/data\": {}, \"/run/db/\": {}, \"/../up\": {}}}"});
 

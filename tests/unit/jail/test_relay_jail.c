@@ -4,7 +4,7 @@
 #include "host/common/spawn.h"
 #include "host/relay/relay_jail.h"
 #include "host/relay/relay_protocol.h"
-#include "jail/jail.h"
+#include "jail/helper_jail.h"
 #include "tests/unit/unit.h"
 
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "host/image/tool/container.h"
+#include "host/image/tool/layered_image.h"
 
 #include "host/image/tool/configuration.h"
 #include "host/image/tool/expander.h"
