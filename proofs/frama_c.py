@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,11 +21,9 @@ WP = [
     *("-wp-warn-key", "pedantic-assigns=inactive"),
     *("-kernel-warn-key", "annot:missing-spec=inactive"),
 ]
-# Limits in steps, not in seconds, so that a busy machine gives the same verdict.
-CVC4 = ["-wp-prover", "cvc4", "-wp-steps", "100000"]
-Z3 = ["-wp-prover", "z3", "-wp-steps", "8000000"]
-# Each pass takes what the earlier ones left. The last joins the two provers' answers to split goals.
-PASSES = [CVC4, Z3, ["-wp-split", *CVC4], Z3, ["-wp-prover", "cvc4,z3", "-wp-cache", "offline"]]
+# Z3 takes the goals that CVC4 leaves. Their limits are in steps, not in seconds, so that a busy
+# machine gives the same verdict.
+PROVER_STEPS = {"cvc4": 100_000, "z3": 8_000_000}
 
 WARNING = re.compile(r"^\[.*(?:Warning|Error|Failure):.*(?:\n  .*)*", re.MULTILINE)
 # WP's memory model counts in fields, so it is right about a cast only between two kinds of byte.
@@ -71,12 +68,11 @@ class Proof:
 
         bodies = dict(DEFINITION.findall((ROOT / self.whole).read_text())) if self.whole else {}
         functions = only or ",".join([*bodies, *self.functions])
-        command += [*WP, *self.options, "-wp-par", "1"]
-        with tempfile.TemporaryDirectory() as answers:
-            command += ["-wp-cache", "update", "-wp-cache-dir", answers]
-            for options in PASSES:
-                command += ["-then", "-wp", "-wp-fct", functions, *options]
-            verdict = deductive_verdict(output_of(command))
+        command += [*WP, *self.options, "-wp-par", "1", "-wp-cache", "none"]
+        for prover, steps in PROVER_STEPS.items():
+            command += ["-then", "-wp", "-wp-fct", functions, "-wp-prover", prover]
+            command += ["-wp-steps", str(steps)]
+        verdict = deductive_verdict(output_of(command))
         # WP is not asked about initialization, so there must be no question of it.
         for function, body in bodies.items():
             verdict.alarms += [
@@ -90,9 +86,6 @@ def output_of(command: list[str]) -> str:
     result = subprocess.run(
         command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
-    open("/tmp/w/last-%s.log" % [c for c in command if c.endswith(".c")][0][7:], "w").write(
-        result.stdout
-    )  # DEBUG
     failure = f"[kernel] Error: Frama-C ended with status {result.returncode}\n"
     return result.stdout + (failure if result.returncode else "")
 

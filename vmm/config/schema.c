@@ -363,7 +363,7 @@ const struct field schema_sections[] = {
     {"monitor", &field_object, .fields = monitor},
 
     {"balloon", &field_missing,
-     .refusal = "Thimble has no balloon; memory is backed on demand, and a snapshot frees it all"},
+     .refusal = "Thimble has no balloon; memory is backed on demand, and thimble trim frees it"},
     {"entropy", &field_missing,
      .refusal = "Thimble has no entropy device; leave it out, as the guest is seeded at boot"},
     {"pmem", &field_missing, .refusal = "Thimble has no pmem device; use a read-only drive"},

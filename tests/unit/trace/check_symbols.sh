@@ -15,6 +15,8 @@ pure+='|mmap|munmap|madvise|eventfd|epoll_create1|socketpair|sendmsg|recvmsg)$'
 ring_set_up='^io_uring_(queue_init.*|register_.*|enable_rings)$'
 # What only a device's rest() calls, which neither a recording nor a replay does.
 resting='^io_uring_enter2$'
+# What only follows a clock_gettime() that fails, as the wrapped one never does.
+coarse_clock='^clock_getres$'
 
 symbols() {
     "$nm" --format=just-symbols "$@" | sort -u
@@ -41,6 +43,6 @@ marks=$(tracing_marks "$monitor")
 mapfile -t reached < <(printf '%s\n' "${objects[@]}" | grep -v '/disk\.c\.o$')
 needed=$(comm -23 <(symbols --undefined-only "${reached[@]}") <(symbols --defined-only "${reached[@]}"))
 grep -qx epoll_pwait <<<"$needed" || fail "this test cannot see the device code's calls"
-open=$(grep -vE -e "$pure" -e "$ring_set_up" -e "$resting" <<<"$needed" |
+open=$(grep -vE -e "$pure" -e "$ring_set_up" -e "$resting" -e "$coarse_clock" <<<"$needed" |
     grep -vxFf <(grep -oP 'wrap=\K\w+' <<<"$4") || true)
 [[ -z $open ]] || fail "device code calls what no trace would record; wrap it in tools/trace/host_calls.c: $open"
