@@ -293,7 +293,7 @@ components:
         smt: {type: boolean, description: "Two vCPUs to a core; vcpu_count is then 1 or even"}
         ht_enabled: {type: boolean, deprecated: true, description: An older name of smt}
         cpu_template:
-          {type: string, enum: [None, host, x86-64-v2, x86-64-v3, C3, T2, T2S, T2CL, T2A],
+          {type: string, enum: [host, x86-64-v2, x86-64-v3, C3, T2, T2S, T2CL, T2A, None],
            description: "The CPU's features. None and host both mean the host's, and read back as no field"}
         track_dirty_pages: {type: boolean, description: Makes diff snapshots possible}
         huge_pages:

@@ -21,9 +21,9 @@ WP = [
     *("-wp-warn-key", "pedantic-assigns=inactive"),
     *("-kernel-warn-key", "annot:missing-spec=inactive"),
 ]
-# Z3 takes the goals that CVC4 leaves. Their limits are in steps, not in seconds, so that a busy
-# machine gives the same verdict.
-PROVER_STEPS = {"cvc4": 100_000, "z3": 8_000_000}
+# Each pass takes the goals that the last one left. Limits are in steps, not in seconds, so that a busy
+# machine gives the same verdict. WP keeps a prover from pass to pass, until a "-" takes it out.
+PROVER_STEPS = {"cvc4": 100_000, "-cvc4,z3": 4_000_000, "-z3,cvc4": 1_000_000}
 
 WARNING = re.compile(r"^\[.*(?:Warning|Error|Failure):.*(?:\n  .*)*", re.MULTILINE)
 # WP's memory model counts in fields, so it is right about a cast only between two kinds of byte.
@@ -70,7 +70,7 @@ class Proof:
         functions = only or ",".join([*bodies, *self.functions])
         command += [*WP, *self.options, "-wp-par", "1", "-wp-cache", "none"]
         for prover, steps in PROVER_STEPS.items():
-            command += ["-then", "-wp", "-wp-fct", functions, "-wp-prover", prover]
+            command += ["-then", "-wp", "-wp-fct", functions, f"-wp-prover={prover}"]
             command += ["-wp-steps", str(steps)]
         verdict = deductive_verdict(output_of(command))
         # WP is not asked about initialization, so there must be no question of it.

@@ -50,9 +50,10 @@ def test_a_thread_has_a_filter_and_no_privilege(guest, name):
     assert int(status["CapEff"], 16) == int(status["CapPrm"], 16) == 0
 
 
-def test_a_vcpu_thread_holds_only_its_vcpu(guest):
+def test_a_vcpu_thread_holds_only_its_vcpu_and_its_kick(guest):
     for number in range(2):
-        assert descriptors(guest, f"vcpu{number}") == [f"anon_inode:kvm-vcpu:{number}"]
+        held = descriptors(guest, f"vcpu{number}")
+        assert held == ["anon_inode:[signalfd]", f"anon_inode:kvm-vcpu:{number}", "pipe"]
 
 
 def test_a_block_thread_holds_only_its_disk(guest, disks):
