@@ -8,8 +8,8 @@
 /* Zeroed memory that costs only the small pages that get written, or NULL. Free it by munmap(). */
 static inline void *sparse_alloc(size_t size_bytes)
 {
-    void *memory =
-        mmap(NULL, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *memory = mmap(NULL, size_bytes, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
     if (memory == MAP_FAILED)
         return NULL;

@@ -1,7 +1,5 @@
 #include "base/sync.h"
 
-#include "base/io.h"
-
 #include <limits.h>
 #include <linux/futex.h>
 #include <sys/eventfd.h>
@@ -22,11 +20,4 @@ void event_signal(int event_fd)
 {
     /* This fails only on a full counter, which is as signalled as it can be. */
     eventfd_write(event_fd, 1);
-}
-
-void event_clear(int event_fd)
-{
-    eventfd_t count;
-
-    read_full(event_fd, &count, sizeof(count));
 }

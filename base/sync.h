@@ -8,6 +8,5 @@
 void futex_wait(_Atomic uint32_t *word, uint32_t seen);
 void futex_wake_all(_Atomic uint32_t *word);
 
-/* For non-blocking eventfds. */
+/* For a non-blocking eventfd. */
 void event_signal(int event_fd);
-void event_clear(int event_fd);

@@ -41,7 +41,7 @@ static int remove_dead_socket(const struct sockaddr_un *address, struct error *e
     return 0;
 }
 
-int unix_listen(const char *path, struct error *err)
+int unix_listen_as(const char *path, bool names_senders, struct error *err)
 {
     struct sockaddr_un address;
 
@@ -50,7 +50,8 @@ int unix_listen(const char *path, struct error *err)
 
     /* bind() takes the file's mode from the socket, so it is never open to others. */
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0 || fchmod(fd, 0600) < 0)
+    if (fd < 0 || fchmod(fd, 0600) < 0 ||
+        (names_senders && setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)) < 0))
         return error_host(err, "cannot create a socket: %m");
 
     int result = bind(fd, (struct sockaddr *)&address, sizeof(address));
@@ -63,6 +64,11 @@ int unix_listen(const char *path, struct error *err)
         return error_config(err, "cannot listen on %s: %m; use a directory that you can write to",
                             path);
     return take_fd(&fd);
+}
+
+int unix_listen(const char *path, struct error *err)
+{
+    return unix_listen_as(path, false, err);
 }
 
 int unix_connect(const char *path, struct error *err)

@@ -15,6 +15,8 @@ int unix_address(struct sockaddr_un *address, const char *path, struct error *er
  * replaced; a live one, or any other file, is left and reported. The caller unlinks `path`.
  */
 int unix_listen(const char *path, struct error *err);
+/* With `names_senders`, recvmsg() gives the credentials of whoever sent a connection's bytes. */
+int unix_listen_as(const char *path, bool names_senders, struct error *err);
 
 /* Returns a blocking socket. On failure errno is connect()'s. */
 int unix_connect(const char *path, struct error *err);

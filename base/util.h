@@ -60,7 +60,7 @@ static inline uint64_t timespec_ns(struct timespec time)
 /*
  * Where the vDSO cannot read the host's clock source, as with an HPET, it makes a system call,
  * which fails in the monitor's jail. It always knows the time of the last tick. The end of that
- * tick is taken, so that time does not step back as the jail closes.
+ * tick is taken, so that time hardly ever steps back as the jail closes.
  */
 static inline uint64_t clock_ns(clockid_t clock)
 {
@@ -77,6 +77,12 @@ static inline uint64_t clock_ns(clockid_t clock)
 static inline uint64_t monotonic_ns(void)
 {
     return clock_ns(CLOCK_MONOTONIC);
+}
+
+/* Rounded up, as a timeout for epoll. */
+static inline int ms_until(uint64_t end_ns, uint64_t now_ns)
+{
+    return end_ns <= now_ns ? 0 : (int)min_u64((end_ns - now_ns - 1) / NS_PER_MS + 1, INT32_MAX);
 }
 
 /* Closes *fd if it is open and sets it to -1. Keeps errno. */

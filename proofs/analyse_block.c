@@ -18,6 +18,7 @@ void engine_start(struct engine *engine, struct engine_job *job);
 int main(void)
 {
     static struct block block;
+    static struct block_memory memory;
     static struct block_request request;
 
     ANY(block.device.features), ANY(block.device.offered_features), ANY(block.serial);
@@ -25,7 +26,11 @@ int main(void)
     ANY(request.type), ANY(request.size_bytes), ANY(request.answer_bytes);
     block.read_only = anything, block.written = anything;
     block.engine.disk.size_bytes = any_up_to(INT64_MAX);
-    SLIST_INSERT_HEAD(&block.free, &request, link);
+    block.memory = &memory;
+    /* The first request that was never used, the last, and none. */
+    block.requests_touched = anything ? 0 : anything ? ENGINE_DEPTH - 1 : ENGINE_DEPTH;
+    if (anything)
+        SLIST_INSERT_HEAD(&block.free, &request, link);
     start_request(&block);
     return 0;
 }

@@ -35,5 +35,5 @@ int main(void)
     ANY(copy);
     filter_judge(&filter, &copy, any_up_to(UINT32_MAX), &packet);
     must_be_initialized(&packet.datagram, sizeof(packet.datagram));
-    return 0;
+    return packet.has_destination + packet.fragment + packet.upkeep + packet.port;
 }

@@ -24,6 +24,8 @@ WP = [
 # Each pass takes the goals that the last one left. Limits are in steps, not in seconds, so that a busy
 # machine gives the same verdict. WP keeps a prover from pass to pass, until a "-" takes it out.
 PROVER_STEPS = {"cvc4": 100_000, "-cvc4,z3": 4_000_000, "-z3,cvc4": 1_000_000}
+# A model that promises the impossible would end paths without an alarm.
+LEAST_REACHED = 0.95
 
 WARNING = re.compile(r"^\[.*(?:Warning|Error|Failure):.*(?:\n  .*)*", re.MULTILINE)
 # WP's memory model counts in fields, so it is right about a cast only between two kinds of byte.
@@ -66,20 +68,27 @@ class Proof:
         if not self.is_deductive:
             return value_verdict(output_of([*command, *EVA, *self.options]))
 
-        bodies = dict(DEFINITION.findall((ROOT / self.whole).read_text())) if self.whole else {}
+        source = (ROOT / self.whole).read_text() if self.whole else ""
+        bodies = dict(DEFINITION.findall(source))
         functions = only or ",".join([*bodies, *self.functions])
         command += [*WP, *self.options, "-wp-par", "1", "-wp-cache", "none"]
         for prover, steps in PROVER_STEPS.items():
             command += ["-then", "-wp", "-wp-fct", functions, f"-wp-prover={prover}"]
             command += ["-wp-steps", str(steps)]
         verdict = deductive_verdict(output_of(command))
-        # WP is not asked about initialization, so there must be no question of it.
-        for function, body in bodies.items():
-            verdict.alarms += [
-                f"{function} declares a variable without a value:{line}"
-                for line in UNSET_VARIABLE.findall(body)
-            ]
+        verdict.alarms += unasked_questions(source, bodies)
         return verdict
+
+
+def unasked_questions(source: str, bodies: dict[str, str]) -> list[str]:
+    """What WP would pass over in silence: a function not named to it, or an unset variable."""
+    alarms = [] if source.count("\n{\n") == len(bodies) else ["a function's name cannot be read"]
+    for function, body in bodies.items():
+        alarms += [
+            f"{function} declares a variable without a value:{line}"
+            for line in UNSET_VARIABLE.findall(body)
+        ]
+    return alarms
 
 
 def output_of(command: list[str]) -> str:
@@ -99,7 +108,9 @@ def value_verdict(output: str) -> Verdict:
     reached = re.search(r"(\d+) statements reached \(out of (\d+)\)", output)
     if not reached:
         return Verdict([*warnings_in(output), "the analysis did not end"], "")
-    return Verdict(warnings_in(output), f"{reached[1]} of {reached[2]} statements reached")
+    summary = f"{reached[1]} of {reached[2]} statements reached"
+    is_cut_short = int(reached[1]) < LEAST_REACHED * int(reached[2])
+    return Verdict(warnings_in(output) + ([f"only {summary}"] if is_cut_short else []), summary)
 
 
 def deductive_verdict(output: str) -> Verdict:

@@ -1,7 +1,8 @@
 /*
  * For the value analyses: the virtqueue and the iovec helpers as their proved contracts describe
- * them, and the rest of a device's surroundings. Each model asserts what its contract requires, and
- * gives every result that the contract allows. Bytes from the guest are new at each read.
+ * them, and the rest of a device's surroundings. Each model checks the buffers and the room that it
+ * is given, and gives every count and size that its contract allows. What a list's parts point to is
+ * not modelled, since only the iovec helpers look at that. Bytes from the guest are new at each read.
  */
 #pragma once
 

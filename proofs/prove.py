@@ -40,9 +40,10 @@ def fingerprint(proof: Proof) -> str:
         shell=True,
         cwd=ROOT,
         stdout=subprocess.PIPE,
+        check=True,
     )
     runner = (ROOT / "proofs/frama_c.py").read_bytes()
-    return hashlib.sha256(source.stdout + runner + repr(proof).encode()).hexdigest()
+    return hashlib.sha256(source.stdout + runner + repr((proof, library)).encode()).hexdigest()
 
 
 def prove(proof: Proof) -> bool:
@@ -55,7 +56,8 @@ def prove(proof: Proof) -> bool:
     if verdict.alarms:
         print(f"{proof.name}: FAILED", *verdict.alarms, sep="\n  ", flush=True)
         return False
-    passed.write_text(verdict.summary)
+    if passed.name == fingerprint(proof):
+        passed.write_text(verdict.summary)
     print(f"{proof.name}: no alarm; {verdict.summary}", flush=True)
     return True
 

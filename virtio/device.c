@@ -1,4 +1,5 @@
 /* A device's life as the control thread sees it: creation, requests, saving and loading. */
+#include "base/sparse.h"
 #include "base/sync.h"
 #include "virtio/backend.h"
 
@@ -8,7 +9,6 @@
 #include <linux/virtio_ring.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
 
 #define COMMON_FEATURES                                                                            \
     (BIT(VIRTIO_F_VERSION_1) | BIT(VIRTIO_RING_F_INDIRECT_DESC) | BIT(VIRTIO_RING_F_EVENT_IDX))
@@ -68,16 +68,11 @@ void virtio_keep_fd(struct virtio_device *device, int fd)
 
 void *virtio_map_buffer(size_t size_bytes, struct error *err)
 {
-    void *buffer = mmap(NULL, size_bytes, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void *buffer = sparse_alloc(size_bytes);
 
-    if (buffer == MAP_FAILED) {
+    if (!buffer)
         error_set(err, ERROR_HOST, "cannot reserve %zu bytes for a device: %m; check `ulimit -v`",
                   size_bytes);
-        return NULL;
-    }
-    /* Or the first byte could cost 2 MiB. This fails only on a host without huge pages. */
-    madvise(buffer, size_bytes, MADV_NOHUGEPAGE);
     return buffer;
 }
 

@@ -3,7 +3,6 @@
 #include "virtio/backend.h"
 
 #include <assert.h>
-#include <limits.h>
 #include <linux/virtio_mmio.h>
 #include <string.h>
 
@@ -62,11 +61,7 @@ static int timeout_ms(const struct virtio_device *device)
 {
     if (device->deadline_ns == NEVER_NS)
         return -1;
-
-    uint64_t now_ns = device->deadline_ns ? virtio_now_ns(device) : 0;
-    if (device->deadline_ns <= now_ns)
-        return 0;
-    return (int)min_u64((device->deadline_ns - now_ns - 1) / NS_PER_MS + 1, INT_MAX);
+    return device->deadline_ns ? ms_until(device->deadline_ns, virtio_now_ns(device)) : 0;
 }
 
 static void gather_events(struct virtio_device *device, bool may_wait)

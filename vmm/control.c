@@ -1,5 +1,5 @@
 /* The control thread's loop: signals, deadlines, the other threads' requests, and the end. */
-#include "base/sync.h"
+#include "base/io.h"
 #include "vmm/arch/arch.h"
 #include "vmm/fatal.h"
 #include "vmm/monitor.h"
@@ -164,7 +164,7 @@ static void on_threads(struct monitor *monitor)
     struct machine *machine = monitor->machine;
     struct error err;
 
-    event_clear(monitor->control_fd);
+    read_full(monitor->control_fd, &(eventfd_t){0}, sizeof(eventfd_t));
     finish_if_fatal(monitor);
     if (!machine)
         return;
@@ -211,22 +211,13 @@ static uint64_t next_deadline_ns(const struct monitor *monitor)
                    min_u64(monitor->power_button_ns, monitor->probe_warning_ns));
 }
 
-static int milliseconds_until(uint64_t deadline_ns)
-{
-    if (deadline_ns == NEVER_NS)
-        return -1;
-
-    uint64_t left_ns = deadline_ns - min_u64(monotonic_ns(), deadline_ns);
-    return (int)min_u64((left_ns + NS_PER_MS - 1) / NS_PER_MS, INT_MAX);
-}
-
 /* Sleeps until something happens or `until_ns`, and deals with all of it but the API. */
 static void wait_once(struct monitor *monitor, uint64_t until_ns)
 {
     struct epoll_event events[SOURCES];
     uint64_t deadline_ns = min_u64(until_ns, next_deadline_ns(monitor));
-    int count =
-        epoll_pwait(monitor->epoll_fd, events, SOURCES, milliseconds_until(deadline_ns), NULL);
+    int timeout_ms = deadline_ns == NEVER_NS ? -1 : ms_until(deadline_ns, monotonic_ns());
+    int count = epoll_pwait(monitor->epoll_fd, events, SOURCES, timeout_ms, NULL);
 
     for (int i = 0; i < count; i++) {
         if (events[i].data.u32 == SOURCE_THREADS)

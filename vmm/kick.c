@@ -20,6 +20,8 @@ int kick_open(struct kick *kick, struct error *err)
         return error_host(err, "cannot create a vCPU's descriptors: %m; check `ulimit -n`");
     kick->receive_fd = ends[0];
     kick->send_fd = ends[1];
+    /* The least there is. A user's pipes share a limit, and each counts as if it were full. */
+    fcntl(kick->send_fd, F_SETPIPE_SZ, 1);
     return 0;
 }
 
@@ -60,6 +62,6 @@ void kick_clear(const struct kick *kick)
 {
     struct signalfd_siginfo ignored;
 
-    if (read(kick->signal_fd, &ignored, sizeof(ignored)) > 0)
-        read_full(kick->receive_fd, &ignored, sizeof(ignored));
+    for (int fd = kick->signal_fd; read(fd, &ignored, sizeof(ignored)) > 0;)
+        fd = kick->receive_fd;
 }

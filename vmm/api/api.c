@@ -317,13 +317,12 @@ uint64_t api_deadline_ns(const struct api *api)
 
 static int start_listening(struct api *api, const char *path, struct error *err)
 {
-    api->listen_fd = unix_listen(path, err);
+    api->listen_fd = unix_listen_as(path, true, err);
     if (api->listen_fd < 0)
         return error_prefix(err, "API");
 
     api->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-    if (api->epoll_fd >= 0 && watch_listener(api, EPOLL_CTL_ADD) == 0 &&
-        setsockopt(api->listen_fd, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)) == 0)
+    if (api->epoll_fd >= 0 && watch_listener(api, EPOLL_CTL_ADD) == 0)
         return 0;
     error_host(err, "cannot watch the API's socket: %m");
     unlink(path);

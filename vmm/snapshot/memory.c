@@ -53,11 +53,14 @@ static bool is_zeros(const uint8_t *bytes, size_t length)
     return bytes[0] == 0 && memcmp(bytes, bytes + 1, length - 1) == 0;
 }
 
+static bool has_page(const uint64_t *bitmap, uint64_t page)
+{
+    return bitmap[page / 64] & BIT(page % 64);
+}
+
 static bool is_dirty(const struct guest_memory *memory, uint64_t offset)
 {
-    uint64_t page = offset >> memory->page_shift;
-
-    return memory->dirty[page / 64] & BIT(page % 64);
+    return has_page((const uint64_t *)memory->dirty, offset >> memory->page_shift);
 }
 
 /* Follows the mapped file's runs of data, for offsets that only grow. */
@@ -75,11 +78,6 @@ static bool file_has_data(struct extents *extents, uint64_t offset, uint64_t len
             *extents = (struct extents){-1, found < 0 ? 0 : UINT64_MAX};
     }
     return offset + length > extents->start;
-}
-
-static bool has_page(const uint64_t *bitmap, uint64_t page)
-{
-    return bitmap[page / 64] & BIT(page % 64);
 }
 
 /* Most of a large guest's memory was never touched. */
