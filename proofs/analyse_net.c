@@ -2,9 +2,9 @@
 #define READS_ONLY_INTO_INITIALIZED_MEMORY
 #include "proofs/models.h"
 
-/* The contracts of the iovec helpers vouch for the parts themselves. */
-#define writev(fd, parts, count)                                                                   \
-    (must_be_writable(parts, (count) * sizeof(*(parts))), (ssize_t)anything)
+/* Both buffers lie inside a larger structure, whose end is all that Frama-C would check. */
+#define write(fd, bytes, length) (assert((length) <= NET_SMALL_FRAME_BYTES), (ssize_t)anything)
+#define writev(fd, list, count)  (assert((count) <= ARRAY_SIZE(net->memory->parts)), (ssize_t)anything)
 
 #include "devices/net/transmit.c"
 

@@ -1,6 +1,17 @@
 /* One access to a device's registers: at any offset, of any width, in any state. */
 #include "proofs/models.h"
 
+#include <string.h>
+
+static struct virtio_device device;
+
+/* The configuration space lies inside the device, whose end is all that Frama-C would check. */
+/*@ requires \base_addr((char *)from) == \base_addr((char *)&device) ==>
+        (char *)from + length <= (char *)&device.config[0] + VIRTIO_CONFIG_MAX_BYTES;
+    assigns \nothing; */
+void must_stay_in_config(const void *from, size_t length);
+#define memcpy(to, from, length) (must_stay_in_config(from, length), memcpy(to, from, length))
+
 #include "virtio/mmio.c"
 
 /*@ assigns *word \from \nothing; */
@@ -8,7 +19,6 @@ void futex_wait(uint32_t *word, uint32_t seen);
 
 int main(void)
 {
-    static struct virtio_device device;
     static struct virtio_ops ops;
     static const struct virtio_host host;
     size_t length = any_up_to(sizeof(uint64_t));
