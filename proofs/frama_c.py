@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 
-# Frama-C's own C library comes between these two. The system's headers add Linux's, and sys/queue.h.
+# Frama-C's own C library comes between these two. The system adds Linux's headers, and sys/queue.h.
 PREPROCESSOR = "gcc -E -C {overlay} -Iproofs/include -I."
 LAST_HEADERS = "-D_GNU_SOURCE -include platform.h -idirafter /usr/include -idirafter {multiarch}"
 
@@ -21,8 +21,8 @@ WP = [
     *("-wp-warn-key", "pedantic-assigns=inactive"),
     *("-kernel-warn-key", "annot:missing-spec=inactive"),
 ]
-# Each pass takes the goals that the last one left. Limits are in steps, not in seconds, so that a busy
-# machine gives the same verdict. WP keeps a prover from pass to pass, until a "-" takes it out.
+# Each pass takes the goals that the last one left. Limits are in steps, not in seconds, so that a
+# busy machine gives the same verdict. WP keeps a prover from pass to pass, until "-" takes it out.
 PROVER_STEPS = {"cvc4": 100_000, "-cvc4,z3": 4_000_000, "-z3,cvc4": 1_000_000}
 # A model that promises the impossible would end paths without an alarm.
 LEAST_REACHED = 0.95
