@@ -133,9 +133,10 @@ def test_racing_renames_and_links_reach_nothing_else(box):
 def test_open_files_last_through_sleep_and_fork(thimble, lab):
     make_tree(src := lab.path("src"), PROJECT)
     thimble.start("a", "-v", f"{src}:/src", "--hide", ".env")
-    # It holds a file and a folder open, and always has requests under way.
+    # It holds a file and a folder open, and always has requests under way. The busy loop is not the
+    # shell's child: BusyBox gives up opening a FIFO when a child ends.
     script = """cd /src/sub; exec 3<note 4>>log; mkfifo /tmp/ask /tmp/answer
-        (i=0; while [ ! -e /tmp/stop ]; do mkdir busy && rmdir busy || echo >/tmp/failed; done) &
+        (while [ ! -e /tmp/stop ]; do mkdir busy && rmdir busy || echo >/tmp/failed; done &)
         while read order </tmp/ask; do sh -c "$order" >/tmp/answer 2>&1; done"""
     thimble("exec", "-d", "a", "sh", "-c", script)
 

@@ -330,6 +330,7 @@ def test_whole_huge_pages_on_tmpfs_are_restored_up_to_an_odd_end(lab):
     blocks = (saved / "memory").stat().st_blocks
 
     clone, api = serve(lab, "--restore", saved)
+    clone.wait_event("start")
     maps = Path(f"/proc/{clone.pid}/maps").read_text().splitlines()
     offsets = [int(line.split()[2], 16) // MIB for line in maps if line.endswith("/memory")]
     assert offsets[-3:] == [20, 26, 32]
