@@ -3,14 +3,10 @@
 #include "base/io.h"
 #include "base/random.h"
 #include "base/snapshot_file.h"
+#include "base/sparse.h"
 
 #include <fcntl.h>
 #include <string.h>
-
-bool block_is_zeros(const uint8_t *bytes, size_t length)
-{
-    return bytes[0] == 0 && memcmp(bytes, bytes + 1, length - 1) == 0;
-}
 
 int block_send(struct migration_stream *stream, unsigned target, uint64_t offset,
                const uint8_t *bytes, uint64_t length, struct error *err)
@@ -63,7 +59,7 @@ static uint64_t sum_of(struct disk_scan *scan, size_t length)
     static const uint8_t nonce[1];
     uint64_t sum;
 
-    if (block_is_zeros(scan->block, length))
+    if (is_all_zeros(scan->block, length))
         return 0;
     umac64_set_nonce(&scan->hash, sizeof(nonce), nonce);
     umac64_update(&scan->hash, length, scan->block);

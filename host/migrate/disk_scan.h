@@ -28,7 +28,6 @@ void disk_scan_begin(struct disk_scan *scan);
 /* Goes on for a moment. Returns 1 if there is more, 0 at the disk's end, or -1. */
 int disk_scan_step(struct disk_scan *scan, struct migration_stream *stream, struct error *err);
 
-bool block_is_zeros(const uint8_t *bytes, size_t length);
 /* Adds a block as DATA, or as ZEROS if `bytes` is NULL. */
 int block_send(struct migration_stream *stream, unsigned target, uint64_t offset,
                const uint8_t *bytes, uint64_t length, struct error *err);

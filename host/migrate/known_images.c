@@ -13,7 +13,6 @@
 #include <sys/stat.h>
 
 #define CHUNK_BYTES (256 * KIB)
-#define IMAGE_MODE  0444
 
 int image_digest(int fd, char digest[OFFER_HEX_DIGITS + 1], struct error *err)
 {
@@ -88,6 +87,6 @@ bool known_images_add(int fd, const char *digest)
     return image_cache_directory(cache, &ignored) == 0 &&
            make_directories(cache, S_IRWXU, OWNER_UNCHANGED) == 0 &&
            path_format(path, &ignored, "%s/received-%s.img", cache, digest) == 0 &&
-           fchmod(fd, IMAGE_MODE) == 0 &&
+           fchmod(fd, IMAGE_CACHED_MODE) == 0 &&
            linkat(AT_FDCWD, fd_path(fd).text, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
 }

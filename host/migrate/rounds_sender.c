@@ -1,5 +1,6 @@
 #include "host/migrate/rounds_sender.h"
 
+#include "base/sparse.h"
 #include "host/common/deadline.h"
 #include "host/keeper/job_calls.h"
 
@@ -145,7 +146,7 @@ static int send_run(struct rounds_sender *sender, struct memory_range run, const
         uint64_t offset = run.offset + done;
 
         length = min_u64(run.length - done, BLOCK_BYTES - offset % BLOCK_BYTES);
-        bool is_zeros = block_is_zeros(bytes + done, length);
+        bool is_zeros = is_all_zeros(bytes + done, length);
         if (!(is_zeros && is_first_round(sender)) &&
             block_send(sender->stream, TARGET_MEMORY, offset, is_zeros ? NULL : bytes + done,
                        length, err) < 0)

@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "base/pagemap.h"
+#include "base/sparse.h"
 
 #include <string.h>
 
@@ -46,11 +47,6 @@ static int add_unit(struct memory_writer *writer, uint64_t offset, uint64_t unit
             return -1;
     }
     return 0;
-}
-
-static bool is_zeros(const uint8_t *bytes, size_t length)
-{
-    return bytes[0] == 0 && memcmp(bytes, bytes + 1, length - 1) == 0;
 }
 
 static bool has_page(const uint64_t *bitmap, uint64_t page)
@@ -125,7 +121,7 @@ int memory_write_full(const struct guest_memory *memory, struct memory_hints hin
     memory_mark_used(memory, hints);
     for (uint64_t page = 0, offset = 0; offset < memory->size_bytes; page++, offset += page_bytes) {
         if (has_page(hints.used, page) && offset >= writer.end &&
-            !is_zeros(memory->host + offset, page_bytes) &&
+            !is_all_zeros(memory->host + offset, page_bytes) &&
             add_unit(&writer, offset, unit_bytes) < 0)
             return -1;
     }
@@ -159,7 +155,7 @@ struct snapshot_witness memory_clean_witness(const struct guest_memory *memory,
 
     for (uint64_t offset = 0; offset < end; offset += SNAPSHOT_WITNESS_BYTES)
         if (!is_dirty(memory, offset) && !has_page(hints.discarded, offset >> memory->page_shift) &&
-            !is_zeros(memory->host + offset, SNAPSHOT_WITNESS_BYTES))
+            !is_all_zeros(memory->host + offset, SNAPSHOT_WITNESS_BYTES))
             return memory_witness(memory, offset);
     return (struct snapshot_witness){SNAPSHOT_NO_WITNESS};
 }

@@ -1,17 +1,13 @@
 #include "host/image/tool/spool.h"
 
 #include "base/io.h"
+#include "base/sparse.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 
 #define SIZE_UNKNOWN UINT64_MAX
-
-bool is_all_zeros(const char *bytes, size_t length)
-{
-    return length == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, length - 1) == 0);
-}
 
 int spool_reserve(struct spool *spool, uint64_t size_bytes, struct content *content,
                   struct error *err)

@@ -18,8 +18,6 @@ struct spool {
     struct folder *folder;     /* Where content with a path is. */
 };
 
-bool is_all_zeros(const char *bytes, size_t length);
-
 /* Makes room, which reads as zeros. */
 int spool_reserve(struct spool *spool, uint64_t size_bytes, struct content *content,
                   struct error *err);

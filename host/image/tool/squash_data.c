@@ -1,6 +1,7 @@
 #include "host/image/tool/squash_data.h"
 
 #include "base/io.h"
+#include "base/sparse.h"
 
 #include <endian.h>
 #include <string.h>
