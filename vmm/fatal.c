@@ -9,6 +9,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #define MESSAGE_BYTES 256
@@ -30,6 +31,7 @@ static _Thread_local const char *thread_name; /* NULL on the control thread. */
 void fatal_name_thread(const char *name)
 {
     thread_name = name;
+    prctl(PR_SET_NAME, name);
 }
 
 enum ending fatal_ending(const char **message)

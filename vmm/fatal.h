@@ -11,7 +11,7 @@
 /* On the control thread, once. `finish` runs on that thread, maybe in a handler, and exits. */
 void fatal_install(int control_fd, void (*finish)(void *context), void *context);
 
-/* Every other thread calls this first. `name` outlives it. */
+/* Every other thread calls this first; the kernel gets the name too. `name` outlives it. */
 void fatal_name_thread(const char *name);
 
 /* Any thread. The message follows the thread's name. */

@@ -14,12 +14,10 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
 #define FAULT_DEVICE "/dev/userfaultfd"
-#define THREAD_NAME  "uffd"
 /* Firecracker's handlers read this much, once. */
 #define GREETING_BYTES 1024
 
@@ -103,11 +101,9 @@ static void *watch(void *argument)
     struct epoll_event event;
     struct error err;
 
-    fatal_name_thread(THREAD_NAME);
-    prctl(PR_SET_NAME, THREAD_NAME);
-    /* A link's filter is the narrowest that lets a thread wait. */
+    fatal_name_thread(PAGE_HANDLER_THREAD);
     if (jail_keep_only_fds(fds, ARRAY_SIZE(fds), &err) < 0 ||
-        jail_install_filter(&vmm_jail, JAIL_NET, false, &err) < 0)
+        jail_install_filter(&vmm_jail, PAGE_HANDLER_ROLE, false, &err) < 0)
         fatal_fail(ENDING_HOST_ERROR, "has no jail: %s", err.message);
     handler->is_watched = true;
     futex_wake_all(&handler->is_watched);
@@ -135,8 +131,9 @@ int page_handler_watch(struct page_handler *handler, int control_fd, struct erro
         return error_host(err, "cannot watch the page fault handler: %m; raise ulimit -n");
     errno = pthread_create(&id, NULL, watch, handler);
     if (errno)
-        return error_host(err, "cannot create thread " THREAD_NAME ": %m; raise the limit on "
-                               "processes (ulimit -u, or the cgroup's pids.max)");
+        return error_host(err,
+                          "cannot create thread " PAGE_HANDLER_THREAD ": %m; raise the limit on "
+                          "processes (ulimit -u, or the cgroup's pids.max)");
     while (!handler->is_watched)
         futex_wait(&handler->is_watched, false);
     return 0;

@@ -7,6 +7,10 @@
 #include "base/error.h"
 #include "base/guest_memory.h"
 
+/* The thread that watches the handler. A link's filter is the narrowest that lets it wait. */
+#define PAGE_HANDLER_THREAD "uffd"
+#define PAGE_HANDLER_ROLE   JAIL_NET
+
 /* It lives as long as the process. */
 struct page_handler {
     /* Held, since missing pages would turn into zeros once nobody has it. */

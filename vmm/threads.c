@@ -6,7 +6,6 @@
 #include "vmm/thread_plan.h"
 
 #include <pthread.h>
-#include <sys/prctl.h>
 
 #define STACK_BYTES (256 * KIB)
 
@@ -32,7 +31,6 @@ static void *thread_main(void *argument)
     struct error err;
 
     fatal_name_thread(thread->name);
-    prctl(PR_SET_NAME, thread->name);
 
     bool jailed = (!vcpu || kick_aim_here(&vcpu->kick, vcpu->fd, &err) == 0) &&
                   jail_keep_only_fds(thread->fds, thread->fd_count, &err) == 0 &&

@@ -68,6 +68,24 @@ def test_a_guest_runs_from_a_handler_and_ends_with_it(lab, linux):
     assert GONE in guest.stderr.text
 
 
+@pytest.mark.parametrize("by_api", [True, False])
+def test_the_surface_has_the_thread_that_watches_the_handler(lab, thimble, tiny, by_api):
+    _, path = start_handler(lab, tiny / "memory")
+    if by_api:
+        guest, api = serve(lab)
+        api.put("/snapshot/load", **load(tiny, path))
+    else:
+        (config := lab.path("config.json")).write_text(json.dumps({"restore": load(tiny, path)}))
+        guest = lab.monitor("--config-file", config)
+        assert "the page fault handler to end" in thimble(
+            "surface", "--html", "--config-file", config
+        )
+    guest.wait_event("start")
+    checks = json.loads(thimble("surface", "--json", "--pid", guest.pid))["checks"]
+    verdicts = {check["aspect"]: check["verdict"] for check in checks if check["subject"] == "uffd"}
+    assert (verdicts["filter"], verdicts["descriptors"]) == ("agrees", "agrees")
+
+
 def test_a_later_snapshot_has_the_pages_that_were_never_asked_for(lab, tiny):
     memory, mark = lab.path("memory"), b"never touched"
     memory.write_bytes((tiny / "memory").read_bytes()[: -len(mark)] + mark)

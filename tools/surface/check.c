@@ -4,6 +4,7 @@
 #include "host/common/deadline.h"
 #include "host/common/file_helpers.h"
 #include "tools/surface/names.h"
+#include "vmm/page_handler.h"
 
 #include <fcntl.h>
 #include <stdarg.h>
@@ -121,11 +122,13 @@ static json_t *list_descriptors(pid_t pid, pid_t thread)
     return held;
 }
 
-void check_settle_engines(struct config *config, pid_t pid)
+void check_settle_config(struct config *config, pid_t pid)
 {
     AUTO_JSON *threads = list_threads(pid);
 
     for_each_item (thread, threads) {
+        if (!config->start_now && strcmp(text_at(thread, "name"), PAGE_HANDLER_THREAD) == 0)
+            config->restore.has_handler = true;
         for (unsigned i = 0; i < config->drive_count; i++) {
             struct block_config *disk = &config->drives[i].block;
             char name[THREAD_NAME_BYTES];
@@ -331,6 +334,8 @@ json_t *check_process(pid_t pid, const struct model *model, const json_t *report
         thread_plan(&plan, model->machine, i);
         check_thread(&check, running, plan.name, plan.role);
     }
+    if (model->config->restore.has_handler)
+        check_thread(&check, running, PAGE_HANDLER_THREAD, PAGE_HANDLER_ROLE);
     for_each_item (thread, running)
         check_note(&check, text_at(thread, "name"), "thread", VERDICT_DIFFERS,
                    "the report has no such thread");

@@ -10,8 +10,11 @@ struct check {
     json_t *results;
 };
 
-/* `auto` is what the monitor's host allowed, which need not be what this process is allowed. */
-void check_settle_engines(struct config *config, pid_t pid);
+/*
+ * Fills in what a monitor does not say: which engine its host allowed for `auto`, and whether its
+ * API was asked to restore from a page fault handler.
+ */
+void check_settle_config(struct config *config, pid_t pid);
 
 /* Returns [{"subject", "aspect", "verdict", "detail"}...]. */
 json_t *check_process(pid_t pid, const struct model *model, const json_t *report,

@@ -20,6 +20,8 @@ const char *descriptor_kind(const char *link)
         {"anon_inode:[eventpoll]", "epoll"},
         {"anon_inode:[signalfd]", "signalfd"},
         {"anon_inode:[io_uring]", "io_uring"},
+        {"anon_inode:[userfaultfd]", "userfaultfd"},
+        {"anon_inode:[pidfd]", "pidfd"},
         {"anon_inode:kvm-vcpu:", "vcpu"},
         {"anon_inode:kvm-vm", "vm"},
         {"anon_inode:kvm-arm-vgic", "gic"},
@@ -144,6 +146,24 @@ json_t *descriptors_of_thread(const struct model *model, const struct thread_pla
     return list;
 }
 
+json_t *descriptors_of_watcher(void)
+{
+    json_t *list = json_array();
+
+    add(list, "epoll", "epoll", 1);
+    add(list, "wake control", "eventfd", 1);
+    add_standard(list, "stderr", STDERR_FILENO);
+    return list;
+}
+
+static void add_for_page_handler(json_t *list)
+{
+    add(list, "page faults", "userfaultfd", 1);
+    add(list, "page fault handler", "socket", 1);
+    add(list, "page fault handler's process", "pidfd", 1);
+    add(list, "epoll", "epoll", 1);
+}
+
 static void add_for_api(json_t *list, const struct config *config)
 {
     add(list, "epoll", "epoll", 1);
@@ -181,6 +201,8 @@ json_t *descriptors_of_control(const struct model *model)
     add_if(list, config->events_path, "events", "stream");
     add_if(list, config->metrics.path[0], "metrics", "stream");
     add_if(list, config->owner_fd >= 0, "owner", "stream");
+    if (config->restore.has_handler)
+        add_for_page_handler(list);
     if (config->api_socket)
         add_for_api(list, config);
     else

@@ -4,6 +4,7 @@
  */
 #include "jail/jail.h"
 #include "tools/surface/html.h"
+#include "vmm/page_handler.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -197,6 +198,8 @@ static void draw_sent_to_thread(const json_t *report, const char *name)
 
         html("<h4>Exits</h4>\n");
         html_field("Reads and writes of", ranges);
+    } else if (strcmp(name, PAGE_HANDLER_THREAD) == 0) {
+        html("<p>Nothing. It waits for the page fault handler to end.</p>");
     } else {
         html("<p>Nothing directly. The other threads ask it to route interrupts, to log and to "
              "stop.%s</p>",

@@ -113,7 +113,7 @@ static json_t *examine(const struct words *words, pid_t pid, struct error *err)
     if (result < 0)
         return NULL;
     if (pid)
-        check_settle_engines(&config, pid);
+        check_settle_config(&config, pid);
 
     AUTO_JSON *report = model_create(&model, &config, err) < 0 ? NULL : report_make(&model, err);
     json_t *results = report && pid ? check_process(pid, &model, report, err) : NULL;

@@ -3,6 +3,7 @@
 #include "tools/surface/device_probe.h"
 #include "tools/surface/names.h"
 #include "vmm/confine.h"
+#include "vmm/page_handler.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -232,6 +233,9 @@ json_t *report_make(const struct model *model, struct error *err)
             json_object_set_new(devices, thread.name,
                                 describe_device(model, i - machine->layout.cpu_count));
     }
+    if (config->restore.has_handler)
+        json_object_set_new(threads, PAGE_HANDLER_THREAD,
+                            describe_thread(model, PAGE_HANDLER_ROLE, descriptors_of_watcher()));
     return json_pack("{si ss sb so so so so so so so}", "format", REPORT_FORMAT, "architecture",
                      SURFACE_ARCH, "api", config->api_socket != NULL, "ranges",
                      list_ranges(machine), "devices", devices, "threads", threads, "union",

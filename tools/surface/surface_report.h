@@ -49,6 +49,8 @@ json_t *report_processes(void);
 
 json_t *descriptors_of_thread(const struct model *model, const struct thread_plan *thread);
 json_t *descriptors_of_control(const struct model *model);
+/* Of the thread that watches a page fault handler. */
+json_t *descriptors_of_watcher(void);
 /* The kind of what a link in a /proc/PID/fd leads to, or NULL if it is gone. */
 const char *descriptor_kind(const char *link);
 
