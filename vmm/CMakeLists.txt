@@ -30,4 +30,6 @@ add_executable(thimble-vmm control.c fatal.c live_memory.c main.c operations.c p
                report.c start.c streams.c threads.c transfer_calls.c)
 target_link_libraries(thimble-vmm PRIVATE vmm_machine vmm_api vmm_telemetry vmm_confine)
 target_link_options(thimble-vmm PRIVATE -Wl,--wrap=__assert_fail)
+# _FORTIFY_SOURCE can turn read() into this, which goes past transfer_calls.c. Then the link fails.
+target_link_options(thimble-vmm PRIVATE -Wl,--wrap=__read_chk)
 thimble_link_static(thimble-vmm)
