@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(thimble VERSION 0.1.0 LANGUAGES C DESCRIPTION "A minimal KVM virtual machine monitor")
+project(thimble VERSION 0.2.0 LANGUAGES C DESCRIPTION "A minimal KVM virtual machine monitor")
 
 include(GNUInstallDirs)
 include(CTest)

@@ -7,7 +7,7 @@ import tomllib
 
 import pytest
 
-from harness.engines import SHIPPED
+from harness.engines import SHIPPED, installer_image
 
 pytestmark = pytest.mark.native
 
@@ -103,3 +103,7 @@ def test_settings_that_it_would_spoil_are_left_alone(lab, text, words):
     assert node.settings.read_text() == text
     assert os.listdir(node.settings.parent) == ["config.toml"]
     assert node.restarts.read_text() == ""
+
+
+def test_the_daemon_set_names_this_release(thimble):
+    assert installer_image() == f"thimble-installer:{thimble('--version').split()[1]}"

@@ -12,7 +12,14 @@ from pathlib import Path
 import pytest
 
 from harness.cluster import NODE, Cluster, is_ready
-from harness.engines import SHIPPED, Containerd, add_busybox, install, install_iptables
+from harness.engines import (
+    SHIPPED,
+    Containerd,
+    add_busybox,
+    install,
+    install_iptables,
+    installer_image,
+)
 from harness.image_registry import Layer, sha256
 from harness.pods import STATE, assert_no_guest_is_left, pod_processes
 from harness.process import PATIENCE_S
@@ -51,7 +58,7 @@ def cluster(module_lab, containerd, image_registry, kubernetes_programs, pod_ins
     """With Thimble installed by its DaemonSet. The rig has no systemd, so the test restarts."""
     script = "/thimble/share/thimble/kubernetes/install-node.sh"
     layers = [installer_layer(pod_installation)]
-    add_busybox(image_registry, "thimble-installer:0.1.0", layers, Cmd=[script])
+    add_busybox(image_registry, installer_image(), layers, Cmd=[script])
     asked, systemctl = module_lab.path("asked"), Path("/usr/local/bin/systemctl")
     systemctl.write_text(f'#!/bin/sh\necho "$*" >{asked}\n')
     systemctl.chmod(0o755)

@@ -20,7 +20,7 @@ spec:
       hostPID: true
       initContainers:
         - name: install
-          image: &image thimble-installer:0.1.0 # Put your registry's name before this.
+          image: &image thimble-installer:0.2.0 # Put your registry's name before this.
           securityContext:
             privileged: true
           volumeMounts:

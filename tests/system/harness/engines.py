@@ -22,6 +22,11 @@ PAUSE = ["sh", "-c", "trap exit TERM INT; mkfifo /dev/never; read -r line <>/dev
 _base_layer = functools.cache(image_registry.busybox_layer)
 
 
+def installer_image():
+    """The name under which the DaemonSet looks for its image."""
+    return re.search(r"&image (\S+)", (SHIPPED / "installer.yaml").read_text())[1]
+
+
 def link_missing(lab, target, place):
     if target.is_dir() and not target.is_symlink():
         place.mkdir(exist_ok=True)
