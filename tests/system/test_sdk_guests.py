@@ -171,6 +171,9 @@ def test_changes_are_applied_and_a_clone_works_as_its_user(box, module_lab, lab)
     with sdk.Sandbox() as first:
         first.files.write("/kept", "1")
         first.snapshot(saved := lab.path("saved"))
+        assert first.commit("mine")["origin"] == "commit"
+    with sdk.Sandbox(image="mine") as committed:
+        assert committed.files.read_text("/kept") == "1"
     with sdk.Sandbox(from_=saved, user="1000") as clone:
         clone.sleep()
         assert clone.files.read_text("/kept") == "1"

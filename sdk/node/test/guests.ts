@@ -139,6 +139,14 @@ test("changes are applied, and rules replaced", async () => {
   assert.match((await box.run("nc a.test 443")).refusals.join(), /a\.test/);
 });
 
+test("a commit keeps the files as an image", async () => {
+  const box = await busybox;
+  await box.files.write("/kept", "1");
+  assert.equal((await box.commit("mine")).origin, "commit");
+  await using committed = await Sandbox.create({ image: "mine" });
+  assert.equal(await committed.files.readText("/kept"), "1");
+});
+
 test("code keeps its variables, and a fork draws its own numbers", async () => {
   await using box = await Sandbox.create({ rootfs: process.env.PYTHON_IMAGE });
   const first = await box.runCode("import random\nx = 6\nprint('out')\nx * 7");
