@@ -96,6 +96,11 @@ python_tools() {
     cached "${1%%=*}" "$(echo "$@" "$(/usr/bin/python3 --version)" | digest)" install_python_tools "$@"
 }
 
+# The Python package's build tool, as NAME==VERSION.
+pinned_hatchling() {
+    grep -o 'hatchling==[0-9.]*' "$ROOT/sdk/python/pyproject.toml"
+}
+
 install_python_tools() {
     say "installing ${*:1:$#-1}"
     /usr/bin/python3 -m venv "${!#}"

@@ -82,7 +82,7 @@ if [[ "${files[*]} " == *'.py '* ]]; then
     ruff_dir=$(python_tools "ruff==$ruff_version")
 fi
 if [[ " ${files[*]}" == *' sdk/python/'* ]] && ((!format)); then
-    mypy_dir=$(python_tools "mypy==$mypy_version" "$(grep -o 'hatchling==[0-9.]*' sdk/python/pyproject.toml)")
+    mypy_dir=$(python_tools "mypy==$mypy_version" "$(pinned_hatchling)")
 fi
 [[ " ${files[*]}" != *' sdk/node/'* ]] || link_node_tools
 if [[ " ${files[*]}" == *' .github/workflows/'* ]] && ((!format)); then

@@ -44,6 +44,7 @@ static const uint8_t *take(struct judgement *frame, size_t length)
 {
     size_t start = frame->position, limit = min_u64(frame->length, FILTER_COPY_BYTES);
 
+    /* This is range_fits(), spelled out so that the proof can follow it. */
     if (length > limit || start > limit - length)
         return NULL;
     frame->position = start + length;

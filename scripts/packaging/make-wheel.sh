@@ -3,7 +3,7 @@
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/../lib.sh"
 
-tools=$(python_tools "$(grep -o 'hatchling==[0-9.]*' "$ROOT/sdk/python/pyproject.toml")")
+tools=$(python_tools "$(pinned_hatchling)")
 "$tools/bin/python" -m pip wheel --quiet --no-deps --no-build-isolation --wheel-dir "$1" \
     "$ROOT/sdk/python" >&2
 printf '%s\n' "$1"/thimble_sandbox-*.whl
