@@ -56,6 +56,7 @@ add_executable(thimble-init
     init/new_disks.c
     init/oom.c
     init/overlay_changes.c
+    init/pressure_spell.c
     init/launcher.c
     init/root_mount.c
     init/root_tar.c

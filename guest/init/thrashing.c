@@ -1,6 +1,7 @@
 #include "guest/init/thrashing.h"
 
 #include "guest/init/init_loop.h"
+#include "guest/init/pressure_spell.h"
 #include "guest/init/system.h"
 
 #include <fcntl.h>
@@ -12,34 +13,17 @@
 #define ARMING_DELAY_S 1
 /* Wakes init once a second while programs wait for memory for a tenth of the time or more. */
 #define TRIGGER "some 100000 1000000"
-/* After so long without that, a spell of pressure is over. */
-#define SPELL_GAP_NS (3 * NS_PER_S)
-
-/*
- * A spell is thrashing once it has lasted so long, with the page cache at most this part of memory,
- * and page faults have brought the cache's size back in so many times. Reading large files causes
- * pressure too; but it leaves the cache large, or takes no faults, or reads no page twice.
- */
-#define SPELL_MIN_NS   (3 * NS_PER_S)
+/* Pressure counts only while the page cache is at most this part of memory. */
 #define CACHE_PART_MAX 5
-#define TURNOVERS_MIN  8
 /* What the kernel reads around a page fault. */
 #define FAULT_BYTES (128 * KIB)
 
 #define VMSTAT_BYTES 8192
 
-struct pressure_sample {
-    uint64_t time_ns;
-    uint64_t cache_bytes;
-    uint64_t reread_bytes;  /* Since the boot: read again after it was dropped. */
-    uint64_t faulted_bytes; /* Since the boot: read because a program touched it. */
-};
-
 struct guard {
     struct task task;
     int fd; /* A timer, and then the trigger. */
-    struct pressure_sample first;
-    uint64_t last_ns; /* 0 outside a spell. */
+    struct pressure_spell spell;
 };
 
 /* `label` is a line's start, with the newline before it. */
@@ -61,8 +45,12 @@ static int take_sample(struct pressure_sample *sample)
         .time_ns = monotonic_ns(),
         .cache_bytes = page_bytes * (counter(vmstat, "\nnr_active_file ") +
                                      counter(vmstat, "\nnr_inactive_file ")),
+        .is_writing = counter(vmstat, "\nnr_writeback ") > 0,
         .reread_bytes = page_bytes * counter(vmstat, "\nworkingset_refault_file "),
         .faulted_bytes = FAULT_BYTES * counter(vmstat, "\npgmajfault "),
+        .scanned_bytes = page_bytes * counter(vmstat, "\npgscan_direct "),
+        .freed_bytes = page_bytes * (counter(vmstat, "\npgsteal_direct ") +
+                                     counter(vmstat, "\npgsteal_kswapd ")),
     };
     return 0;
 }
@@ -77,31 +65,16 @@ static bool is_cache_squeezed(const struct pressure_sample *now)
                (uint64_t)memory.totalram * memory.mem_unit / CACHE_PART_MAX;
 }
 
-static bool is_thrashing(const struct pressure_sample *first, const struct pressure_sample *now)
-{
-    uint64_t refaulted_bytes =
-        min_u64(now->reread_bytes - first->reread_bytes, now->faulted_bytes - first->faulted_bytes);
-
-    return now->time_ns - first->time_ns >= SPELL_MIN_NS &&
-           refaulted_bytes > TURNOVERS_MIN * now->cache_bytes;
-}
-
 static void run_armed(struct task *task)
 {
     struct guard *guard = CONTAINER_OF(task, struct guard, task);
     struct pressure_sample now;
 
     if (take_sample(&now) < 0 || !is_cache_squeezed(&now)) {
-        guard->last_ns = 0;
-        return;
-    }
-    if (guard->last_ns == 0 || now.time_ns - guard->last_ns > SPELL_GAP_NS)
-        guard->first = now;
-    guard->last_ns = now.time_ns;
-    if (is_thrashing(&guard->first, &now)) {
+        guard->spell = (struct pressure_spell){0};
+    } else if (pressure_spell_is_hopeless(&guard->spell, &now)) {
         /* The kernel picks the victim and logs it, as when it runs out by itself. */
         system_write(system_fd(SYSTEM_PROC), "sysrq-trigger", "f");
-        guard->last_ns = 0;
     }
 }
 
