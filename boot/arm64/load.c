@@ -17,9 +17,10 @@
 /*
  * panic_w: the reboot after a panic is a warm one, which marks it even without pvpanic.
  * swiotlb: devices reach all of RAM, so no bounce buffer is worth clearing.
+ * rcupdate: a guest cannot be told that it stood still, and would report each restore as a stall.
  */
 static const struct cmdline_platform platform_arguments = {
-    .always = "panic=-1 reboot=panic_w swiotlb=noforce",
+    .always = "panic=-1 reboot=panic_w swiotlb=noforce rcupdate.rcu_cpu_stall_suppress=1",
     .early_console = "earlycon=pl011,mmio32," TEXT(ARM64_EARLY_CONSOLE),
 };
 

@@ -96,7 +96,7 @@ START_TEST(the_tree_describes_the_largest_machine)
     ck_assert_str_eq(
         output_of("fdtget -ts tree.dtb /chosen kaslr-seed /chosen rng-seed /chosen bootargs"),
         "placing\nthe seed of the generator, 32 B\n"
-        "panic=-1 reboot=panic_w swiotlb=noforce quiet mine\n");
+        "panic=-1 reboot=panic_w swiotlb=noforce rcupdate.rcu_cpu_stall_suppress=1 quiet mine\n");
 }
 
 /* What is loaded ends on a page boundary of any host. */
