@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness.paths import KERNEL, VMM
+from harness.paths import ARCH, KERNEL, VMM
 from harness.process import AS_TESTER, wait_until
 from harness.sandbox import Sandbox
 
@@ -101,7 +101,8 @@ def test_a_workload_has_its_host_faults(lab):
         thimble("bench", "workload", workload, "--start", "cold", "--runs", 1, "--json")
     )
 
-    assert result["cases"][0]["profile"]["kvm_exits"]["pf_taken"] >= 8
+    counter = "pf_taken" if ARCH == "x86_64" else "exits"
+    assert result["cases"][0]["profile"]["kvm_exits"][counter] >= 8
 
 
 def test_a_signal_leaves_nothing_behind(lab):
