@@ -63,9 +63,10 @@ int boot_load(const struct boot_machine *machine, const struct boot_request *req
 
     if (request->tables == BOOT_TABLES_ACPI)
         return error_config(err, "an arm64 guest gets a device tree, not ACPI; leave out --tables");
-    if (kernel_open(&kernel, request->kernel_path, request->kernel_fd, err) < 0 ||
-        (request->initrd_path &&
-         image_open_initrd(&initrd, request->initrd_path, request->initrd_fd, err) < 0))
+    /* The initrd first: only its refusal can tell that the two were swapped. */
+    if ((request->initrd_path &&
+         image_open_initrd(&initrd, request->initrd_path, request->initrd_fd, err) < 0) ||
+        kernel_open(&kernel, request->kernel_path, request->kernel_fd, err) < 0)
         return -1;
 
     /* The kernel stays where it is put, so the initrd can follow it. */
