@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from harness.process import AS_TESTER, run, wait_until
-from harness.sandbox import Sandbox
+from harness.sandbox import Sandbox, parent_of
 
 BUSYBOX = Path(shutil.which("busybox")).read_bytes()
 CAP_NET_RAW = 1 << 13
@@ -120,8 +120,8 @@ def test_a_prune_takes_no_image_from_a_guest_that_starts(lab, user):
         # A start opens its root first, so it need not go on to boot.
         start = user.spawn("run", "--rootfs", root, "--disk", "missing")
         wait_until(lambda: importers(user))
-        status = Path(f"/proc/{importers(user)[0]}/status")
-        keeper = int(status.read_text().split("PPid:")[1].split()[0])
+        importer = importers(user)[0]
+        status, keeper = Path(f"/proc/{importer}/status"), parent_of(importer)
         os.kill(keeper, signal.SIGSTOP)
     wait_until(lambda: "zombie" in status.read_text())
     assert json.loads(user("image", "prune", "--json"))["removed"] == 1

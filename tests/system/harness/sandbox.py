@@ -29,14 +29,22 @@ def environment_of(pid):
     return b""
 
 
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/status").read_text().split("\nPPid:")[1].split()[0])
+
+
 def keepers_environment(pid, for_orphans):
-    """A monitor, a relay or passt has none of its own, but is in its keeper's session."""
+    """A monitor, a relay or passt has none of its own, but descends from its keeper, in its session."""
     program = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[0].rpartition(b"/")[2]
     if not program.startswith(
         (b"thimble-vmm", b"thimble-egress", b"thimble-relay", b"thimble-share", b"passt")
     ):
         return b""
-    return environment_of(os.getsid(pid)) or for_orphans
+    session = os.getsid(pid)
+    while (pid := parent_of(pid)) > 1 and os.getsid(pid) == session:
+        if environment := environment_of(pid):
+            return environment
+    return for_orphans
 
 
 def lock_templates(directory):
