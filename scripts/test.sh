@@ -83,10 +83,11 @@ run_stages() {
 
 take_arch "$@"
 set -- "${ARGUMENTS[@]}"
-checks=() arm64=() intel=() system=() pytest_arguments=() slow=0
+checks=() native=() arm64=() intel=() system=() pytest_arguments=() slow=0
 while (($#)); do
     case $1 in
-    unit | native | sanitize | lint | prove) checks+=("$1") ;;
+    unit | sanitize | lint | prove) checks+=("$1") ;;
+    native) native=(native) ;;
     arm64) arm64=(arm64) ;;
     intel) intel=(intel) ;;
     system) system=(system) ;;
@@ -96,15 +97,14 @@ while (($#)); do
     esac
     shift
 done
-if ((${#checks[@]} + ${#arm64[@]} + ${#intel[@]} + ${#system[@]} == 0)); then
+if ((${#checks[@]} + ${#native[@]} + ${#arm64[@]} + ${#intel[@]} + ${#system[@]} == 0)); then
     checks=(unit) system=(system)
-    [[ -n $CROSS ]] || checks+=(native sanitize lint prove)
+    [[ -n $CROSS ]] || checks+=(sanitize lint prove) native=(native)
     [[ $ARCH == arm64 ]] || arm64=(arm64) intel=(intel)
 fi
 [[ ${#intel[@]} == 0 || $ARCH == x86_64 ]] || die "the intel stage needs x86-64"
 # Without the native stage, the rig runs its tests too.
-skip_native=
-[[ ${checks[*]} != *native* ]] || skip_native=1
+skip_native=${native[*]:+1}
 [[ -z $skip_native || -z $CROSS ]] || die "the native stage cannot run a cross build; use system"
 
 cd "$ROOT"
@@ -114,7 +114,7 @@ trap 'rm -f "$results"' EXIT
 # Lint would otherwise make the cross build's folder at the same time.
 ((${#arm64[@]} == 0)) || (use_arch arm64 && configure_release)
 run_stages "${intel[@]}" &
-run_stages "${arm64[@]}" &
+run_stages "${arm64[@]}" "${native[@]}" &
 run_stages "${checks[@]}"
 wait $!
 # These get the cores to themselves: an emulated CPU spins while it waits for one that has no core.
