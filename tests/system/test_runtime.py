@@ -256,11 +256,11 @@ class TestInOnePod:
         for words in ("mtu 1400", f"{pod.address}/24", "::2/64", f"default via {pod.gateway}"):
             assert words in output
         assert "ee:ee:ee:ee:ee:ee" in output
-        server = pod.add("echo ready; nc -l -p 80 -e cat").start()
+        server = pod.add("echo ready; nc -l -p 8080 -e cat").start()
 
         def connect():
             try:
-                return socket.create_connection((pod.address, 80), PATIENCE_S)
+                return socket.create_connection((pod.address, 8080), PATIENCE_S)
             except ConnectionRefusedError:
                 return None
 
@@ -269,10 +269,13 @@ class TestInOnePod:
             assert connection.recv(10) == b"ping"
         assert server.wait() == 0
 
+    def test_a_low_port_takes_a_capability_as_under_runc(self, pod):
+        assert "bind: Permission denied" in pod.run("httpd -p 80 2>&1")[1]
+
     def test_the_loopback_on_the_host_leads_to_the_guests(self, pod):
-        server = pod.add("mkdir /w; echo inner >/w/a; httpd -p 127.0.0.1:81 -h /w; echo up; cat")
+        server = pod.add("mkdir /w; echo inner >/w/a; httpd -p 127.0.0.1:8081 -h /w; echo up; cat")
         server.start().stdout.wait_for("up")
-        fetch = "curl", "-sS", "--noproxy", "*", "http://127.0.0.1:81/a"
+        fetch = "curl", "-sS", "--noproxy", "*", "http://127.0.0.1:8081/a"
         assert run("nsenter", f"--net={pod.network}", *fetch) == "inner\n"
 
     def test_exec_with_signals_and_a_kill_on_the_host(self, pod, runtime):
