@@ -109,12 +109,13 @@ install_python_tools() {
 }
 
 # Makes sdk/node/node_modules a link to the packages that the lock file beside it names.
-link_node_tools() {
-    local tools link=$ROOT/sdk/node/node_modules
+link_node_tools() (
+    link=$ROOT/sdk/node/node_modules
     tools=$(cached node-tools "$(digest <"$ROOT/sdk/node/package-lock.json")" install_node_tools)
+    lock node-link
     [[ -L $link ]] || rm -rf "$link"
     [[ $link -ef $tools/node_modules ]] || ln -sfn "$tools/node_modules" "$link"
-}
+)
 
 install_node_tools() {
     say "installing TypeScript, ESLint and Node's headers"

@@ -19,11 +19,9 @@ struct pressure_sample {
 /* All zeros outside a spell. */
 struct pressure_spell {
     struct pressure_sample first;
-    struct pressure_sample
-        hopeful; /* The latest at which memory had been freed, or was about to. */
+    struct pressure_sample hopeful; /* The latest to find memory freed, or about to be. */
     uint64_t last_ns;
 };
 
-/* Takes a sample of a guest whose cache is squeezed. True ends the spell: something must be killed.
- */
+/* Takes a sample of a guest whose cache is squeezed. True ends the spell, and calls for a kill. */
 bool pressure_spell_is_hopeless(struct pressure_spell *spell, const struct pressure_sample *now);

@@ -34,7 +34,7 @@ def parent_of(pid):
 
 
 def keepers_environment(pid, for_orphans):
-    """A monitor, a relay or passt has none of its own, but descends from its keeper, in its session."""
+    """A monitor, a relay or passt has none of its own, but its keeper is in its session."""
     program = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[0].rpartition(b"/")[2]
     if not program.startswith(
         (b"thimble-vmm", b"thimble-egress", b"thimble-relay", b"thimble-share", b"passt")
