@@ -1,4 +1,7 @@
-add_executable(io-native native.c native_disk.c native_net.c native_vsock.c pump.c)
+# The devices need the monitor's read() and write() to pass its filters. What they are compared with
+# makes the plain calls, through syscall().
+add_executable(io-native native.c native_disk.c native_net.c native_vsock.c pump.c
+               ${PROJECT_SOURCE_DIR}/vmm/transfer_calls.c)
 target_link_libraries(io-native PRIVATE device_driver vmm_jail)
 add_executable(stream stream.c pump.c ${PROJECT_SOURCE_DIR}/tests/system/guest/endpoint.c)
 target_link_libraries(stream PRIVATE base)

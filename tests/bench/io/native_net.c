@@ -12,6 +12,7 @@
 #include <netinet/tcp.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
 
 #define TAP_NAME      "tap0"
 #define SEGMENT_BYTES 1460
@@ -84,7 +85,7 @@ static uint64_t write_to_tap(struct frames frames)
         ioctl(fd, TUNSETVNETHDRSZ, &(int){NET_HEADER_BYTES}) < 0)
         err(1, "cannot attach to " TAP_NAME);
     for (native_begin(); !native_is_over(); count++) {
-        if (write(fd, frames.buffers[count % frames.count], frames.size_bytes) < 0)
+        if (syscall(SYS_write, fd, frames.buffers[count % frames.count], frames.size_bytes) < 0)
             err(1, "write");
     }
     return count;

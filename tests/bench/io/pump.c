@@ -1,10 +1,11 @@
 #include "tests/bench/io/pump.h"
 
-#include "base/io.h"
+#include "base/util.h"
 
 #include <err.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 uint64_t pump_send(int fd, uint64_t size_bytes, uint64_t until_ns)
 {
@@ -14,7 +15,7 @@ uint64_t pump_send(int fd, uint64_t size_bytes, uint64_t until_ns)
     /* Or every page would be the same page of zeros. */
     memset(chunk, 1, sizeof(chunk));
     for (; sent_bytes < size_bytes && monotonic_ns() < until_ns; sent_bytes += sizeof(chunk)) {
-        if (write_full(fd, chunk, sizeof(chunk)) < 0)
+        if (syscall(SYS_write, fd, chunk, sizeof(chunk)) != sizeof(chunk))
             err(1, "write");
     }
     shutdown(fd, SHUT_WR);
@@ -27,7 +28,7 @@ uint64_t pump_receive(int fd, uint64_t size_bytes)
     uint64_t received_bytes = 0;
 
     for (ssize_t count = 1; count > 0 && received_bytes < size_bytes; received_bytes += count) {
-        count = read(fd, chunk, sizeof(chunk));
+        count = syscall(SYS_read, fd, chunk, sizeof(chunk));
         if (count < 0)
             err(1, "read");
     }
