@@ -1,6 +1,7 @@
 #include "host/common/file_helpers.h"
 
 #include "base/io.h"
+#include "base/sparse.h"
 #include "base/unix_socket.h"
 #include "host/common/own_paths.h"
 
@@ -149,7 +150,7 @@ static int copy_through_memory(int from_fd, int to_fd, off_t start, off_t end)
         errno = EIO; /* If the source has shrunk. */
         if (pread_full(from_fd, chunk, length, (uint64_t)start) != (ssize_t)length)
             return -1;
-        bool zeros = chunk[0] == 0 && memcmp(chunk, chunk + 1, length - 1) == 0;
+        bool zeros = is_all_zeros(chunk, length);
         if (!zeros && pwrite_full(to_fd, chunk, length, (uint64_t)start) < 0)
             return -1;
         start += (off_t)length;
