@@ -185,6 +185,7 @@ def test_only_the_commands_that_ended_last_are_kept(thimble):
 
 
 @pytest.mark.slow
+@pytest.mark.x86_64
 def test_a_kernel_without_cgroups_refuses_limits(thimble, minimal_kernel):
     thimble.start("g", "--kernel", minimal_kernel)
     assert "lacks CONFIG_MEMCG" in thimble.refusal("exec", "--memory", "16M", "g", "true")
