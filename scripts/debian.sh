@@ -2,10 +2,6 @@
 # Source it after lib.sh.
 # shellcheck shell=bash
 
-debian_codename() {
-    sed -n 's/^VERSION_CODENAME=//p' /etc/os-release
-}
-
 # The mirror from which this machine gets its own release.
 debian_mirror() {
     local mirror

@@ -12,7 +12,7 @@ list_missing() {
 }
 
 wanted=("$@")
-(($#)) || mapfile -t wanted < <(sed -nE "s/^([a-z]\S*)( \[$HOST_ARCH\])?$/\1/p" "$ROOT/scripts/packages.txt")
+(($#)) || mapfile -t wanted < <(packages_in packages.txt)
 [[ -n $(list_missing) ]] || exit 0
 
 lock packages

@@ -47,6 +47,15 @@ take_arch() {
     ARGUMENTS+=("$@")
 }
 
+debian_codename() {
+    sed -n 's/^VERSION_CODENAME=//p' /etc/os-release
+}
+
+# packages_in FILE: the names in a list like packages.txt that apply to this machine.
+packages_in() {
+    sed -nE "s/^([a-z]\S*)( \[($HOST_ARCH|$(debian_codename))\])?$/\1/p" "$ROOT/scripts/$1"
+}
+
 # Prints the directory that holds ARCH's programs and libraries: nothing for this machine's own.
 sysroot() {
     [[ -z $CROSS ]] || "$ROOT/scripts/sysroot.sh"

@@ -15,5 +15,5 @@ make_sysroot() {
 }
 
 use_arch arm64
-mapfile -t packages < <(grep '^[a-z]' "$ROOT/scripts/arm64-packages.txt")
+mapfile -t packages < <(packages_in arm64-packages.txt)
 cached sysroot-arm64 "$({ debian_codename && echo "${packages[@]}"; } | digest)" make_sysroot

@@ -10,9 +10,11 @@ shift
 declare -A files_with=(
     [linux-source-6.12]="share/thimble/vmlinux and vmlinux-full, unchanged, configured as in the .config beside each"
     [busybox-static]=share/thimble/busybox.img
-    [node-llhttp]=thimble-egress
     [musl-dev]="share/thimble/init.cpio, share/thimble/bench.cpio, share/thimble/pod.img"
 )
+
+# Debian 12's llhttp is compiled with Thimble, so no map names it.
+[[ ! -d /usr/share/llhttp ]] || files_with[node-llhttp]=thimble-egress
 
 # The system's archives of which a map names a member.
 libraries_in() {
