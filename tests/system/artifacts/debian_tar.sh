@@ -4,9 +4,7 @@
 source "$(dirname "$0")/lib.sh"
 
 make_artifact() {
-    local make_root=bootstrap_debian
-    [[ -z $CROSS ]] || make_root=unpack_debian_root
-    "$make_root" "$1" python3 gcc make libc6-dev
+    bootstrap_debian "$1" python3 gcc make libc6-dev
 }
 
 artifact debian.tar

@@ -30,10 +30,12 @@ install_probe() {
 
 # bootstrap_debian TAR PACKAGE...: a minimal root of this machine's Debian release.
 bootstrap_debian() {
-    local tar=$1
-    shift
-    debian_sources | mmdebstrap --variant=apt --format=tar --include="$*" \
-        --dpkgopt='path-exclude=/usr/share/'{doc,info,locale,man}'/*' "$(debian_codename)" "$tar" -
+    if [[ -n $CROSS ]]; then
+        unpack_debian_root "$@"
+    else
+        debian_sources | mmdebstrap --variant=apt --format=tar --include="${*:2}" \
+            --dpkgopt='path-exclude=/usr/share/'{doc,info,locale,man}'/*' "$(debian_codename)" "$1" -
+    fi
 }
 
 # unpack_debian_root TAR PACKAGE...: the like for another architecture, whose programs cannot run here.
