@@ -13,12 +13,15 @@ stage_unit() {
     fi
 }
 
+pytest_outside_rig() {
+    THIMBLE_BUILD_DIR=$BUILD_DIR PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 /usr/bin/python3 -s -m pytest "$@"
+}
+
 # The system tests that need no guest. They pass as any user, and without /dev/kvm.
 stage_native() {
     local arguments=()
     ((${#system[@]})) || arguments=("${pytest_arguments[@]}")
-    THIMBLE_BUILD_DIR=$BUILD_DIR PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
-        /usr/bin/python3 -s -m pytest "${arguments[@]}" -m native
+    pytest_outside_rig "${arguments[@]}" -m native
 }
 
 stage_sanitize() {
@@ -40,6 +43,13 @@ stage_lint() {
 
 stage_prove() {
     scripts/prove.sh && { ((slow == 0)) || scripts/prove.sh --mutate; }
+}
+
+# Making the system tests' artifacts fills one core at most, so it is done beside the checks.
+# The system stage repeats whatever fails here.
+make_artifacts_ahead() {
+    ((${#system[@]} == 0 || ${#checks[@]} == 0)) ||
+        pytest_outside_rig "${pytest_arguments[@]}" --collect-only --verbosity -2 >/dev/null || true
 }
 
 stage_system() {
@@ -114,7 +124,10 @@ trap 'rm -f "$results"' EXIT
 # Lint would otherwise make the cross build's folder at the same time.
 ((${#arm64[@]} == 0)) || (use_arch arm64 && configure_release)
 run_stages "${intel[@]}" &
-run_stages "${arm64[@]}" "${native[@]}" &
+{
+    run_stages "${arm64[@]}" "${native[@]}"
+    make_artifacts_ahead
+} &
 run_stages "${checks[@]}"
 wait $!
 # These get the cores to themselves: an emulated CPU spins while it waits for one that has no core.

@@ -1,9 +1,11 @@
 """containerd, Docker and Podman, as Debian builds them, with thimble-runtime."""
 
 import fcntl
+import json
 import os
 import termios
 import urllib.request
+from pathlib import Path
 
 import pytest
 
@@ -15,12 +17,12 @@ from harness.engines import (
     start_docker,
     start_podman,
 )
-from harness.pods import RUNTIME, assert_no_guest_is_left, busybox_root
+from harness.paths import KERNEL
+from harness.pods import RUNTIME, assert_no_guest_is_left, bind, busybox_root, configuration
 from harness.process import PATIENCE_S, Output, run, wait_until
 from harness.terminal import Terminal
 
-pytestmark = pytest.mark.usefixtures("pod_kernel")
-
+ANSWERER = 'uname -r; cat /v/page; read -r line; echo "$line" >/v/answer; exit 5'
 SERVER = "httpd -h /v; trap 'exit 3' TERM; echo ready; sleep 1000 & wait"
 
 
@@ -67,19 +69,33 @@ def converse(lab, client, *arguments):
     assert process.wait() == 6
 
 
-def test_containerd_runs_a_container_in_a_guest(ctr, root, volume):
-    mount = f"type=bind,src={volume},dst=/v,options=rbind:rw"
-    script = 'uname -r; cat /v/page; read -r line; echo "$line" >/v/answer; exit 5'
-    command = ctr_run(root, "--rm", "--mount", mount)
-    result = ctr.attempt(*command, "quick", "sh", "-c", script, input="typed\n")
+def expect_an_answer(ctr, volume, *arguments):
+    result = ctr.attempt(*arguments, input="typed\n")
     assert result.returncode == 5, result
     assert result.stdout.endswith("-thimble\nfrom the host\n")
     assert (volume / "answer").read_text() == "typed\n"
     assert_no_guest_is_left()
 
 
+def test_containerd_runs_a_container_in_a_guest(ctr, root, volume, lab):
+    """On the default kernel, so that a plain run need not build the full one. That takes a
+    configuration without ctr's own device rules and CPU weight."""
+    policy, config = Path("/etc/thimble/runtime.json"), lab.path("config.json")
+    policy.parent.mkdir(exist_ok=True)
+    policy.write_text(json.dumps({"kernel": str(KERNEL)}))
+    lab.defer(policy.unlink)
+    config.write_text(json.dumps(configuration(root, ANSWERER, [bind(volume, "/v")])))
+    expect_an_answer(ctr, volume, "run", "--runc-binary", RUNTIME, "--rm", "-c", config, "quick")
+
+
 @pytest.mark.slow
-def test_ctr_with_a_terminal_exec_and_kill(ctr, root, lab):
+def test_ctr_with_input_a_volume_and_a_status(ctr, root, volume, pod_kernel):
+    command = ctr_run(root, "--rm", "--mount", f"type=bind,src={volume},dst=/v,options=rbind:rw")
+    expect_an_answer(ctr, volume, *command, "plain", "sh", "-c", ANSWERER)
+
+
+@pytest.mark.slow
+def test_ctr_with_a_terminal_exec_and_kill(ctr, root, lab, pod_kernel):
     converse(lab, ctr, *ctr_run(root, "--rm", "--tty"), "shell")
     server = ctr.spawn(*ctr_run(root, "--rm"), "server", "sh", "-c", SERVER)
     server.stdout.wait_for("ready")
@@ -93,7 +109,7 @@ def test_ctr_with_a_terminal_exec_and_kill(ctr, root, lab):
 
 
 @pytest.fixture(scope="module", params=["docker", "podman"])
-def engine(request, module_lab, ctr, root, engines_tree):
+def engine(request, module_lab, ctr, root, engines_tree, pod_kernel):
     """Its command, whose `run` are the arguments that run a container in a guest."""
     install(module_lab, engines_tree)
     install_iptables(module_lab)
