@@ -66,7 +66,8 @@ def test_what_is_bundled_has_its_notice(busybox_root):
     notices = (documents / "copyright").read_text()
     holders = dict(re.findall(r"Source: (.*)=.*\nIn: +(.*)", notices))
 
-    assert {"linux-6.12", "busybox", "musl", "jansson", "liburing", "nettle"} <= holders.keys()
+    assert {"busybox", "musl", "jansson", "liburing", "nettle"} <= holders.keys()
+    assert "vmlinux" in (holders.get("linux-6.12") or holders["linux"])  # Debian 12, or 13
     assert "thimble-image" in holders["libarchive"]
     programs = [*documents.glob("../../../bin/*"), *documents.glob("../../../libexec/*/thimble-*")]
     with_glibc = {program.name for program in programs} | {"share/thimble/pod.img"}
