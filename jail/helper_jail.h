@@ -4,6 +4,7 @@
 #include "jail/jail.h"
 #include "jail/jail_thread.h"
 
+#include <assert.h>
 #include <sys/mman.h>
 
 /* clang-format off */
@@ -27,6 +28,13 @@
     JAIL_CALL("mmap", "allocate memory", {JAIL_ARG_WITHOUT(2, PROT_EXEC)}), \
     JAIL_CALL("munmap", "free memory")
 /* clang-format on */
+
+/* For a jail without namespaces, or with `before_root`. The descriptor stays the caller's. */
+static inline void view_add_open(struct view *view, const struct jail_directory *kind, int fd)
+{
+    assert(view->count < VIEW_DIRS_MAX);
+    view->dirs[view->count++] = (struct view_dir){kind, .fd = fd};
+}
 
 /* jail_enter(), and then the filter. */
 static inline int jail_enter_alone(const struct jail *jail, const struct jail_site *site,

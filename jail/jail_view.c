@@ -4,16 +4,11 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static struct view_dir *next_dir(struct view *view)
-{
-    assert(view->count < VIEW_DIRS_MAX);
-    return &view->dirs[view->count++];
-}
-
 int view_add_path(struct view *view, const struct jail_directory *kind, const char *path,
                   struct error *err)
 {
-    struct view_dir *dir = next_dir(view);
+    assert(view->count < VIEW_DIRS_MAX);
+    struct view_dir *dir = &view->dirs[view->count++];
     struct stat info;
 
     *dir = (struct view_dir){kind, strdup(path), realpath(path, NULL), -1};
@@ -25,11 +20,6 @@ int view_add_path(struct view *view, const struct jail_directory *kind, const ch
         dir->given[length - 1] = '\0';
     view->whole |= strcmp(dir->real, "/") == 0;
     return 0;
-}
-
-void view_add_open(struct view *view, const struct jail_directory *kind, int fd)
-{
-    *next_dir(view) = (struct view_dir){kind, .fd = fd};
 }
 
 void view_free(struct view *view)

@@ -22,8 +22,6 @@ struct view {
 /* `kind` is one of the spec's. Free the view even if this fails. */
 int view_add_path(struct view *view, const struct jail_directory *kind, const char *path,
                   struct error *err);
-/* For a jail without namespaces, or with `before_root`. The descriptor stays the caller's. */
-void view_add_open(struct view *view, const struct jail_directory *kind, int fd);
 void view_free(struct view *view);
 
 /* These two are for jail.c. They return 0, or the errno for which the host lacks the layer. */

@@ -27,9 +27,9 @@ target_link_libraries(vmm_machine PUBLIC boot devices vmm_config)
 add_subdirectory(arch/${THIMBLE_ARCH})
 
 add_executable(thimble-vmm control.c fatal.c live_memory.c main.c operations.c page_handler.c
-               report.c start.c streams.c threads.c transfer_calls.c)
+               report.c start.c streams.c threads.c transfer_calls.c untranslated.c)
 target_link_libraries(thimble-vmm PRIVATE vmm_machine vmm_api vmm_telemetry vmm_confine)
-target_link_options(thimble-vmm PRIVATE -Wl,--wrap=__assert_fail)
+target_link_options(thimble-vmm PRIVATE -Wl,--wrap=__assert_fail,--wrap=__dcgettext)
 # _FORTIFY_SOURCE can turn read() into this, which goes past transfer_calls.c. Then the link fails.
 target_link_options(thimble-vmm PRIVATE -Wl,--wrap=__read_chk)
 thimble_link_static(thimble-vmm)

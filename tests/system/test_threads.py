@@ -89,3 +89,11 @@ def test_the_monitor_is_a_hardened_static_pie():
     assert re.search(r"GNU_STACK.* RW ", elf)
     assert not re.search(r"LOAD.* RWE ", elf)
     assert "__stack_chk_fail" in elf
+
+
+@pytest.mark.native
+def test_the_monitor_looks_up_no_translation_of_an_error():
+    """Some C libraries allocate for that, and a filter would then end the monitor at any %m."""
+    symbols = run("readelf", "--wide", "--syms", VMM)
+    assert "strerror" in symbols
+    assert "__dcigettext" not in symbols
