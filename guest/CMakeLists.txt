@@ -97,7 +97,7 @@ thimble_link_musl(thimble-pod)
 find_program(CRUN crun PATHS /usr/bin NO_DEFAULT_PATH REQUIRED ONLY_CMAKE_FIND_ROOT_PATH)
 add_custom_command(OUTPUT ${share}/pod.img
     COMMAND ${CMAKE_COMMAND} -E env THIMBLE_ARCH=${THIMBLE_ARCH}
-            ${CMAKE_CURRENT_SOURCE_DIR}/make-pod-root.sh $<TARGET_FILE:thimble-pod> ${CRUN} ${share}/pod.img
+            ${CMAKE_CURRENT_SOURCE_DIR}/make-pod-root.sh $<TARGET_FILE:thimble-pod> ${share}/pod.img
     DEPENDS thimble-pod ${CRUN} make-pod-root.sh VERBATIM)
 
 add_custom_target(guest-files ALL DEPENDS ${share}/init.cpio ${share}/busybox.img ${share}/pod.img)
