@@ -22,6 +22,7 @@ CONFIGURATION = """
 cpu: model=broadwell_ult, ips=200000000, ignore_bad_msrs=1, reset_on_triple_fault=0
 memory: guest={memory}, host={memory}
 romimage: file=/usr/share/bochs/BIOS-bochs-latest, options=fastboot
+vgaromimage: file=/usr/share/bochs/VGABIOS-lgpl-latest
 clock: sync=none, time0=utc
 display_library: term
 vga: update_freq=1
