@@ -94,6 +94,6 @@ def test_the_monitor_is_a_hardened_static_pie():
 @pytest.mark.native
 def test_the_monitor_looks_up_no_translation_of_an_error():
     """Some C libraries allocate for that, and a filter would then end the monitor at any %m."""
-    symbols = run("readelf", "--wide", "--syms", VMM)
-    assert "strerror" in symbols
-    assert "__dcigettext" not in symbols
+    symbols = run("readelf", "--wide", "--syms", VMM).split()
+    assert "__wrap___dcgettext" in symbols
+    assert "__dcgettext" not in symbols
