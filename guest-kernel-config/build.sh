@@ -105,7 +105,7 @@ build() {
     else
         tree=$(cached kernel-source "$source_key" unpack_source)
     fi
-    say "building the $profile guest kernel for $ARCH (the first time: up to 1,400 files, 12 minutes on two cores)"
+    say "building the $profile guest kernel for $ARCH (the first time: up to 1,400 files, some 7 minutes on two cores)"
     prepare_objects
     configure
     check_options_survived
